@@ -1,0 +1,1 @@
+"""One module of cases per part of the product; `scripts/benchmark.py` finds and runs them."""

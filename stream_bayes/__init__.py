@@ -1,0 +1,1 @@
+"""Conjugate Bayesian posteriors over streams."""

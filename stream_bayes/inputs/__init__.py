@@ -1,0 +1,1 @@
+"""The input rules: from bytes to columns, and from columns to checked observations."""

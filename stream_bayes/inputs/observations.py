@@ -1,0 +1,39 @@
+"""The frame of checked observations that the input rules hand to the engine.
+
+Its columns have fixed names, so that no column of the user's can collide with them. All but
+`VALUE` are present only when the model uses them, and none holds a missing value.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+VALUE = "value"  # Float64, or String for a categorical model
+SIZE = "size"  # Float64: trials or exposure
+WEIGHT = "weight"  # Float64
+TIME = "time"  # Float64: seconds since 1970 in UTC; day number d is d * 86400
+TIME_TEXT = "time_text"  # String: the time as the source wrote it
+SOURCE = "source"  # UInt8: the source's place in the config, added by the pipeline
+
+
+def key_column(place: int) -> str:
+    """String, as typed, with "" for no key. The engine's index tidies each distinct key once."""
+    return f"key{place}"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which of the user's columns plays which part, and which values can be."""
+
+    value: str  # a column, or a condition such as `status >= 500`
+    # Given values and sizes, as numbers, arrays or Polars expressions: which can be observed.
+    accepts: Callable[[Any, Any], Any]
+    # Given one value and size that cannot: why not, such as "is more than its 10 trials".
+    objection: Callable[[float, float], str]
+    categorical: bool = False
+    size: str | float | None = None  # a column, or one number for every row
+    weight: str | None = None
+    by: tuple[str, ...] = ()
+    time: str | None = None
+    time_format: str | None = None
+    in_time_order: bool = False  # refuse a row that is older than one before it

@@ -1,0 +1,54 @@
+"""The base of every config model, and the field types that they share.
+
+The YAML loader hands over each scalar as the text that was typed, so a field's type alone
+decides whether `010` or `NO` is a number, a flag or a name.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+)
+
+from stream_bayes.units import seconds
+
+
+class Settings(BaseModel):
+    """The `description` of a field is its entry in the JSON Schema and the config reference."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+def _exponent_as_number(value: object) -> object:
+    return float(value) if isinstance(value, str) and "e" in value.lower() else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_seconds(value: object) -> float:
+    return seconds(str(value))
+
+
+ConfigPath = Annotated[Path, AfterValidator(_from_config_folder)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_exponent_as_number)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Seconds = Annotated[float, BeforeValidator(_as_seconds, json_schema_input_type=str)]

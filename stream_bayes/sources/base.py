@@ -1,0 +1,68 @@
+"""The contract of a source."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.settings import ConfigPath, Names, Settings
+from stream_bayes.types import State
+
+
+class Source(ABC):
+    """Delivers batches in a thread of its own. Bounded queues slow it to the run's pace."""
+
+    @abstractmethod
+    def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
+        """Deliver the rows after `position`, until they end or `stop` is set.
+
+        A live source marks the batch that empties its backlog `caught_up`, and delivers an empty
+        such batch if it has no other, also while it cannot connect.
+        """
+
+    def committed(self, position: State) -> None:  # noqa: B027
+        """Hear, from another thread, that the rows up to `position` are safely stored."""
+
+    def progress(self) -> float | None:
+        """The share delivered so far, if the source knows its length."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections, after the last call of `committed`."""
+
+
+class SourceSettings(Settings):
+    type: str
+    where: dict[str, Names] | str | None = Field(
+        None,
+        description="Keep only matching rows: columns with the value or values to keep, or one "
+        "condition such as `status >= 500`.",
+    )
+    on_error: Literal["stop", "skip"] | None = Field(
+        None, description="What a bad row from this source does. Overrides the run's `on_error`."
+    )
+    record: ConfigPath | None = Field(
+        None, description="Keep what this source delivers in a file that `type: recording` replays."
+    )
+
+    @abstractmethod
+    def open(self, needs: Needs, *, checkpointed: bool) -> Source:
+        """Make the source. Connecting and reading wait for `batches`."""
+
+    @property
+    def live(self) -> bool:
+        """Whether rows arrive over time, so that results must be written as they come."""
+        return False
+
+    @property
+    def true_value(self) -> float | None:
+        """The parameter behind synthetic data, for a plot's truth line."""
+        return None
+
+    def inputs(self) -> list[Path]:
+        """The files or glob patterns that it reads, which no output may overwrite."""
+        return []

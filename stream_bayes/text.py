@@ -1,0 +1,31 @@
+"""Making text fit to show: no secrets and no control characters."""
+
+import re
+
+# A value as short as "1" would garble every message, and is no secret.
+_SHORTEST_SECRET = 4
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_secrets: dict[str, str] = {}
+
+
+def keep_secret(name: str, value: str) -> None:
+    """Have `redact` show this environment variable's name wherever its value appears."""
+    if len(value) >= _SHORTEST_SECRET:
+        for spelling in (value, repr(value)[1:-1]):
+            _secrets[spelling] = f"${{{name}}}"
+
+
+def redact(text: str) -> str:
+    for value in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(value, _secrets[value])
+    return text
+
+
+def printable(text: str, width: int | None = None) -> str:
+    r"""One line that cannot steer a terminal, cut to `width` characters.
+
+    >>> print(printable("a\x1b[2Jb"), printable("abcdefgh", 5))
+    a\x1b[2Jb abcd…
+    """
+    text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if width is None or len(text) <= width else text[: width - 1] + "…"
