@@ -1,0 +1,38 @@
+"""When two pieces of text are the same key or category."""
+
+import polars as pl
+
+_LARGEST_EXACT_INTEGER = 2.0**53
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column of any plain type as the text that a CSV file would hold.
+
+    >>> as_text(pl.Series([7.0, 7.5, float("nan")])).to_list()
+    ['7', '7.5', None]
+    """
+    if column.dtype == pl.String:
+        return column
+    if column.dtype.is_float():
+        # Spreadsheets, and pandas once a value is missing, hold integers as floats.
+        whole = (column == column.floor()) & (column.abs() < _LARGEST_EXACT_INTEGER)
+        integers = column.cast(pl.Int64, strict=False).cast(pl.String)
+        return integers.zip_with(whole, column.fill_nan(None).cast(pl.String))
+    if column.dtype == pl.Datetime:
+        zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
+        return column.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    return column.cast(pl.String)
+
+
+def tidy_keys(keys: pl.Series) -> pl.Series:
+    """Trim spaces, and write each accented letter in one Unicode form.
+
+    >>> tidy_keys(pl.Series([" 007", "Jose\\u0301"])).to_list() == ["007", "Jos\\u00e9"]
+    True
+    """
+    keys = keys.str.strip_chars()
+    if keys.str.len_bytes().equals(keys.str.len_chars()):
+        return keys
+    return keys.str.normalize("NFC")

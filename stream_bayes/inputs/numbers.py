@@ -1,0 +1,60 @@
+"""Numbers as people write them."""
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.inputs.keys import as_text
+from stream_bayes.types import Flags, Floats
+
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "null", "nan")
+TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+# "None" is a fair answer to a survey's question, so it is missing only among numbers and times.
+_WORDS = TRUTH_WORDS | dict.fromkeys((*MISSING_WORDS, "none"), np.nan)
+
+
+def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
+    """Values, with NaN where there is none, and which of those held something else."""
+    bad = np.zeros(len(column), bool)
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64).to_numpy(), bad
+    text = as_text(column)
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() == text.null_count():
+        return plain.to_numpy(), bad
+
+    values = plain.to_numpy(writable=True)
+    rest = np.flatnonzero(np.isnan(values))
+    text = text.gather(rest).str.strip_chars()
+    trimmed = text.cast(pl.Float64, strict=False)
+    values[rest] = trimmed.to_numpy()
+    if trimmed.null_count() > text.null_count():
+        unread = trimmed.is_null() & text.is_not_null()
+        rest, text = rest[unread.to_numpy()], text.filter(unread)
+        words = text.unique()
+        meanings = pl.Series([_meaning(word) for word in words.to_list()], dtype=pl.Float64)
+        found = text.replace_strict(words, meanings)
+        values[rest], bad[rest] = found.to_numpy(), found.is_null().to_numpy()
+    return values, bad
+
+
+def _meaning(word: str) -> float | None:
+    if word[:1] == "\N{MINUS SIGN}" and word[1:].replace(".", "", 1).isdecimal():
+        return -float(word[1:])
+    return _WORDS.get(word.lower())
+
+
+def to_numbers(column: pl.Series) -> tuple[pl.Series, Flags]:
+    """A Float64 column with null where there is no number, and a mask of what is not missing.
+
+    >>> numbers, bad = to_numbers(pl.Series([" 8.0", "yes", "n/a", "eight"]))
+    >>> numbers.to_list(), bad.tolist()
+    ([8.0, 1.0, None, None], [False, False, False, True])
+    """
+    values, bad = read_numbers(column)
+    return pl.Series(column.name, values, nan_to_null=True), bad
+
+
+def why_not_a_number(text: str) -> str:
+    if text.strip(" +-").translate(str.maketrans("", "", "., ")).isdigit():
+        return "is not a number here. If it has a decimal mark, name that mark in `decimal`"
+    return "is not a number"
