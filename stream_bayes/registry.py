@@ -1,4 +1,4 @@
-"""Finds a source or a sink by its `type`, and imports only those that a config uses."""
+"""Finds a family, source or sink by name, and imports only those that a config uses."""
 
 import pkgutil
 from typing import Generic, TypeVar, cast

@@ -1,0 +1,14 @@
+"""What the pipeline works out beyond each key's posterior."""
+
+from stream_bayes.analysis.base import StageSettings
+from stream_bayes.registry import Registry
+
+# By their sections in a config, in the order in which rows pass through them.
+STAGES = Registry[StageSettings](
+    __name__,
+    learn_prior="priors:LearnPriorSettings",
+    changes="changes:ChangeSettings",
+    compare="compare:CompareSettings",
+    audit="audit:AuditSettings",
+    alerts="alerts:AlertSettings",
+)

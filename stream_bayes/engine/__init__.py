@@ -1,0 +1,1 @@
+"""The keyed table of statistics, and the compiled loops over it."""

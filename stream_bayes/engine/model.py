@@ -1,0 +1,65 @@
+"""A family with its prior, and how it weighs and forgets rows."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Literal, Self, TypeAlias
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.families import FAMILIES
+from stream_bayes.families.base import Family
+from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
+from stream_bayes.types import State
+from stream_bayes.units import seconds
+
+Memory: TypeAlias = Literal["all", "fading", "window"]
+
+
+@dataclass(frozen=True)
+class Model:
+    family: Family
+    memory: Memory = "all"
+    span: float = 0.0  # the half-life or the window's length
+    timed: bool = False  # the span is in seconds, not in rows of a key
+    survey: bool = False  # weights are survey weights, not frequencies
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        half_life: float | str | None = None,
+        window: int | None = None,
+        weights: str = "frequency",
+    ) -> Self:
+        """Check a user's settings. `half_life` is a number of rows, or a duration such as "7d"."""
+        if weights not in ("frequency", "survey"):
+            raise ConfigError(f"weights are 'frequency' or 'survey', not {weights!r}")
+        model = cls(family, survey=weights == "survey")
+        if half_life is not None and window is not None:
+            raise ConfigError("choose either half_life or window")
+        if window is not None:
+            if isinstance(window, str) or not 1 <= window < math.inf or window % 1:
+                raise ConfigError(f"window is a whole number of rows, not {window!r}")
+            return replace(model, memory="window", span=float(window))
+        if isinstance(half_life, str):
+            return replace(model, memory="fading", span=seconds(half_life), timed=True)
+        if half_life is not None:
+            if not 0 < half_life < math.inf:
+                raise ConfigError(f"half_life must be above 0, not {half_life!r}")
+            return replace(model, memory="fading", span=float(half_life))
+        return model
+
+    @property
+    def categorical(self) -> bool:
+        return isinstance(self.family, DirichletCategoricalFamily)
+
+    @property
+    def depends_on_order(self) -> bool:
+        return self.memory != "all" and not self.timed
+
+    def state(self) -> State:
+        return {**asdict(self), "family": self.family.name, "prior": self.family.terms}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        settings = {name: value for name, value in state.items() if name not in ("family", "prior")}
+        return cls(FAMILIES[state["family"]].from_terms(state["prior"]), **settings)

@@ -1,0 +1,152 @@
+"""A run of posterior rows on its way from the engine, through the analyses, to the sinks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_bayes.engine import measures
+from stream_bayes.engine.memory import STATE_WIDTH
+from stream_bayes.engine.model import Model
+from stream_bayes.types import Floats, Ids
+
+FUSED = "fused"
+_PER_ROW = (
+    *("key_ids", "source_ids", "states", "before"),
+    *("values", "sizes", "weights", "times", "time_text", "categories"),
+)
+
+
+@dataclass
+class Layout:
+    """What all the rows of a run have in common. `by` and `time` are the output's names."""
+
+    model: Model
+    sources: tuple[str, ...] = ("data",)
+    by: tuple[str, ...] = ()
+    time: str | None = None
+    # Day numbers or calendar times; known once a row has been read. Both count in seconds.
+    time_kind: Literal["number", "moment"] | None = None
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        """By source id. An audit's fused rows take the id after the last real source."""
+        return (*self.sources, FUSED)
+
+
+@dataclass
+class Rows:
+    """Holds states, and works out a measure when it is first asked for: `take` first, and only
+    the rows that are kept cost anything. Nothing in it changes once a sink has it."""
+
+    layout: Layout
+    model: Model  # the layout's, unless the prior has been learned since
+    keys: pl.DataFrame  # every key so far, by id, under the `by` names
+    key_ids: Ids
+    source_ids: Ids
+    states: Floats = field(default_factory=lambda: np.empty((0, STATE_WIDTH)))
+    before: Floats | None = None
+    # What was observed. Final rows have no values, sizes or weights.
+    values: Floats | None = None
+    sizes: Floats | None = None
+    weights: Floats | None = None
+    times: Floats | None = None
+    time_text: pl.Series | None = None
+    categories: pl.Series | None = None
+    # The columns that analyses have added.
+    extras: Mapping[str, pl.Series] = field(default_factory=dict)
+    # The measures of fused rows, which no state describes. Other rows' entries mean nothing.
+    fused: Mapping[str, Floats] = field(default_factory=dict)
+    _known: dict[str, Floats] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.key_ids)
+
+    @property
+    def slots(self) -> Ids:
+        """One number for each pair of key and real source."""
+        count = len(self.layout.sources)
+        return self.key_ids if count == 1 else self.key_ids * count + self.source_ids
+
+    def take(self, chosen: Ids | slice) -> Self:
+        def of(column: Any) -> Any:
+            return None if column is None else column[chosen]
+
+        return replace(
+            self,
+            **{name: of(getattr(self, name)) for name in _PER_ROW},
+            extras={name: of(column) for name, column in self.extras.items()},
+            fused={name: of(column) for name, column in self.fused.items()},
+        )
+
+    def with_extras(self, **columns: pl.Series) -> Self:
+        rows = replace(self, extras={**self.extras, **columns})
+        rows._known = self._known
+        return rows
+
+    def with_fused(self, after: Ids, fused: Mapping[str, Floats]) -> Self:
+        """Follow each of these rows, given in order, with a fused row that has these measures."""
+        repeats = np.ones(len(self), np.int64)
+        repeats[after] = 2
+        rows = self.take(np.repeat(np.arange(len(self)), repeats))
+        places = after + np.arange(1, len(after) + 1)
+        rows.source_ids[places] = len(self.layout.sources)
+        rows.extras = {name: column.scatter(places, None) for name, column in rows.extras.items()}
+        rows.fused = {name: np.full(len(rows), np.nan) for name in fused}
+        for name, values in fused.items():
+            rows.fused[name][places] = values
+        return rows
+
+    def measure(self, name: str) -> Floats:
+        self._work_out([name])
+        return self._known[name]
+
+    def parameters(self) -> Floats:
+        """For `family.distribution` or `family.quantile`. They mean nothing in fused rows."""
+        return measures.parameters(self.model, self.states)
+
+    def frame(self, columns: Sequence[str]) -> pl.DataFrame:
+        """`source`, the keys, the time as it was written, any `category`, then these columns."""
+        self._work_out([name for name in columns if name not in self.extras])
+        sources = pl.Series("source", self.layout.source_names)
+        leading = [sources.gather(_indices(self.source_ids))]
+        if self.layout.by:
+            leading += self.keys[_indices(self.key_ids)].get_columns()
+        if self.layout.time and self.time_text is not None:
+            leading.append(self.time_text.alias(self.layout.time))
+        if self.categories is not None:
+            leading.append(self.categories.alias("category"))
+        return pl.DataFrame([*leading, *map(self._column, columns)])
+
+    def _column(self, name: str) -> pl.Series:
+        if name in self.extras:
+            return self.extras[name].alias(name)
+        values = self._known[name]
+        if name == "step":
+            return pl.Series(name, values.astype(np.int64))
+        return pl.Series(name, values, nan_to_null=True)
+
+    def _work_out(self, names: Sequence[str]) -> None:
+        wanted = {name: np.empty(len(self)) for name in names if name not in self._known}
+        surprise = wanted.pop("log_predictive", None)
+        if wanted:
+            measures.fill(self.model, self.states, wanted)
+        if surprise is not None:
+            wanted["log_predictive"] = self._log_predictive()
+        if self.fused:
+            is_fused = self.source_ids == len(self.layout.sources)
+            for name, values in wanted.items():
+                np.copyto(values, self.fused.get(name, np.nan), where=is_fused)
+        self._known.update(wanted)
+
+    def _log_predictive(self) -> Floats:
+        if self.before is None or self.values is None:
+            return np.full(len(self), np.nan)
+        return measures.log_predictive(self.model, self.before, self.values, self.sizes)
+
+
+def _indices(ids: NDArray[np.int64]) -> pl.Series:
+    return pl.Series(ids.astype(np.uint32))

@@ -1,0 +1,13 @@
+"""The maths, one file per family. It knows nothing of River, files or frames."""
+
+from stream_bayes.families.base import Family
+from stream_bayes.registry import Registry
+
+FAMILIES = Registry[Family](
+    __name__,
+    beta_binomial="beta_binomial:BetaBinomialFamily",
+    normal_gamma="normal_gamma:NormalGammaFamily",
+    gamma_poisson="gamma_poisson:GammaPoissonFamily",
+    gamma_exponential="gamma_exponential:GammaExponentialFamily",
+    dirichlet_categorical="dirichlet_categorical:DirichletCategoricalFamily",
+)

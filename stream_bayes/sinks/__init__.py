@@ -1,0 +1,16 @@
+"""Where posterior rows go: one file per type, with its settings beside it."""
+
+from stream_bayes.registry import Registry
+from stream_bayes.sinks.base import SinkSettings
+
+SINKS = Registry[SinkSettings](
+    __name__,
+    console="console:ConsoleSettings",
+    file="file:FileSinkSettings",
+    plot="plot:PlotSettings",
+    report="report:ReportSettings",
+    dashboard="dashboard:DashboardSettings",
+    webhook="webhook:WebhookSettings",
+    kafka="kafka:KafkaSinkSettings",
+    redis="redis:RedisSinkSettings",
+)

@@ -1,0 +1,35 @@
+"""How a run is going, for its closing summary and for the sinks that show it."""
+
+import time
+from dataclasses import astuple, dataclass, field
+
+
+@dataclass
+class Counts:
+    """Rows since the checkpoint began. Each one read is in one of the other four."""
+
+    read: int = 0
+    used: int = 0
+    missing: int = 0
+    refused: int = 0
+    filtered: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass
+class Status:
+    """Times are seconds since 1970. Any thread may read it."""
+
+    counts: dict[str, Counts]
+    started: float = field(default_factory=time.time)
+    checkpointed_at: float | None = None
+    # How long the latest batch took from its source to the last sink.
+    lag_seconds: float = 0.0
+    # When the run last went round its loop; a live run does so several times a second.
+    active_at: float = field(default_factory=time.time)
+
+    @property
+    def total(self) -> Counts:
+        return sum(self.counts.values(), Counts())
