@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.types import Flags, Floats, Ids
 
-_DEGREE = 11
+_DEGREE = 11  # odd, for `_read_curve`
 _TOLERANCE = 2e-11  # for the terms of the next degree, which the polynomial leaves out
 _OCTAVES = 64  # the first and the last also take all that is out of range, and are never fitted
 _FIRST_EXPONENT = -12
@@ -45,10 +45,11 @@ def _read_curve(
         if not fitted[cell]:
             return row, cell
         u = _position(a[row], cell)
-        total = terms[cell, 0]
-        for term in range(1, _DEGREE + 1):
-            total = total * u + terms[cell, term]
-        out[row] = total
+        odd, even = terms[cell, 0], terms[cell, 1]  # two short chains overlap in the processor
+        for term in range(2, _DEGREE, 2):
+            odd = odd * (u * u) + terms[cell, term]
+            even = even * (u * u) + terms[cell, term + 1]
+        out[row] = odd * u + even
     return len(out), 0
 
 
