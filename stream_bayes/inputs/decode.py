@@ -1,0 +1,200 @@
+"""From the bytes of a file or stream, as they arrive, to batches of columns."""
+
+import codecs
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.delimited import TableReader
+from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, line_ends, why_unreadable
+from stream_bayes.inputs.names import plain_name
+from stream_bayes.inputs.records import RecordReader, require_fields
+from stream_bayes.text import printable
+from stream_bayes.types import Ids, State
+
+__all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat", "decode_messages"]
+
+_EXTENSION = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|json|log)(?![a-z])", re.IGNORECASE)
+_MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
+
+
+class Decoder:
+    """Reads one file or stream. A byte offset and `state()` resume it exactly."""
+
+    def __init__(
+        self, text_format: TextFormat, needs: Needs, origin: str, state: State | None = None
+    ) -> None:
+        self._settings, self._needs, self._origin = text_format, needs, origin
+        state = state or {}
+        self._line: int = state.get("line", 1)
+        self._encoding: str | None = state.get("encoding")  # with its byte order, once known
+        self._line_end: str | None = state.get("line_end")
+        # "cut" while the rest of a line that is too long is passed over, and "taken" when a
+        # last line was read although no line end followed it.
+        self._open_line: str | None = state.get("open_line")
+        self._format: str | None = state.get("format")
+        self._reader = self._open_reader(state["reader"]) if self._format else None
+
+    def state(self) -> State:
+        return {
+            "line": self._line,
+            "encoding": self._encoding,
+            "line_end": self._line_end,
+            "open_line": self._open_line,
+            "format": self._format,
+            "reader": self._reader.state() if self._reader else {},
+        }
+
+    def require_fields(self) -> None:
+        """At the end of the input, refuse a JSON field that no record had."""
+        check_fields([self.state()], self._origin)
+
+    def decode(self, data: bytes, final: bool) -> tuple[Batch | None, int]:
+        """The complete records in `data`, and how many bytes they took. Offer the rest again."""
+        start = 0
+        if self._encoding is None:
+            if len(data) < 4 and not final and b"\n" not in data:
+                return None, 0
+            start = self._read_byte_order_mark(data)
+        text, ends = self._as_utf8(bytes(data[start:] if start else data), final)
+        length = len(data) - start
+
+        def consumed(lines: int) -> int:
+            known = line_ends(text) if ends is None else ends
+            return start + (int(known[lines - 1]) + 1 if lines else 0)
+
+        skipped = self._finish_open_line(text, final)
+        if self._open_line:
+            whole = length - length % self._unit
+            return None, start + whole if self._open_line == "cut" else start
+        begin = text.find(b"\n") + 1 if skipped else 0
+        end = max(text.rfind(b"\n") + 1, begin)
+        block, tail = text[begin:end], text[end:]
+        cut = len(tail) > LONGEST_LINE
+        takes_tail = cut or (final and bool(tail))
+        if takes_tail:
+            block += tail + b"\n"
+        if len(block) > LONGEST_LINE:
+            block = _without_long_lines(block)
+
+        if self._reader is None:
+            self._format = self._choose_format(block)
+            self._reader = self._open_reader({}) if self._format else None
+        if self._reader is None or not block:
+            return None, len(data) if final else consumed(skipped) if skipped else start
+        parsed = self._reader.parse(block, self._line, final or cut)
+        self._line += parsed.lines
+        if parsed.lines_left:
+            return parsed.batch, consumed(skipped + parsed.lines)
+        if takes_tail:
+            self._open_line = "cut" if cut else "taken"
+            return parsed.batch, len(data) - (0 if final else length % self._unit)
+        return parsed.batch, start + end if ends is None else consumed(len(ends))
+
+    @property
+    def _unit(self) -> int:
+        return len("\n".encode(self._encoding or "utf-8"))
+
+    def _read_byte_order_mark(self, data: bytes) -> int:
+        encoding = self._settings.encoding
+        if encoding in ("utf-16", "utf-32"):
+            encoding += "-be" if data.startswith(_MARK.encode(f"{encoding}-be")) else "-le"
+        elif encoding == "utf-8" and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{printable(self._origin)} {why_unreadable(b'', encoding)}.")
+        self._encoding = encoding
+        mark = _MARK.encode(encoding, errors="ignore")
+        return len(mark) if data.startswith(mark) else 0
+
+    def _as_utf8(self, data: bytes, final: bool) -> tuple[bytes, Ids | None]:
+        """UTF-8 with line feeds. If that moves them, also where each line ends in `data`."""
+        recoded = self._encoding != "utf-8"
+        if recoded:
+            decoder = codecs.getincrementaldecoder(self._encoding or "")("replace")
+            text = decoder.decode(data, final).encode(errors="replace")
+            text = text.replace("\N{REPLACEMENT CHARACTER}".encode(), b"\xff")
+        else:
+            text = data
+        if self._line_end is None:
+            # A file of carriage returns alone, as spreadsheets on a Mac save, has a second one.
+            if re.match(
+                rb"[^\r\n]*+\r[^\r\n]*+\r[^\n]" + (rb"|[^\r\n]*+\r[^\n]*+\Z" * final), text
+            ):
+                self._line_end = "\r"
+            elif b"\n" in text:
+                self._line_end = "\n"
+        if self._line_end == "\r":
+            text = text.replace(b"\r", b"\n")
+        if not recoded:
+            return text, None
+        unit = self._unit
+        units = np.frombuffer(data, f"u{unit}", len(data) // unit)
+        marks = np.frombuffer(
+            f"\n{self._line_end or chr(10)}".encode(self._encoding or ""), units.dtype
+        )
+        return text, (np.flatnonzero(np.isin(units, marks)) + 1) * unit - 1
+
+    def _finish_open_line(self, text: bytes, final: bool) -> int:
+        """How many lines at the start of this text belong to one that was dealt with before."""
+        if self._open_line is None:
+            return 0
+        rest, ended, _ = text.partition(b"\n")
+        if self._open_line == "taken" and rest.strip():
+            raise InputError(
+                f"{printable(self._origin)}, line {self._line - 1} was read while it had no line "
+                "end, and has grown since. Start again from an empty checkpoint folder, and use "
+                "`follow` for a file that is still being written."
+            )
+        if ended:
+            self._open_line = None
+        return len(ended)
+
+    def _choose_format(self, block: bytes) -> str | None:
+        if self._settings.format:
+            return self._settings.format
+        extensions = _EXTENSION.findall(re.split(r"[/\\]", self._origin)[-1])
+        extension = extensions[-1].lower() if extensions else None
+        if extension and extension != "log":
+            return "jsonl" if "json" in extension else "csv"
+        if not (first := re.search(rb"\S[^\n]{0,10000}", block)):
+            return None
+        if extension == "log":
+            # A log of JSON may open with a banner, so a table has to show its header.
+            cells = re.split(r'["]?[,;\t|]["]?', first[0].decode(errors="replace").strip('"\r'))
+            needed = set(map(plain_name, self._needs.columns))
+            return (
+                "csv" if needed & set(map(plain_name, cells)) and first[0][:1] != b"{" else "jsonl"
+            )
+        return "jsonl" if re.match(rb"\{|\[\s*(\{|$)", first[0]) else "csv"
+
+    def _open_reader(self, state: State) -> TableReader | RecordReader:
+        if self._format == "csv":
+            return TableReader(self._settings, self._needs, self._origin, state)
+        return RecordReader(self._needs, self._origin, state, self._settings.encoding)
+
+
+def check_fields(states: Sequence[State], origin: str) -> None:
+    """Given the last states of some files' decoders, refuse a JSON field that none of them met."""
+    if all(state["format"] != "csv" for state in states):
+        require_fields([state["reader"] for state in states if state["format"]], origin)
+
+
+def decode_messages(
+    payloads: Sequence[bytes], needs: Needs, origin: str, lines: int | Sequence[int] | Ids
+) -> Batch:
+    """One row from each message. A `RecordReader` that is kept also warns of a misspelt field."""
+    return RecordReader(needs, origin, {"unseen": []}).read_messages(payloads, lines)
+
+
+def _without_long_lines(block: bytes) -> bytes:
+    pieces, start = [], 0
+    while start < len(block):
+        if end := block.rfind(b"\n", start, start + LONGEST_LINE + 1) + 1:
+            pieces.append(block[start:end])
+        else:
+            pieces.append(CUT_LINE + b"\n")
+            end = block.index(b"\n", start) + 1
+        start = end
+    return b"".join(pieces)

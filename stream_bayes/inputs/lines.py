@@ -1,0 +1,110 @@
+"""What the readers of line-based text share: settings, limits and whole rows."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field, field_validator
+
+from stream_bayes.inputs.batch import Batch
+from stream_bayes.settings import Settings
+from stream_bayes.types import Flags, Ids
+
+LONGEST_LINE = 16 << 20
+# Stands in for a line that is too long. It is not UTF-8, so no reader takes it for a row.
+CUT_LINE = b"\xff(too long)"
+
+
+class TextFormat(Settings):
+    """How a file or stream is written, for where its name and content leave that open."""
+
+    format: Literal["csv", "jsonl"] | None = Field(
+        None, description="The kind of text. By default the name decides, or else the first line."
+    )
+    encoding: str = Field("utf-8", description="The text's encoding, such as cp1252 or utf-16.")
+    separator: str | None = Field(
+        None,
+        description="The character between a table's columns, or `tab`. By default the header "
+        "shows whether it is a comma, a semicolon, a tab or a bar.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None,
+        description="A table's decimal mark. By default the first number that can be read only "
+        "one way decides.",
+    )
+    totals: Literal["refuse", "skip", "keep"] = Field(
+        "refuse",
+        description="What becomes of a table's row that is labelled Total, Sum or Average.",
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            usable = b"\n" in "\n".encode(name)
+        except LookupError:
+            usable = False
+        if not usable:
+            raise ValueError("is not an encoding that can be read. Try utf-8, cp1252 or utf-16")
+        return codecs.lookup(name).name.removesuffix("-sig")
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator in ("tab", r"\t"):
+            return "\t"
+        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+            raise ValueError("must be one ASCII character other than a quote, or the word tab")
+        return separator
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """The rows in the first `lines` lines of a block, which leave `lines_left` unread."""
+
+    batch: Batch | None
+    lines: int
+    lines_left: int = 0
+
+
+def why_unreadable(line: bytes, encoding: str) -> str:
+    if CUT_LINE in line:
+        return f"is longer than the limit of {LONGEST_LINE >> 20} MiB"
+    return (
+        f"is not {encoding.upper()} text. Set `encoding` to the one it was saved in, "
+        "such as cp1252 or utf-16"
+    )
+
+
+def as_written(line: bytes) -> str:
+    return "" if CUT_LINE in line else line.decode(errors="backslashreplace").rstrip("\r")
+
+
+def line_ends(block: bytes) -> Ids:
+    return np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+
+
+def lines_at(block: bytes, ends: Ids, places: Ids) -> list[bytes]:
+    starts = np.where(places > 0, ends[places - 1] + 1, 0)
+    return [block[a:b] for a, b in zip(starts.tolist(), ends[places].tolist(), strict=True)]
+
+
+def as_series(block: bytes) -> pl.Series | None:
+    """The block as one string for Polars' fast searches, or None if it is not UTF-8."""
+    try:
+        return pl.Series([block], dtype=pl.Binary).cast(pl.String)
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def interleave(
+    bulk: pl.DataFrame, in_bulk: Flags, others: pl.DataFrame, places: list[int]
+) -> tuple[pl.DataFrame, Ids]:
+    """Put the rows that were read one by one among the bulk. Also gives each row's place."""
+    if not places:
+        return bulk, np.flatnonzero(in_bulk)
+    joined = np.concatenate([np.flatnonzero(in_bulk), places])
+    order = np.argsort(joined, kind="stable")
+    return pl.concat([bulk, others], how="vertical_relaxed")[order], joined[order]

@@ -1,0 +1,217 @@
+"""Reads JSON objects, one to a line or message, as columns of text."""
+
+import json
+import logging
+import re
+import string
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.batch import Batch, Needs, Refusal
+from stream_bayes.inputs.lines import (
+    CUT_LINE,
+    LONGEST_LINE,
+    Parsed,
+    as_written,
+    line_ends,
+    lines_at,
+    why_unreadable,
+)
+from stream_bayes.inputs.names import not_among
+from stream_bayes.text import printable
+from stream_bayes.types import Ids, State
+
+logger = logging.getLogger(__name__)
+
+DEEPEST_NESTING = 100
+_ROWS_BEFORE_WARNING = 100
+_NAMES_KEPT = 200
+_FOLD = str.maketrans(string.ascii_uppercase + " -", string.ascii_lowercase + "__")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_ABSENT: Any = object()
+# Numbers stay as they were written, as in a CSV file: a long id keeps every digit.
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+
+
+def fold(name: str) -> str:
+    """What two spellings of one field's name have in common."""
+    return name.strip(" ").translate(_FOLD)
+
+
+class _Unusable(Exception):
+    """A record cannot be a row, for the reason given."""
+
+
+class RecordReader:
+    """Reads the records of one file or topic, and notices a field that none of them has."""
+
+    def __init__(
+        self, needs: Needs, origin: str, state: State | None = None, encoding: str = "utf-8"
+    ) -> None:
+        self._needs, self._origin, self._encoding = needs, origin, encoding
+        state = state or {}
+        self._unseen: list[str] = list(state.get("unseen", needs.columns))
+        self._names: list[str] = list(state.get("names", ()))
+        self._rows: int = state.get("rows", 0)
+        self._warned = False
+
+    def state(self) -> State:
+        if not self._unseen:
+            return {"unseen": []}
+        return {"unseen": list(self._unseen), "names": list(self._names), "rows": self._rows}
+
+    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
+        lines = block.split(b"\n")[:-1]
+        frame, kept, malformed = self._one_by_one(lines, range(first_line, first_line + len(lines)))
+        places = np.array(kept, np.int64)
+
+        def whole_rows(indices: Ids) -> list[str]:
+            return [as_written(row) for row in lines_at(block, line_ends(block), places[indices])]
+
+        batch = self._batch(frame, places + first_line, malformed)
+        batch.whole_rows = whole_rows
+        return Parsed(batch if len(frame) or malformed else None, len(lines))
+
+    def read_messages(self, payloads: Sequence[bytes], lines: int | Sequence[int] | Ids) -> Batch:
+        """One row from each message. `lines` numbers them, or is the number of the first."""
+        numbers = lines + np.arange(len(payloads)) if isinstance(lines, int) else np.asarray(lines)
+        payloads = [CUT_LINE if len(p) > LONGEST_LINE else p for p in payloads]
+        frame, kept, malformed = self._one_by_one(payloads, numbers.tolist())
+        batch = self._batch(frame, numbers[kept].astype(np.int64), malformed)
+        batch.whole_rows = lambda indices: [as_written(payloads[kept[i]]) for i in indices]
+        return batch
+
+    def _batch(self, frame: pl.DataFrame, lines: Ids, malformed: list[Refusal]) -> Batch:
+        self._rows += len(frame)
+        if self._unseen and self._rows >= _ROWS_BEFORE_WARNING and not self._warned:
+            self._warned = True
+            absent = not_among(self._unseen[0], self._names)
+            logger.warning(
+                "So far, no record in %s has a field %s", printable(self._origin), absent
+            )
+        return Batch(frame, self._origin, lines, malformed=malformed)
+
+    def _one_by_one(
+        self, records: Sequence[bytes], numbers: Sequence[int]
+    ) -> tuple[pl.DataFrame, list[int], list[Refusal]]:
+        """The rows, the index of each among the records, and the refusals."""
+        rows, kept, malformed = [], [], []
+        for index, record in enumerate(records):
+            try:
+                if (row := self._row(record)) is not None:
+                    rows.append(row)
+                    kept.append(index)
+            except _Unusable as reason:
+                refusal = Refusal(self._origin, numbers[index], str(reason), row=as_written(record))
+                malformed.append(refusal)
+        columns = [
+            pl.Series(name, [row[place] for row in rows], pl.String)
+            for place, name in enumerate(self._needs.columns)
+        ]
+        return pl.DataFrame(columns), kept, malformed
+
+    def _row(self, line: bytes) -> list[str | None] | None:
+        try:
+            text = line.decode()
+        except UnicodeDecodeError:
+            raise _Unusable(why_unreadable(line, self._encoding)) from None
+        if len(text) > DEEPEST_NESTING and _too_deep(text):
+            raise _Unusable(f"is nested deeper than the limit of {DEEPEST_NESTING} levels")
+        try:
+            record = _decode(text.removeprefix("\ufeff"))
+        except json.JSONDecodeError as error:
+            if not text.strip():
+                return None
+            if "\0" in text:
+                raise _Unusable(why_unreadable(line, self._encoding)) from None
+            raise _Unusable(_why_not_json(text, error)) from None
+        if type(record) is not dict:
+            raise _Unusable(_why_not_json(text, None))
+
+        row = []
+        for name in self._needs.columns:
+            value = record.get(name, _ABSENT)
+            if type(value) is not str or self._unseen or not value.isascii():
+                value = self._cell(record, name, value)
+            row.append(value or None)
+        if self._unseen and len(self._names) < _NAMES_KEPT:
+            self._names = list(dict.fromkeys([*self._names, *_paths(record)]))[:_NAMES_KEPT]
+        return row
+
+    def _cell(self, record: dict[str, Any], name: str, value: Any) -> str | None:
+        if value is _ABSENT and (value := _look_up(record, name)) is _ABSENT:
+            return None
+        if name in self._unseen:
+            self._unseen.remove(name)
+        if isinstance(value, dict | list):
+            raise _Unusable(f"has a list or an object in '{printable(name)}', not a single value")
+        if isinstance(value, bool):
+            return "true" if value else "false"
+        try:
+            return value and str(value.encode(), "utf-8")
+        except UnicodeEncodeError:
+            raise _Unusable(f"has half of a Unicode pair in '{printable(name)}'") from None
+
+
+def require_fields(states: Iterable[State], origin: str) -> None:
+    """Given the readers' states at the end of a replay, refuse a field that never appeared."""
+    states = [state for state in states if state.get("rows") or not state["unseen"]]
+    for name in states[0]["unseen"] if states else ():
+        if all(name in state["unseen"] for state in states):
+            names = dict.fromkeys(other for state in states for other in state["names"])
+            raise InputError(
+                f"No record in {printable(origin)} has a field {not_among(name, names)}"
+            )
+
+
+def _look_up(record: dict[str, Any], path: str, loosely: bool | None = None) -> Any:
+    """Follow a dotted path, whose dots may also be part of a field's name."""
+    if loosely is None:
+        found = _look_up(record, path, False)
+        return _look_up(record, fold(path), True) if found is _ABSENT else found
+    if loosely:
+        record = {fold(name): value for name, value in record.items()}
+    if path in record:
+        return record[path]
+    dot = -1
+    while (dot := path.find(".", dot + 1)) >= 0:
+        inner = record.get(path[:dot])
+        if (
+            type(inner) is dict
+            and (found := _look_up(inner, path[dot + 1 :], loosely)) is not _ABSENT
+        ):
+            return found
+    return _ABSENT
+
+
+def _paths(record: dict[str, Any], prefix: str = "") -> Iterable[str]:
+    for name, value in record.items():
+        if type(value) is dict and value:
+            yield from _paths(value, f"{prefix}{name}."[:100])
+        else:
+            yield (prefix + name)[:100].encode(errors="replace").decode()
+
+
+def _too_deep(text: str) -> bool:
+    if text.count("{") + text.count("[") <= DEEPEST_NESTING:
+        return False
+    depth = 0
+    for match in _STRING_OR_BRACKET.finditer(text):
+        depth += (match[0] in "[{") - (match[0] in "]}")
+        if depth > DEEPEST_NESTING:
+            return True
+    return False
+
+
+def _why_not_json(text: str, error: json.JSONDecodeError | None) -> str:
+    if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", text):
+        return (
+            "is not one JSON object on one line. To make JSON Lines of an array, use: jq -c '.[]'"
+        )
+    if error is None:
+        return "is not a JSON object"
+    return f"is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
