@@ -1,0 +1,90 @@
+"""Posteriors on standard output, for people to read."""
+
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.engine.rows import Rows
+from stream_bayes.settings import Count
+from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.views import table
+
+_HINT = "For them all, add a file sink or --output, or raise the console's `max_rows`."
+_BURST = 1000
+
+
+class ConsoleSettings(RowSinkSettings):
+    """A table of the posteriors, which updates in place on a live feed."""
+
+    type: Literal["console"] = "console"
+    max_rows: Count = Field(
+        40, description="The longest table. A longer run shows only its final posteriors."
+    )
+
+    def open(self, run: RunInfo) -> Sink:
+        return (LineConsole if run.live else ReplayConsole)(self, run)
+
+
+class Console(Sink):
+    """Ends with a table of the final posteriors."""
+
+    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
+        self._settings = settings
+        self._columns = settings.chosen_columns(run)
+        self.measures = None if settings.rows == "final" else self._columns
+        self._last: Rows | None = None
+        self._published = False
+
+    def finish(self, final: Rows) -> None:
+        self._last = final
+
+    def publish(self) -> None:
+        self._published = True
+
+    def close(self) -> None:
+        # Printed last of all, so that a reader who has gone (`| head`) costs no sink its file.
+        if self._published and self._last is not None:
+            self._print(self._last)
+
+    def _print(self, final: Rows) -> None:
+        table.print_rows(final, self._columns, self._settings.max_rows, _HINT)
+
+
+class ReplayConsole(Console):
+    """Shows every row instead, if they are few."""
+
+    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
+        super().__init__(settings, run)
+        self._held: list[pl.DataFrame] = []
+        self._room = settings.max_rows
+
+    def write(self, rows: Rows) -> None:
+        rows = self._settings.select(rows)
+        self._room -= len(rows)
+        if self._room < 0:
+            self._held, self.measures = [], None
+        elif len(rows):
+            self._held.append(table.framed(rows, self._columns))
+
+    def _print(self, final: Rows) -> None:
+        if self._held:
+            table.print_frame(pl.concat(self._held, how="vertical_relaxed"))
+        else:
+            super()._print(final)
+
+
+class LineConsole(Console):
+    """A live feed in a pipe."""
+
+    def write(self, rows: Rows) -> None:
+        rows = self._settings.select(rows)
+        if len(rows) > max(_BURST, self._settings.max_rows):
+            newest = np.arange(len(rows)) >= len(rows) - min(self._settings.max_rows, 3)
+            if "alert" in rows.extras:
+                newest |= rows.extras["alert"].is_not_null().to_numpy()
+            print(f"... {len(rows) - newest.sum():,} rows of a burst are not shown")
+            rows = rows.take(np.flatnonzero(newest))
+        if len(rows):
+            table.print_lines(rows, self._columns)

@@ -1,0 +1,126 @@
+"""Posterior rows as plain text. Nothing here is wrapped, cut short or read as markup."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.engine.rows import Rows
+from stream_bayes.text import printable
+from stream_bayes.types import Flags, Ids
+from stream_bayes.views import numbers
+
+_ESTIMATES = {"mean", "lower", "upper", "predictive_lower", "predictive_upper", "mu"}
+_LONGEST_TEXT = 200
+_DECIMALS = "\0decimals"
+
+
+def print_rows(
+    rows: Rows,
+    columns: Sequence[str],
+    limit: int | None = None,
+    hint: str = "Write them all to a file with --output.",
+) -> None:
+    """Print a table of at most `limit` rows. `hint` says how to get those that are left out."""
+    shown = rows if limit is None else rows.take(foremost(rows, limit))
+    print_frame(framed(shown, columns))
+    if len(shown) < len(rows):
+        chosen = f"{'flags or ' * bool(flagged(shown).any())}the most data"
+        print(
+            f"These are the {len(shown):,} posteriors with {chosen}; "
+            f"{len(rows) - len(shown):,} more are left out.\n{hint}",
+            flush=True,
+        )
+
+
+def framed(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+    """The rows' frame, and last a column of the decimals that each row's estimates need."""
+    spreads = np.sqrt(rows.measure("variance"))
+    if {"lower", "upper"} & set(columns):  # they exist a little before the variance does
+        spreads = np.fmin(spreads, (rows.measure("upper") - rows.measure("lower")) / 4)
+    decimals = list(map(numbers.places, rows.measure("mean").tolist(), spreads.tolist()))
+    return rows.frame(columns).with_columns(pl.Series(_DECIMALS, decimals, pl.Int64))
+
+
+def print_frame(frame: pl.DataFrame) -> None:
+    """Print what `framed` gave as a table."""
+    padded = [
+        _pad([printable(name), *cells], right=frame[name].dtype.is_numeric())
+        for name, cells in cells_of(frame).items()
+    ]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+    if sys.stdout.isatty():
+        lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"
+    print("\n".join(lines), flush=True)
+
+
+def print_lines(rows: Rows, columns: Sequence[str]) -> None:
+    """Print each row as `name=value` pairs, which need no header to make sense in a log."""
+    pairs = [
+        [f"{_quoted(printable(name))}={_quoted(cell)}" for cell in cells]
+        for name, cells in cells_of(framed(rows, columns)).items()
+    ]
+    print("".join(" ".join(line) + "\n" for line in zip(*pairs, strict=True)), end="", flush=True)
+
+
+def flagged(rows: Rows) -> Flags:
+    """The rows at which an analysis has something to say."""
+    flags = np.zeros(len(rows), np.bool_)
+    if "alert" in rows.extras:
+        flags |= rows.extras["alert"].is_not_null().to_numpy()
+    for name in {"changed", "biased"} & rows.extras.keys():
+        flags |= rows.extras[name].fill_null(False).to_numpy()
+    return flags
+
+
+def foremost(rows: Rows, limit: int) -> Ids:
+    """The places of the rows that matter most: flagged keys, then those with most data."""
+    if len(rows) <= limit:
+        return np.arange(len(rows))
+    sizes = np.zeros(rows.key_ids.max() + 1)
+    np.maximum.at(sizes, rows.key_ids, np.nan_to_num(rows.measure("n")))
+    calm = ~np.isin(rows.key_ids, rows.key_ids[flagged(rows)])
+    order = [rows.key_ids, -sizes[rows.key_ids], calm]
+    if rows.categories is not None:
+        order.insert(0, -rows.measure("mean"))
+    return np.lexsort(order)[:limit]
+
+
+def cells_of(frame: pl.DataFrame) -> dict[str, list[str]]:
+    """What `framed` gave, as text by column."""
+    shared = numbers.lined_up(frame[_DECIMALS].to_list())
+    cells = {}
+    for column in frame.get_columns()[:-1]:
+        values = column.to_list()
+        if column.dtype == pl.Boolean:
+            texts = [{True: "yes", False: "no", None: "-"}[value] for value in values]
+        elif not column.dtype.is_float():
+            texts = ["-" if v is None else printable(str(v), _LONGEST_TEXT) for v in values]
+        elif column.name in _ESTIMATES:
+            texts = list(map(numbers.spell, values, shared))
+        elif column.name == "n" or all(v is None or v % 1 == 0 for v in values):
+            texts = list(map(numbers.count, values))
+        else:
+            decimals = numbers.lined_up(list(map(numbers.places, values)))
+            texts = list(map(numbers.spell, values, decimals))
+        cells[column.name] = texts
+    return cells
+
+
+def _pad(cells: list[str], *, right: bool) -> list[str]:
+    if all(map(str.isascii, cells)):
+        widths = list(map(len, cells))
+    else:
+        from rich.cells import cell_len
+
+        widths = [cell_len(cell) for cell in cells]
+    most = max(widths)
+    gaps = (" " * (most - width) for width in widths)
+    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def _quoted(text: str) -> str:
+    plain = text and not any(character in text for character in ' "=')
+    return text if plain else json.dumps(text, ensure_ascii=False)
