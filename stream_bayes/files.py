@@ -1,6 +1,7 @@
 """Writing files so that a failure or a crash never leaves one that only looks whole."""
 
 import contextlib
+import glob
 import itertools
 import logging
 import os
@@ -8,6 +9,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from stream_bayes.errors import OutputError, StateError
 from stream_bayes.types import State
@@ -66,6 +68,18 @@ class Replacement:
             self._target.parent.mkdir(parents=True, exist_ok=True)
             self.draft.touch()  # an unwritable path fails now, not after the run
             self.draft.unlink()
+            self._remove_abandoned_drafts()
+
+    def _remove_abandoned_drafts(self) -> None:
+        """A killed process leaves its draft behind."""
+        pattern = f".{glob.escape(self._target.name)}.*.draft"
+        for draft in self._target.parent.glob(pattern) if os.name == "posix" else ():
+            try:
+                os.kill(int(draft.suffixes[-2][1:]), 0)  # only asks whether it is alive
+            except ProcessLookupError:
+                remove(draft)
+            except (PermissionError, ValueError):
+                continue
 
     def publish(self, *, durable: bool = False) -> None:
         with writing(self.path):
@@ -115,16 +129,23 @@ class GrowingFile:
                 self.append(b"\n")
             sync(path.parent)
 
-    def append(self, lines: bytes | memoryview) -> None:
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[IO[bytes]]:
+        """The file, for a library to write whole lines to. If that fails, none of them stay."""
         with writing(self.path):
+            start = os.fstat(self._file.fileno()).st_size
             try:
-                rest = memoryview(lines)
-                while rest:
-                    rest = rest[self._file.write(rest) :]
-            except OSError:
-                self._file.truncate(self._file.tell() - len(lines) + len(rest))  # no half lines
+                yield self._file
+            except BaseException:
+                self._file.truncate(start)
                 raise
-            self.size = self._file.tell() if lines else self.size
+            self.size = os.fstat(self._file.fileno()).st_size
+
+    def append(self, lines: bytes | memoryview) -> None:
+        with self.appending() as file:
+            rest = memoryview(lines)
+            while rest:
+                rest = rest[file.write(rest) :]
 
     def commit(self) -> State:
         with writing(self.path):
@@ -136,9 +157,7 @@ class GrowingFile:
 
     def _tail(self, size: int) -> bytes:
         self._file.seek(max(size - _TAIL_BYTES, 0))
-        tail = self._file.read(min(size, _TAIL_BYTES))
-        self._file.seek(0, os.SEEK_END)
-        return tail
+        return self._file.read(min(size, _TAIL_BYTES))
 
     def _resume(self, position: State) -> None:
         size = position["size"]
@@ -152,4 +171,3 @@ class GrowingFile:
             )
         else:
             self.size = self._file.truncate(size)
-            self._file.seek(0, os.SEEK_END)

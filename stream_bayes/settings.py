@@ -14,8 +14,11 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    model_validator,
 )
+from pydantic_core import PydanticCustomError
 
+from stream_bayes.errors import suggestion
 from stream_bayes.units import seconds
 
 
@@ -30,6 +33,16 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         hide_input_in_errors=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: object) -> object:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in known:
+                context = {"key": key, "hint": suggestion(str(key), known)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return data
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
@@ -48,7 +61,10 @@ def _as_seconds(value: object) -> float:
     return seconds(str(value))
 
 
+_Typed = str | float | bool  # what an editor takes a plain YAML scalar for
 ConfigPath = Annotated[Path, AfterValidator(_from_config_folder)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_exponent_as_number)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=_Typed | list[_Typed])
+]
 Seconds = Annotated[float, BeforeValidator(_as_seconds, json_schema_input_type=str)]

@@ -1,5 +1,7 @@
-"""Making text fit to show: no secrets and no control characters."""
+"""Making text fit to show or store: no secrets and no control characters."""
 
+import hashlib
+import json
 import re
 
 # A value as short as "1" would garble every message, and is no secret.
@@ -19,6 +21,11 @@ def redact(text: str) -> str:
     for value in sorted(_secrets, key=len, reverse=True):
         text = text.replace(value, _secrets[value])
     return text
+
+
+def digest(settings: object) -> str:
+    """Tells settings apart without storing them: they may hold secrets."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def printable(text: str, width: int | None = None) -> str:

@@ -34,6 +34,9 @@ class Stage(ABC):
     def annotate_final(self, rows: Rows) -> Rows:
         """Add the same columns to the latest row of each key, changing no state."""
 
+    def committed(self) -> None:  # noqa: B027
+        """The rows so far are in a checkpoint, or the run has none: they will not come again."""
+
     @abstractmethod
     def retain(self, kept: Ids) -> None:
         """Idle keys have expired. These key ids remain, and are renumbered from 0."""

@@ -175,7 +175,9 @@ class Posteriors:
 
     def _identity(self) -> State:
         layout = self.layout
-        return layout.model.state() | {"sources": layout.sources, "by": layout.by}
+        # A lone source's name doesn't matter: `fit` names each shard after its file.
+        sources = list(layout.sources) if len(layout.sources) > 1 else "one"
+        return layout.model.state() | {"sources": sources, "by": list(layout.by)}
 
     def _rows(self, key_ids: Ids, source_ids: Ids, **more: Any) -> Rows:
         keys = self.index.keys

@@ -59,6 +59,15 @@ class SourceSettings(Settings):
         return False
 
     @property
+    def endless(self) -> bool:
+        """Whether it runs until it is stopped."""
+        return self.live
+
+    @property
+    def default_on_error(self) -> Literal["stop", "skip"]:
+        return "skip" if self.live else "stop"
+
+    @property
     def true_value(self) -> float | None:
         """The parameter behind synthetic data, for a plot's truth line."""
         return None

@@ -1,0 +1,86 @@
+"""Running a config from Python."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stream_bayes.config.run import Config, load_config
+from stream_bayes.pipeline.intake import try_first_rows
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.runner import Progress, Runner
+from stream_bayes.sinks.formats import typed_frame
+from stream_bayes.status import Counts
+
+
+@dataclass(frozen=True)
+class RunResult:
+    counts: Mapping[str, Counts]  # by source
+    rejects: Path | None  # where the skipped rows are, if there were any
+    _plan: Plan = field(repr=False)
+
+    def final(self, columns: list[str] | None = None) -> pl.DataFrame:
+        """The last posterior of each source and key."""
+        return typed_frame(self._plan.final(), columns or self._plan.info.default_columns)
+
+
+def run(
+    config: str | os.PathLike[str] | Mapping[str, Any] | Config,
+    *,
+    stop: threading.Event | None = None,
+    progress: Progress | None = None,
+) -> RunResult:
+    """Run a YAML file, or a mapping of the same shape, until its sources end or it is stopped.
+
+    Ctrl-C, SIGTERM or setting `stop` ends a live run cleanly. A replay that is stopped early takes
+    its checkpoint if it has one, leaves earlier output as it was, and raises KeyboardInterrupt.
+    """
+    config = config if isinstance(config, Config) else load_config(config)
+    plan = Plan(config)
+    with _stopping(plan.info.stopping, stop):
+        finished = Runner(plan, progress).run()
+    if not finished:
+        raise KeyboardInterrupt
+    return RunResult(
+        plan.status.counts, config.rejects if plan.status.total.refused else None, plan
+    )
+
+
+def check(config: str | os.PathLike[str] | Mapping[str, Any]) -> str:
+    """Raise what a run would raise at its start, and otherwise describe the run."""
+    plan = Plan(load_config(config))
+    for name in plan.config.sources:
+        try_first_rows(plan.config, name)
+    layout = plan.layout
+    keys = f" by {', '.join(layout.by)}" if layout.by else ""
+    return f"It fits {layout.model.family.name}{keys} to {', '.join(layout.sources)}."
+
+
+@contextlib.contextmanager
+def _stopping(stopping: threading.Event, asked: threading.Event | None) -> Iterator[None]:
+    """The first signal asks the run to stop, and a second one interrupts it."""
+
+    def on_signal(*_: object) -> None:
+        if stopping.is_set():
+            raise KeyboardInterrupt
+        stopping.set()
+
+    def relay(asked: threading.Event) -> None:
+        while not stopping.wait(0.1):
+            if asked.is_set():
+                stopping.set()
+
+    with contextlib.ExitStack() as restoring:
+        restoring.callback(stopping.set)
+        if asked:
+            threading.Thread(target=relay, args=(asked,), daemon=True).start()
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restoring.callback(signal.signal, number, signal.signal(number, on_signal))
+        yield

@@ -1,0 +1,58 @@
+"""The `stream-bayes` command. Each command imports what it needs only when it runs."""
+
+import gc
+import logging
+import os
+import sys
+
+import typer
+
+from stream_bayes.cli.examples import init
+from stream_bayes.cli.messages import MessageHandler, say
+from stream_bayes.cli.running import check, fit, run, schema
+from stream_bayes.cli.states import merge, show
+from stream_bayes.errors import StreamBayesError
+
+app = typer.Typer(
+    help="Keep Bayesian posteriors over streams. To begin: `stream-bayes init`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so secrets
+    rich_markup_mode="markdown",
+)
+for command in (init, run, fit, check, show, merge, schema):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stream-bayes {version('stream-bayes')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Nothing here gains from BLAS threads, which spin for a while once NumPy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000)
+    logger = logging.getLogger("stream_bayes")
+    logger.addHandler(MessageHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="stream-bayes")
+    except StreamBayesError as error:
+        say(f"error: {error}")
+        sys.exit(1)
+    finally:
+        gc.freeze()  # spares the exit a walk over every object

@@ -1,0 +1,149 @@
+"""The commands that take a config, or make one from their options."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_bayes.cli.messages import progress_bar, say, summarise
+from stream_bayes.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stream_bayes.config.run import Config
+
+ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.", show_default=False)]
+
+
+def _option(panel: str, text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel, show_default=False)
+
+
+def _execute(config: "Config") -> None:
+    from stream_bayes import api
+
+    try:
+        with progress_bar() as progress:
+            result = api.run(config, progress=progress)
+    except KeyboardInterrupt:
+        next_step = "Run again to go on." if config.checkpoint else "Earlier output is as it was."
+        say(f"Stopped before the end. {next_step}")
+        raise typer.Exit(130) from None
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. What is still buffered goes nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    else:
+        summarise(result.counts, result.rejects)
+
+
+def run(config: ConfigFile) -> None:
+    """Run a config until its sources end, or until Ctrl-C."""
+    from stream_bayes.config.run import load_config
+
+    _execute(load_config(config))
+
+
+def check(config: ConfigFile) -> None:
+    """Check a config, and the first rows of its files. Nothing is written or connected to."""
+    from stream_bayes import api
+
+    say(f"{config} is valid. {api.check(config)}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a config, for an editor."""
+    from stream_bayes.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+Text = str | None
+
+
+def fit(
+    file: Annotated[
+        str,
+        typer.Argument(help="A CSV, JSON Lines, Parquet or Excel file, a quoted glob, or `-`."),
+    ],
+    model: Annotated[
+        str,
+        _option(
+            "Model",
+            "`beta_binomial` (rates), `normal_gamma` (means), `gamma_poisson` (counts), "
+            "`gamma_exponential` (waits) or `dirichlet_categorical` (shares).",
+        ),
+    ],
+    value: Annotated[str, _option("Model", "The column, or a condition: `'status >= 500'`.")],
+    trials: Annotated[Text, _option("Model", "A column of trials, or one number.")] = None,
+    exposure: Annotated[Text, _option("Model", "A column of exposures, or one number.")] = None,
+    by: Annotated[
+        list[str] | None, _option("Model", "A posterior per value of this column. Repeatable.")
+    ] = None,
+    time: Annotated[Text, _option("Model", "The column of times or day numbers.")] = None,
+    prior: Annotated[Text, _option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
+    learn_prior: Annotated[bool, _option("Model", "Fit the prior across the keys.")] = False,
+    weight: Annotated[Text, _option("Model", "The column of weights.")] = None,
+    weights: Annotated[Text, _option("Model", "`frequency` or `survey`.")] = None,
+    half_life: Annotated[Text, _option("Model", "In rows, or a duration such as `7d`.")] = None,
+    window: Annotated[Text, _option("Model", "Keep each key's last so many rows.")] = None,
+    where: Annotated[Text, _option("Input", "Keep rows that meet a condition.")] = None,
+    follow: Annotated[bool, _option("Input", "Keep reading as the file grows.")] = False,
+    on_error: Annotated[Text, _option("Input", "`stop` or `skip` at a bad row.")] = None,
+    format: Annotated[Text, _option("Input", "If the extension doesn't say.")] = None,
+    encoding: Annotated[Text, _option("Input", "If not UTF-8, such as `cp1252`.")] = None,
+    separator: Annotated[Text, _option("Input", "If the header doesn't show it.")] = None,
+    decimal: Annotated[Text, _option("Input", "The decimal mark, `.` or `,`.")] = None,
+    sheet: Annotated[Text, _option("Input", "The sheet of an Excel file.")] = None,
+    time_format: Annotated[Text, _option("Input", "Such as `%d/%m/%Y`.")] = None,
+    output: Annotated[
+        list[str] | None,
+        _option(
+            "Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."
+        ),
+    ] = None,
+    columns: Annotated[Text, _option("Output", "Such as `n,mean,variance`.")] = None,
+    rows: Annotated[Text, _option("Output", "`all` (the default) or `final`.")] = None,
+    every: Annotated[Text, _option("Output", "Write every n-th step of each key.")] = None,
+    rejects: Annotated[Text, _option("Output", "The file for skipped rows.")] = None,
+    save: Annotated[Text, _option("Output", "Save the final state in this file.")] = None,
+    checkpoint: Annotated[Text, _option("Output", "A folder to resume from and save to.")] = None,
+) -> None:
+    """Fit one file, with no config.
+
+    For example: `stream-bayes fit scores.csv --model beta_binomial --value correct --trials total`
+    """
+    from stream_bayes.config.run import load_config
+
+    source = _given(where=where, format=format, encoding=encoding, separator=separator)
+    source |= _given(decimal=decimal, sheet=sheet)
+    source |= {"type": "stdin"} if file == "-" else _given(type="file", path=file, follow=follow)
+    settings = _given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
+    settings |= _given(weight=weight, weights=weights, half_life=half_life, window=window)
+    settings |= _given(time_format=time_format, prior=prior and _prior_terms(prior))
+
+    shown = _given(columns=columns and [name.strip() for name in columns.split(",")])
+    sinks = [_sink(path, shown | _given(rows=rows, every=every)) for path in output or []]
+    if not output or not (follow or "-" in output):
+        sinks.append({"type": "console"} | shown)
+    name = "stdin" if file == "-" else Path(file).name.split(".")[0].strip("*?-_") or "data"
+    config = _given(sources={name: source}, model=settings, sinks=sinks, on_error=on_error)
+    config |= _given(rejects=rejects, save=save, checkpoint=checkpoint, learn_prior=learn_prior)
+    _execute(load_config(config, home=name))
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, False)}
+
+
+def _sink(path: str, choice: dict[str, Any]) -> dict[str, Any]:
+    kind = {".png": "plot", ".svg": "plot", ".html": "report"}.get(Path(path).suffix.lower())
+    return {"type": kind, "path": path} if kind else {"type": "file", "path": path} | choice
+
+
+def _prior_terms(text: str) -> dict[str, Any]:
+    terms = [term.partition("=") for term in text.split(",")]
+    if not all(equals for _, equals, _ in terms):
+        raise ConfigError("write --prior as alpha=2,beta=8 or mean=0.2,strength=50 or range=1:5")
+    return {name.strip(): value.split(":") if ":" in value else value for name, _, value in terms}

@@ -1,0 +1,95 @@
+"""The `model` section: the family, its prior, and the part that each column plays."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from stream_bayes.engine.model import Model
+from stream_bayes.errors import ConfigError
+from stream_bayes.families import FAMILIES
+from stream_bayes.inputs.observations import Roles
+from stream_bayes.settings import Count, Names, Settings
+
+# A number if it reads as one, and otherwise text.
+NumberOrText = Annotated[
+    Annotated[float, Field(gt=0)] | str | None, Field(union_mode="left_to_right")
+]
+
+
+def _known_family(name: str) -> str:
+    return FAMILIES[name].name
+
+
+class ModelSettings(Settings):
+    type: Annotated[str, AfterValidator(_known_family)] = Field(
+        description="The conjugate family.", json_schema_extra={"enum": [*FAMILIES.names]}
+    )
+    prior: dict[str, Any] = Field(
+        {}, description="The family's parameters, a `mean` with a `strength`, or a 95% `range`."
+    )
+    value: str = Field(description="The column observed, or a condition such as `status >= 500`.")
+    trials: NumberOrText = Field(
+        None, description="For `beta_binomial`: a column, or one number for all rows. Default 1."
+    )
+    exposure: NumberOrText = Field(
+        None, description="For `gamma_poisson`: a column, or one number for all rows. Default 1."
+    )
+    weight: str | None = Field(None, description="The column of weights. Needs `weights`.")
+    weights: Literal["frequency", "survey"] | None = Field(
+        None, description="Whether a weight counts repeats of its row, or is a survey weight."
+    )
+    by: Names = Field((), description="Keep a posterior for each value of these columns.")
+    time: str | None = Field(None, description="The column of times or day numbers.")
+    time_format: str | None = Field(
+        None, description="How the times are written, such as `%d/%m/%Y`, where that is ambiguous."
+    )
+    half_life: NumberOrText = Field(
+        None, description="Fade old rows: a number of a key's rows, or a duration such as `7d`."
+    )
+    window: Count | None = Field(None, description="Keep only each key's last so many rows.")
+
+    @field_validator("prior")
+    @classmethod
+    def _check_prior(cls, prior: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if "type" in info.data:
+            FAMILIES[info.data["type"]].from_terms(prior)
+        return prior
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.weight and not self.weights:
+            raise ConfigError(
+                "say what the weights are. `weights: frequency` counts a row that many times. "
+                "`weights: survey` makes a sample representative and adds no information."
+            )
+        if self.weights and not self.weight:
+            raise ConfigError("`weights` says how to read a column, so name that with `weight`")
+        model = self.model()
+        for name in ("trials", "exposure"):
+            if getattr(self, name) is not None and name != model.family.size_name:
+                raise ConfigError(f"{self.type} takes no `{name}`")
+        if not self.time and (model.timed or self.time_format):
+            needs = "a half_life in time" if model.timed else "`time_format`"
+            raise ConfigError(f"{needs} needs a `time` column")
+        if len(set(self.by)) < len(self.by):
+            raise ConfigError("`by` names a column twice")
+        return self
+
+    def model(self) -> Model:
+        family = FAMILIES[self.type].from_terms(self.prior)
+        return Model.of(family, self.half_life, self.window, self.weights or "frequency")
+
+    def roles(self, *, in_time_order: bool = False) -> Roles:
+        model = self.model()
+        return Roles(
+            value=self.value,
+            accepts=model.family.accepts,
+            objection=model.family.objection,
+            categorical=model.categorical,
+            size=self.trials or self.exposure,
+            weight=self.weight,
+            by=self.by,
+            time=self.time,
+            time_format=self.time_format,
+            in_time_order=in_time_order,
+        )

@@ -1,0 +1,1 @@
+"""The embedded engine: one loop that carries batches from the sources to the sinks."""

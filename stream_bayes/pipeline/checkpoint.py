@@ -1,0 +1,75 @@
+"""A folder with one state file, which one process at a time may use."""
+
+import time
+from pathlib import Path
+
+from stream_bayes import archive
+from stream_bayes.config.run import Config
+from stream_bayes.errors import StateError
+from stream_bayes.files import writing
+from stream_bayes.text import digest
+from stream_bayes.types import State
+
+STATE_FILE = "checkpoint.zip"
+_BEGUN = "begun"  # tells a folder whose state file was lost from a new one
+_WORK_PER_SAVE = 20  # so that saving takes about a twentieth of the run's time at most
+
+
+def _fingerprint(config: Config) -> dict[str, str]:
+    """The settings under which the statistics were gathered. Those left unset leave no trace, so
+    a release that adds a setting still opens earlier checkpoints."""
+    model = config.model.model_dump(exclude_defaults=True)
+    model["prior"] = config.model.model().family.terms
+    parts = {f"model.{name}": value for name, value in model.items()}
+    parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
+    for name, stage in config.stages.items():
+        if name != "alerts":  # a rule may be tuned without starting again
+            parts[name] = stage.model_dump(exclude_defaults=True)
+    return {name: digest(part) for name, part in parts.items()}
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, config: Config) -> None:
+        import filelock
+
+        self._folder, self._every = folder, config.checkpoint_every
+        self._fingerprint = _fingerprint(config)
+        self._saved_at, self._cost = time.monotonic(), 0.0
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = filelock.FileLock(folder / "lock", timeout=0)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise StateError(f"another process is using the checkpoint {folder}") from None
+
+    def load(self) -> State | None:
+        if not (self._folder / STATE_FILE).exists() and not (self._folder / _BEGUN).exists():
+            return None
+        afresh = f"To start afresh, remove {self._folder}."
+        try:
+            state = archive.load(self._folder / STATE_FILE, "checkpoint")
+        except StateError as error:
+            raise StateError(f"{str(error).rstrip('.')}. {afresh}") from None
+        if changed := {name for name, _ in state["settings"].items() ^ self._fingerprint.items()}:
+            raise StateError(
+                f"the checkpoint was made with another {', '.join(sorted(changed))}. "
+                f"Undo the change to go on. {afresh}"
+            )
+        return state
+
+    def due(self, *, urgent: bool) -> bool:
+        wait = 2 * self._cost if urgent else max(self._every, _WORK_PER_SAVE * self._cost)
+        return time.monotonic() >= self._saved_at + wait
+
+    def save(self, state: State, since: float) -> None:
+        """`since` is when the work of gathering the state began."""
+        state = {"settings": self._fingerprint, **state}
+        archive.save(state, "checkpoint", self._folder / STATE_FILE)
+        with writing(self._folder):
+            (self._folder / _BEGUN).touch()
+        self._saved_at = time.monotonic()
+        self._cost = self._saved_at - since
+
+    def close(self) -> None:
+        self._lock.release()

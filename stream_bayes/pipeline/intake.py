@@ -1,0 +1,121 @@
+"""One source's side of a run: its feed, counts, recording and place in the checkpoint."""
+
+import contextlib
+import itertools
+import threading
+import time
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from stream_bayes.config.run import Config
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.extract import Extracted, Extractor
+from stream_bayes.pipeline.feed import Delivery, Feed
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.rejects import Rejects
+from stream_bayes.status import Counts
+from stream_bayes.types import State
+
+if TYPE_CHECKING:
+    from stream_bayes.sources.recording import Recorder
+
+_PATIENCE_SECONDS = 2.0
+
+
+def make_extractor(config: Config, name: str, state: State | None = None) -> Extractor:
+    # Several replays can be interleaved by time only if each is in time order.
+    roles = config.model.roles(in_time_order=len(config.sources) > 1 and not config.live)
+    return Extractor(roles, config.sources[name].where, state)
+
+
+def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
+    if extracted.refusals and not config.skips_bad_rows(config.sources[name]):
+        raise InputError(
+            f"{extracted.refusals[0]}. To pass over bad rows and keep them in a file, set "
+            "`on_error: skip` (for `fit`, --on-error skip)."
+        )
+
+
+def try_first_rows(config: Config, name: str) -> None:
+    """Read the first batch of a source, if that takes nothing from it."""
+    settings, extractor = config.sources[name], make_extractor(config, name)
+    if not settings.live and settings.type != "stdin":
+        with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
+            for batch in itertools.islice(source.batches(None, threading.Event()), 1):
+                stop_at_bad_row(config, name, extractor.extract(batch))
+
+
+class Intake:
+    def __init__(self, name: str, plan: Plan, rejects: Rejects, state: State | None) -> None:
+        self._settings = plan.config.sources[name]
+        self._name, self._plan, self._rejects = name, plan, rejects
+        state = state or {"position": None, "extractor": None}
+        self._resume = {key: state[key] for key in ("position", "extractor")}
+        plan.status.counts[name] = Counts(**state.get("counts", {}))
+        extractor = make_extractor(plan.config, name, state["extractor"])
+        source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed)
+        self.feed = Feed(source, extractor, state["position"])
+        self.arrived = self._heard = time.time()
+        self.caught_up = False
+        self.unsaved = False
+        self._recorder: Recorder | None = None
+        self._recorded = state.get("recording")
+
+    def start_recording(self) -> None:
+        if self._settings.record:
+            from stream_bayes.sources.recording import Recorder
+
+            self._recorder = Recorder(self._settings.record, self._recorded)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether later rows of other sources should wait for this one's next batch."""
+        if not self._plan.config.live:
+            return not self.feed.exhausted
+        if self.feed.ended or self.caught_up or not self._plan.layout.time:
+            return False
+        return time.time() < self._heard + _PATIENCE_SECONDS
+
+    def poll(self) -> pl.DataFrame | None:
+        """The next batch's observations, if it has arrived."""
+        if (delivery := self.feed.poll()) is None:
+            return None
+        extracted, plan = delivery.extracted, self._plan
+        if extracted.refusals:
+            stop_at_bad_row(plan.config, self._name, extracted)
+            self._rejects.keep(self._name, extracted.refusals)
+        self._check_time_kind(delivery)
+        if self._recorder:
+            self._recorder.write(delivery.batch, delivery.arrived)
+        used, refused = len(extracted.frame), len(extracted.refusals)
+        counts = Counts(extracted.read, used, extracted.missing, refused, extracted.filtered)
+        plan.status.counts[self._name] += counts
+        self.unsaved |= bool(extracted.read) or delivery.state != self._resume
+        self._resume, self.arrived = delivery.state, delivery.arrived
+        self.caught_up, self._heard = delivery.batch.caught_up, time.time()
+        return extracted.frame
+
+    def _check_time_kind(self, delivery: Delivery) -> None:
+        layout = self._plan.layout
+        layout.time_kind = layout.time_kind or delivery.time_kind
+        if delivery.time_kind not in (None, layout.time_kind):
+            raise InputError(
+                f"source {self._name!r} and the rows before it disagree on the time column: one "
+                "has day numbers, and the other dates or clock times"
+            )
+
+    def commit(self) -> State:
+        self.unsaved = False
+        recording = self._recorder and self._recorder.commit()
+        counts = vars(self._plan.status.counts[self._name])
+        return {**self._resume, "counts": counts, "recording": recording}
+
+    def committed(self) -> None:
+        if self._resume["position"] is not None:
+            self.feed.source.committed(self._resume["position"])
+
+    def close(self) -> None:
+        self.feed.close()
+        if self._recorder:
+            self._recorder.close()

@@ -1,0 +1,70 @@
+"""Builds a run's parts from its config, touching nothing outside the process."""
+
+import logging
+from collections.abc import Sequence
+
+from stream_bayes.analysis.base import Stage
+from stream_bayes.config.paths import outputs_of, refuse_overwriting
+from stream_bayes.config.run import Config
+from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import Layout, Rows
+from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.sinks.base import RunInfo, Sink
+from stream_bayes.status import Counts, Status
+
+log = logging.getLogger(__name__)
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        sources = config.sources
+        refuse_overwriting([p for s in sources.values() for p in s.inputs()], outputs_of(config))
+        model = config.model.model()
+        self.config = config
+        self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
+        self.posteriors = Posteriors(self.layout, tidy_keys, config.max_keys)
+        self.status = Status({name: Counts() for name in sources})
+
+        columns, default_columns = list(measure_names(model.family)), list(DEFAULT_MEASURES)
+        self.stages: dict[str, Stage] = {}
+        for name, settings in config.stages.items():
+            stage = self.stages[name] = settings.open(self.posteriors, tuple(columns))
+            columns += stage.columns
+            default_columns += stage.default_columns
+        self._rename_colliding(["source", *columns, *["category"] * model.categorical])
+
+        self.info = RunInfo(
+            self.layout,
+            tuple(columns),
+            tuple(default_columns),
+            self.status,
+            self.final,
+            live=config.live,
+            checkpointed=config.checkpoint is not None,
+            truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
+        )
+        self.sinks = [settings.open(self.info) for settings in config.sinks]
+        self.consumers: list[Stage | Sink] = [*self.stages.values(), *self.sinks]
+
+    def final(self) -> Rows:
+        rows = self.posteriors.final()
+        for stage in self.stages.values():
+            rows = stage.annotate_final(rows)
+        return rows
+
+    def _rename_colliding(self, reserved: Sequence[str]) -> None:
+        taken = set(reserved)
+
+        def free_name(name: str, suffix: str) -> str:
+            chosen = name
+            while chosen in taken:
+                chosen += suffix
+            if chosen != name:
+                log.warning("The output has a %r already, so yours is called %r.", name, chosen)
+            taken.add(chosen)
+            return chosen
+
+        layout = self.layout
+        layout.by = tuple(free_name(name, "_key") for name in layout.by)
+        layout.time = layout.time and free_name(layout.time, "_time")

@@ -1,0 +1,111 @@
+"""Takes observations through the engine and the analyses, and hands the rows to the sinks."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import time
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.engine.memory import CLOCK
+from stream_bayes.engine.rows import Rows
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.observations import TIME
+from stream_bayes.pipeline.expiry import Expiry
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.types import State
+
+_BATCHES_BEHIND = 2
+
+
+class Processor:
+    """The sinks write one batch in a second thread while the engine works on the next."""
+
+    def __init__(self, plan: Plan) -> None:
+        config = plan.config
+        self._plan = plan
+        self._stages = list(plan.stages.values())
+        self._expiry = Expiry(config.expire_after) if config.expire_after else None
+        by_order = plan.layout.model.depends_on_order or config.changes is not None
+        # On a live feed, the order of arrival is the order.
+        self._needs_time_order = by_order and bool(config.model.time) and not config.live
+        self._writer = ThreadPoolExecutor(1)
+        self._writes: deque[Future[None]] = deque()
+
+    def take(self, observations: pl.DataFrame, arrived: float) -> None:
+        count, start, expiry = len(observations), 0, self._expiry
+        if expiry:
+            layout = self._plan.layout
+            times = observations[TIME].to_numpy() if layout.time else None
+            clock = expiry.clock(times, count, calendar=layout.time_kind == "moment")
+        while start < count:
+            rooms = [stage.room() for stage in self._stages]
+            if expiry:
+                self._expire(expiry, float(clock[start]))
+                rooms.append(expiry.room(clock[start:]))
+            end = min([count, *(start + max(room, 1) for room in rooms if room is not None)])
+            placed = self._plan.posteriors.place(observations[start:end])
+            if expiry:
+                expiry.note(placed.key_ids, clock[start:end])
+            self._update(placed, arrived)
+            start = end
+
+    def _expire(self, expiry: Expiry, now: float) -> None:
+        plan = self._plan
+        if (kept := expiry.sweep(now, plan.posteriors.key_count)) is not None:
+            self.drain()
+            plan.posteriors.retain(kept)
+            for part in plan.consumers:
+                part.retain(kept)
+
+    def _update(self, rows: Rows, arrived: float) -> None:
+        plan = self._plan
+        asked = [part.measures for part in plan.consumers]
+        wanted = [names for names in asked if names is not None] + [()] * self._needs_time_order
+        restarts = [flags for s in self._stages if (flags := s.restarts(rows)) is not None]
+        rows = plan.posteriors.update(
+            rows,
+            {name for names in wanted for name in names} if wanted else None,
+            np.logical_or.reduce(restarts) if restarts else None,
+        )
+        if self._needs_time_order:
+            _refuse_late(rows)
+        for stage in self._stages:
+            rows = stage.annotate(rows)
+        if "alert" in rows.extras and rows.extras["alert"].count():
+            plan.info.checkpoint_soon.set()
+        if wanted:
+            self.drain(_BATCHES_BEHIND - 1)
+            self._writes.append(self._writer.submit(self._write, rows, arrived))
+
+    def _write(self, rows: Rows, arrived: float) -> None:
+        for sink in self._plan.sinks:
+            if sink.measures is not None:
+                sink.write(rows)
+        self._plan.status.lag_seconds = time() - arrived
+
+    def drain(self, leave: int = 0) -> None:
+        """Wait for the sinks, and raise what they raised."""
+        while len(self._writes) > leave:
+            self._writes.popleft().result()
+
+    def close(self) -> None:
+        self._writer.shutdown(cancel_futures=True)
+
+    def state(self) -> State:
+        return {"expiry": self._expiry and self._expiry.state()}
+
+    def restore(self, state: State) -> None:
+        if self._expiry and state["expiry"]:
+            self._expiry.restore(state["expiry"])
+
+
+def _refuse_late(rows: Rows) -> None:
+    assert rows.times is not None
+    if len(late := np.flatnonzero(rows.times < rows.states[:, CLOCK])):
+        row = rows.take(late[:1]).frame(["step"]).row(0, named=True)
+        raise InputError(
+            f"the rows are out of time order at {row}. Windows, change points and a half-life in "
+            "rows follow the order of each key's rows, so sort the file by time. A half_life "
+            "such as 7d takes rows in any order."
+        )

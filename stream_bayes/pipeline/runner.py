@@ -1,0 +1,204 @@
+"""The loop of a run, from its first checkpoint to its published outputs."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from stream_bayes import compiled
+from stream_bayes.errors import StateError
+from stream_bayes.files import set_aside
+from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.intake import Intake
+from stream_bayes.pipeline.interleave import Interleaver
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.processor import Processor
+from stream_bayes.pipeline.rejects import Rejects
+from stream_bayes.pipeline.saved import load_posteriors, save_posteriors
+from stream_bayes.status import Status
+from stream_bayes.text import digest
+from stream_bayes.types import State
+
+# Hears the share of a replay that is done, if that is known.
+Progress = Callable[[Status, float | None], None]
+_TICK_SECONDS = 0.25
+_STOP_SECONDS = 5.0  # how long a source gets to hand over what it has
+
+
+class Runner:
+    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
+        config = plan.config
+        assert config.rejects
+        self._plan, self._config, self._progress = plan, config, progress
+        self._stop = plan.info.stopping
+        self._rejects = Rejects(config.rejects, in_place=config.live or plan.info.checkpointed)
+        self._interleaver = Interleaver(len(config.sources))
+        self._processor = Processor(plan)
+        self._checkpoint: Checkpoint | None = None
+        self._intakes: dict[str, Intake] = {}
+        self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
+
+    def run(self) -> bool:
+        """Whether it finished. A live run always does; a replay that is stopped does not."""
+        with contextlib.ExitStack() as closing:
+            self._start(closing)
+            self._loop()
+            finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
+            self._commit()
+            if finished:
+                self._finish()
+        return finished
+
+    def _sink_names(self) -> list[str]:
+        """A sink is known by its type and its file, so that others can be added or moved."""
+        names: list[str] = []
+        for sink in self._config.sinks:
+            name = digest([sink.type, [path.name for path in sink.outputs()]])
+            names.append(f"{name}.{sum(other.startswith(name) for other in names)}")
+        return names
+
+    def _start(self, closing: contextlib.ExitStack) -> None:
+        plan, config = self._plan, self._config
+        if config.checkpoint or any(source.endless for source in config.sources.values()):
+            compiled.always_compile()
+        state: State = {}
+        if config.checkpoint:
+            self._checkpoint = Checkpoint(config.checkpoint, config)
+            closing.callback(self._checkpoint.close)
+            state = self._checkpoint.load() or {}
+        if state:
+            self._restore(state)
+        elif config.start_from:
+            self._start_from(config.start_from)
+
+        for name in config.sources:
+            intake = Intake(name, plan, self._rejects, state.get("sources", {}).get(name))
+            self._intakes[name] = intake
+            closing.callback(intake.close)
+        self._open_outputs(state, closing)
+        closing.callback(self._processor.close)
+        closing.callback(self._stop.set)
+        # Saved before any row is written, so that a restart knows where the outputs began.
+        self._commit()
+
+    def _restore(self, state: State) -> None:
+        self._plan.posteriors.restore(state["posteriors"])
+        self._interleaver.restore(state["interleaver"])
+        self._processor.restore(state["processor"])
+        for name, stage in self._plan.stages.items():
+            if name in state["stages"]:
+                stage.restore(state["stages"][name])
+
+    def _start_from(self, path: Path) -> None:
+        try:
+            self._plan.posteriors.absorb(load_posteriors(path))
+        except StateError as error:
+            raise StateError(f"cannot start from {path}: {error}") from None
+
+    def _open_outputs(self, state: State, closing: contextlib.ExitStack) -> None:
+        config, checkpointed = self._config, self._checkpoint is not None
+        for settings, (name, sink) in zip(config.sinks, self._sinks.items(), strict=True):
+            resumed = state.get("sinks", {}).get(name)
+            if resumed is None and (checkpointed or (config.live and not sink.appends)):
+                for path in settings.outputs():
+                    set_aside(path)
+            closing.callback(sink.close)
+            sink.start(resumed)
+        if any(map(config.skips_bad_rows, config.sources.values())):
+            if checkpointed and not state.get("rejects"):
+                set_aside(self._rejects.path)
+            closing.callback(self._rejects.close)
+            self._rejects.start(state.get("rejects"))
+        for name, intake in self._intakes.items():
+            if (record := config.sources[name].record) and not state and not config.live:
+                set_aside(record)
+            intake.start_recording()
+
+    def _loop(self) -> None:
+        intakes, arrived = list(self._intakes.values()), threading.Event()
+        for intake in intakes:
+            intake.feed.start(self._stop, arrived)
+        give_up, ticked = None, time.monotonic()
+        while not all(intake.feed.ended for intake in intakes):
+            arrived.clear()
+            busy = self._advance(intakes)
+            now = time.monotonic()
+            if now > ticked + _TICK_SECONDS or (self._config.live and not busy):
+                self._tick(intakes)
+                ticked = now
+            self._commit_if_due(intakes)
+            if self._stop.is_set():
+                give_up = give_up or now + _STOP_SECONDS
+                if not self._config.live or (now > give_up and not busy):
+                    break
+            if not busy and not all(intake.feed.ended for intake in intakes):
+                arrived.wait(_TICK_SECONDS)
+        if self._config.live:
+            self._processor.take(self._interleaver.release([]), time.time())
+
+    def _advance(self, intakes: list[Intake]) -> bool:
+        """Take in what has arrived and can be put in order. Returns whether there was any."""
+        busy = False
+        for source, intake in enumerate(intakes):
+            if self._interleaver.wants(source) and (frame := intake.poll()) is not None:
+                self._interleaver.add(source, frame)
+                busy = True
+        released = self._interleaver.release([s for s, i in enumerate(intakes) if i.awaited])
+        self._processor.take(released, max(intake.arrived for intake in intakes))
+        self._plan.status.active_at = time.time()
+        return busy or len(released) > 0
+
+    def _tick(self, intakes: list[Intake]) -> None:
+        if self._config.live:
+            self._processor.drain()
+            for sink in self._plan.sinks:
+                sink.tick()
+        elif self._progress:
+            shares = [intake.feed.source.progress() for intake in intakes]
+            known = [share for share in shares if share is not None]
+            self._progress(self._plan.status, sum(known) / len(known) if known else None)
+
+    def _commit_if_due(self, intakes: list[Intake]) -> None:
+        urgent = self._plan.info.checkpoint_soon.is_set()
+        if self._checkpoint is None:
+            for stage in self._plan.stages.values():
+                stage.committed()
+        elif (urgent or any(i.unsaved for i in intakes)) and self._checkpoint.due(urgent=urgent):
+            self._commit()
+
+    def _commit(self) -> None:
+        self._processor.drain()
+        if self._checkpoint is None:
+            return
+        plan, since = self._plan, time.monotonic()
+        plan.info.checkpoint_soon.clear()
+        skipping = any(map(self._config.skips_bad_rows, self._config.sources.values()))
+        state = {
+            "sinks": {name: sink.commit() for name, sink in self._sinks.items()},
+            "sources": {name: intake.commit() for name, intake in self._intakes.items()},
+            "rejects": self._rejects.commit() if skipping else None,
+            "posteriors": plan.posteriors.state(),
+            "stages": {name: stage.state() for name, stage in plan.stages.items()},
+            "interleaver": self._interleaver.state(),
+            "processor": self._processor.state(),
+        }
+        self._checkpoint.save(state, since)
+        plan.status.checkpointed_at = time.time()
+        for intake in self._intakes.values():
+            intake.committed()
+        for part in plan.consumers:
+            part.committed()
+
+    def _finish(self) -> None:
+        plan = self._plan
+        if self._progress:
+            self._progress(plan.status, 1.0)
+        final = plan.final()
+        for sink in plan.sinks:
+            sink.finish(final)
+        if self._config.save:
+            save_posteriors(plan.posteriors, self._config.save)
+        for sink in plan.sinks:
+            sink.publish()
+        self._rejects.publish()

@@ -1,0 +1,112 @@
+"""Posterior rows as CSV, JSON Lines or Parquet."""
+
+import time
+from pathlib import Path
+
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.engine.rows import Rows
+from stream_bayes.errors import ConfigError
+from stream_bayes.settings import ConfigPath
+from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.formats import CsvFrames, json_frame, typed_frame
+from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
+from stream_bayes.types import Ids, State
+
+_REFRESH_SECONDS = 5.0
+_FINAL_ROWS_AT_ONCE = 1 << 18
+
+
+class FileSinkSettings(RowSinkSettings):
+    path: ConfigPath = Field(description="The file to write, or `-` for standard output.")
+    format: Format | None = Field(None, description="Needed only if the extension doesn't say.")
+
+    @property
+    def to_standard_output(self) -> bool:
+        return self.path.name == "-" or self.path == Path("/dev/stdout")
+
+    def open(self, run: RunInfo) -> Sink:
+        return (FinalRows if self.rows == "final" else FileSink)(self, run)
+
+    def outputs(self) -> list[Path]:
+        return [] if self.to_standard_output else [self.path]
+
+
+class FileSink(Sink):
+    def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
+        self._settings, self._run = settings, run
+        piped = settings.to_standard_output
+        self._kind: Format = settings.format or ("csv" if piped else format_of(settings.path))
+        if piped and self._kind == "parquet":
+            raise ConfigError("Parquet cannot go to standard output")
+        self._columns = self.measures = settings.chosen_columns(run)
+        self.appends = self._kind != "parquet"
+        self._csv_frames = CsvFrames()
+        self._output: Output = StandardOutput(self._kind)
+
+    def start(self, state: State | None) -> None:
+        self._open(in_place=self._run.live or self._run.checkpointed, state=state)
+
+    def _open(self, *, in_place: bool, state: State | None = None) -> None:
+        if not self._settings.to_standard_output:
+            path = self._settings.path
+            self._output = open_output(path, self._kind, in_place=in_place, state=state)
+
+    def _frame(self, rows: Rows) -> pl.DataFrame:
+        if self._kind == "csv":
+            return self._csv_frames(rows, self._columns)
+        return (json_frame if self._kind == "jsonl" else typed_frame)(rows, self._columns)
+
+    def write(self, rows: Rows) -> None:
+        if len(rows := self._settings.select(rows)):
+            self._output.write(self._frame(rows))
+
+    def tick(self) -> None:
+        self._output.tick()
+
+    def retain(self, kept: Ids) -> None:
+        self._csv_frames.forget_keys()
+
+    def commit(self) -> State:
+        return self._output.commit()
+
+    def finish(self, final: Rows) -> None:
+        self._output.write(self._frame(final.take(slice(0))))  # a header, if no row came
+        self._output.finish()
+
+    def publish(self) -> None:
+        self._output.publish()
+
+    def close(self) -> None:
+        self._output.close()
+
+
+class FinalRows(FileSink):
+    """Written whole at the end, and every few seconds on a live feed."""
+
+    def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
+        super().__init__(settings, run)
+        self.measures, self.appends = None, False
+        self._due, self._rows_shown = 0.0, 0
+
+    def start(self, state: State | None) -> None:
+        self._open(in_place=False)
+
+    def tick(self) -> None:
+        used, start = self._run.status.total.used, time.monotonic()
+        if start < self._due or used == self._rows_shown or self._settings.to_standard_output:
+            return
+        self.finish(self._run.final())
+        self.publish()
+        self.start(None)
+        end = time.monotonic()
+        self._due, self._rows_shown = end + max(_REFRESH_SECONDS, 20 * (end - start)), used
+
+    def commit(self) -> State:
+        return {}
+
+    def finish(self, final: Rows) -> None:
+        for start in range(0, len(final), _FINAL_ROWS_AT_ONCE):
+            self._output.write(self._frame(final.take(slice(start, start + _FINAL_ROWS_AT_ONCE))))
+        super().finish(final)

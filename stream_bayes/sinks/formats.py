@@ -1,0 +1,71 @@
+"""Posterior rows as each output format should hold them."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from stream_bayes.engine.rows import Rows
+
+_DAY = 86_400
+_FORMULA = r"^[=+\-@\t\r]"
+_PLAIN_NUMBER = r"^[+-]?\d+(\.\d+)?$"
+
+
+def typed_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+    """With the time as a day number or as a moment in UTC."""
+    frame, layout = rows.frame(columns), rows.layout
+    if layout.time is None or rows.times is None:
+        return frame
+    if layout.time_kind == "number":
+        return frame.with_columns(pl.Series(layout.time, rows.times / _DAY))
+    microseconds = pl.Series(layout.time, rows.times * 1e6).round().cast(pl.Int64)
+    return frame.with_columns(microseconds.cast(pl.Datetime("us", "UTC")))
+
+
+def json_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+    """Polars writes a number that is not finite as null, which keeps the JSON strict."""
+    numbered = rows.layout.time_kind == "number"
+    return typed_frame(rows, columns) if numbered else rows.frame(columns)
+
+
+def json_lines(rows: Rows, columns: Sequence[str]) -> bytes:
+    return json_frame(rows, columns).write_ndjson().encode()
+
+
+def is_formula(texts: pl.Series) -> pl.Series:
+    return texts.str.contains(_FORMULA) & ~texts.str.contains(_PLAIN_NUMBER)
+
+
+def inert(frame: pl.DataFrame, known_safe: Sequence[str] = ()) -> pl.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def quoted(texts: pl.Series) -> pl.Series:
+        risky = is_formula(texts)
+        return ("'" + texts).zip_with(risky, texts).alias(texts.name) if risky.any() else texts
+
+    texts = [c for c in frame if c.dtype == pl.String and c.name not in known_safe]
+    frame = frame.with_columns(map(quoted, texts)) if texts else frame
+    return frame.rename(dict(zip(frame.columns, quoted(pl.Series(frame.columns)), strict=True)))
+
+
+class CsvFrames:
+    """Makes rows inert, looking at each source's name and each key only once."""
+
+    def __init__(self) -> None:
+        self.forget_keys()
+
+    def forget_keys(self) -> None:
+        self._keys_seen = 0
+        self._risky: set[str] | None = None
+
+    def __call__(self, rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+        layout = rows.layout
+        if self._risky is None:
+            self._risky = {"source"} if is_formula(pl.Series(layout.sources)).any() else set()
+        if len(rows.keys) > self._keys_seen:
+            new_keys = rows.keys[self._keys_seen :]
+            self._risky |= {keys.name for keys in new_keys if is_formula(keys).any()}
+            self._keys_seen = len(rows.keys)
+        safe = [name for name in ("source", *layout.by) if name not in self._risky]
+        # What has been read as a time holds no formula.
+        return inert(rows.frame(columns), [*safe, layout.time or ""])
