@@ -5,6 +5,8 @@ import logging
 import re
 import string
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,20 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
+from stream_bayes.inputs.layout import beyond_ascii
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     LONGEST_LINE,
     Parsed,
+    as_series,
     as_written,
+    interleave,
     line_ends,
     lines_at,
     why_unreadable,
 )
 from stream_bayes.inputs.names import not_among
+from stream_bayes.inputs.scanner import FieldScanner, read_table
 from stream_bayes.text import printable
 from stream_bayes.types import Ids, State
 
@@ -30,6 +36,9 @@ logger = logging.getLogger(__name__)
 DEEPEST_NESTING = 100
 _ROWS_BEFORE_WARNING = 100
 _NAMES_KEPT = 200
+_SMALLEST_BULK = 16 << 10
+_BACKLOG = 256 << 10  # a live feed that keeps up is never paused to load the scanner
+_WORTH_LOADING = 3 << 20
 _FOLD = str.maketrans(string.ascii_uppercase + " -", string.ascii_lowercase + "__")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _ABSENT: Any = object()
@@ -49,6 +58,9 @@ class _Unusable(Exception):
 class RecordReader:
     """Reads the records of one file or topic, and notices a field that none of them has."""
 
+    _bytes_unscanned = 0
+    _scanning = False
+
     def __init__(
         self, needs: Needs, origin: str, state: State | None = None, encoding: str = "utf-8"
     ) -> None:
@@ -58,6 +70,7 @@ class RecordReader:
         self._names: list[str] = list(state.get("names", ()))
         self._rows: int = state.get("rows", 0)
         self._warned = False
+        self._numbers_are_clean = True
 
     def state(self) -> State:
         if not self._unseen:
@@ -65,16 +78,64 @@ class RecordReader:
         return {"unseen": list(self._unseen), "names": list(self._names), "rows": self._rows}
 
     def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
-        lines = block.split(b"\n")[:-1]
-        frame, kept, malformed = self._one_by_one(lines, range(first_line, first_line + len(lines)))
-        places = np.array(kept, np.int64)
+        if self._repays_scanning(len(block)):
+            frame, places, malformed, count = self._in_bulk(block, first_line)
+        else:
+            lines = block.split(b"\n")[:-1]
+            count = len(lines)
+            frame, kept, malformed = self._one_by_one(lines, range(first_line, first_line + count))
+            places = np.array(kept, np.int64)
 
         def whole_rows(indices: Ids) -> list[str]:
-            return [as_written(row) for row in lines_at(block, line_ends(block), places[indices])]
+            chosen = indices if places is None else places[indices]
+            return [as_written(row) for row in lines_at(block, line_ends(block), chosen)]
 
-        batch = self._batch(frame, places + first_line, malformed)
+        batch = self._batch(frame, first_line if places is None else places + first_line, malformed)
         batch.whole_rows = whole_rows
-        return Parsed(batch if len(frame) or malformed else None, len(lines))
+        return Parsed(batch if len(frame) or malformed else None, count)
+
+    def _repays_scanning(self, size: int) -> bool:
+        """Loading the compiled scanner takes as long as a few megabytes do without it."""
+        if size >= _SMALLEST_BULK and not RecordReader._scanning:
+            RecordReader._bytes_unscanned += size
+            RecordReader._scanning = size >= _BACKLOG and self._bytes_unscanned >= _WORTH_LOADING
+        distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns)
+        return self._scanning and size >= _SMALLEST_BULK and distinct
+
+    @cached_property
+    def _scanner(self) -> FieldScanner:
+        paths = [fold(name).encode() for name in self._needs.columns]
+        return FieldScanner(
+            paths, bytes(_FOLD.get(code, code) for code in range(256)), DEEPEST_NESTING
+        )
+
+    def _in_bulk(
+        self, block: bytes, first_line: int
+    ) -> tuple[pl.DataFrame, Ids | None, list[Refusal], int]:
+        scanned = np.ones(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")), bool)
+        if not block.isascii() and as_series(block) is None:
+            scanned = ~beyond_ascii(block, line_ends(block))
+        table, seen = self._scanner.scan(block, scanned)
+        frame = self._read_table(table)
+        met = set(compress(self._needs.columns, seen))
+        self._unseen = [name for name in self._unseen if name not in met]
+        if self._unseen:  # learn some names to suggest
+            self._one_by_one(block.split(b"\n", 50)[:-1], range(50))
+        if scanned.all():
+            return frame, None, [], len(scanned)
+        others = np.flatnonzero(~scanned)
+        lines = lines_at(block, line_ends(block), others)
+        rest, kept, malformed = self._one_by_one(lines, (others + first_line).tolist())
+        return *interleave(frame, scanned, rest, others[kept].tolist()), malformed, len(scanned)
+
+    def _read_table(self, table: bytes) -> pl.DataFrame:
+        text: dict[str, type[pl.DataType]] = dict.fromkeys(self._needs.columns, pl.String)
+        if self._numbers_are_clean:
+            try:
+                return read_table(table, text | dict.fromkeys(self._needs.numeric, pl.Float64))
+            except pl.exceptions.PolarsError:
+                self._numbers_are_clean = False
+        return read_table(table, text)
 
     def read_messages(self, payloads: Sequence[bytes], lines: int | Sequence[int] | Ids) -> Batch:
         """One row from each message. `lines` numbers them, or is the number of the first."""
@@ -85,7 +146,7 @@ class RecordReader:
         batch.whole_rows = lambda indices: [as_written(payloads[kept[i]]) for i in indices]
         return batch
 
-    def _batch(self, frame: pl.DataFrame, lines: Ids, malformed: list[Refusal]) -> Batch:
+    def _batch(self, frame: pl.DataFrame, lines: int | Ids, malformed: list[Refusal]) -> Batch:
         self._rows += len(frame)
         if self._unseen and self._rows >= _ROWS_BEFORE_WARNING and not self._warned:
             self._warned = True

@@ -7,15 +7,18 @@ import re
 import threading
 import zlib
 from collections.abc import Iterator
-from io import BufferedIOBase, BufferedReader
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase, BufferedReader, BytesIO
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import polars as pl
 from pydantic import Field
 
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
+from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.settings import ConfigPath
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.text import printable
@@ -93,8 +96,14 @@ def _no_such_file(path: Path) -> InputError:
     return InputError(f"There is no file {shown}. {hint * hint.endswith('?')}".rstrip())
 
 
+class _Reading(NamedTuple):
+    batch: Batch | None
+    mark: State
+    share: float = 0.0  # of the file
+
+
 class Replay(Source):
-    """A file's mark holds how much was read and a checksum of that, so a change is noticed."""
+    """A file's mark holds how much was read, and a checksum of that, so a change is noticed."""
 
     def __init__(self, settings: FileSourceSettings, needs: Needs, *, checkpointed: bool) -> None:
         self._settings, self._needs, self._checkpointed = settings, needs, checkpointed
@@ -109,63 +118,148 @@ class Replay(Source):
         if not files:
             raise _no_such_file(self._settings.path)
         marks: dict[str, State] = dict((position or {}).get("files", {}))
+        gone = [name for name in marks if name not in files]
         sizes = {name: path.stat().st_size if path.is_file() else 0 for name, path in files.items()}
         self._total_bytes, before = sum(sizes.values()), 0
         for name, path in files.items():
-            try:
-                with path.open("rb") as file:
-                    for batch, mark, share in self._read(file, path, marks.get(name)):
-                        marks[name] = mark
-                        self._done_bytes = before + share * sizes[name]
-                        if batch:
-                            batch.position = {"files": dict(marks)}
-                            yield batch
-                        if stop.is_set():
-                            return
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise InputError(
-                    f"{printable(str(path))} is damaged or cut short: {error}"
-                ) from None
-            except OSError as error:
-                reason = error.strerror or error
-                raise InputError(f"Cannot read {printable(str(path))}: {reason}.") from None
+            with _explained(path):
+                if name not in marks and (old := self._former_name(path, gone, marks)) is not None:
+                    gone.remove(old)
+                    marks[name] = marks.pop(old)
+                for batch, marks[name], share in self._read(path, marks.get(name)):
+                    self._done_bytes = before + share * sizes[name]
+                    if batch:
+                        batch.position = {"files": dict(marks)}
+                        yield batch
+                    if stop.is_set():
+                        return
             self._done_bytes = before = before + sizes[name]
         decoders = [mark["decoder"] for mark in marks.values() if "decoder" in mark]
         check_fields(decoders, str(self._settings.path))
 
-    def _read(
-        self, file: BufferedReader, path: Path, mark: State | None
-    ) -> Iterator[tuple[Batch | None, State, float]]:
-        magic, origin = file.peek(4)[:4], str(path)
-        if magic == b"PAR1":
-            import polars as pl
+    def _former_name(self, path: Path, gone: list[str], marks: dict[str, State]) -> str | None:
+        """The name under which this file was read before it was renamed or compressed."""
+        if not gone or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            head = _unpacked(file).read(_HEAD_BYTES)
+        for name in gone:
+            mark = marks[name]
+            length, checksum = mark["head"]
+            if mark["rows"] and zlib.crc32(head[:length]) == checksum:
+                with suppress(_Changed):
+                    next(self._read(path, mark), None)
+                    return name
+        return None
 
-            frame = pl.read_parquet(file, columns=list(self._needs.columns))
-            yield Batch(frame, origin), {}, 1.0
-            return
-        stream = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-        size = path.stat().st_size if file.seekable() else 0
-        for batch, later in self._read_text(stream, origin, mark):
-            yield batch, later, file.tell() / size if size else 0.0
+    def _read(self, path: Path, mark: State | None) -> Iterator[_Reading]:
+        with path.open("rb") as file:
+            magic = file.peek(4)[:4]
+            if magic == b"PAR1":
+                if not file.seekable():
+                    raise InputError(f"{printable(str(path))}: Parquet cannot come through a pipe.")
+                yield from self._read_parquet(path, file.read(_HEAD_BYTES), mark)
+            elif magic in _WORKBOOKS:
+                yield from self._read_workbook(file.read(), str(path), mark)
+            else:
+                size = path.stat().st_size if file.seekable() else 0
+                for reading in self._read_text(_unpacked(file), self._settings, str(path), mark):
+                    yield reading._replace(share=file.tell() / size if size else 0.0)
 
     def _read_text(
-        self, stream: BufferedIOBase, origin: str, mark: State | None
-    ) -> Iterator[tuple[Batch | None, State]]:
-        offset = checksum = 0
-        if mark:
-            while block := stream.read(min(BLOCK_BYTES, mark["offset"] - offset)):
-                offset, checksum = offset + len(block), zlib.crc32(block, checksum)
-            if (offset, checksum) != (mark["offset"], mark["checksum"]):
-                raise InputError(f"{origin} has changed since the checkpoint.")
-        decoder = Decoder(self._settings, self._needs, origin, mark and mark["decoder"])
+        self, stream: BufferedIOBase, text_format: TextFormat, origin: str, mark: State | None
+    ) -> Iterator[_Reading]:
+        mark = mark or {"offset": 0, "checksum": 0, "rows": 0, "head": [0, 0], "decoder": None}
+        offset, checksum, rows, head = 0, 0, mark["rows"], mark["head"]
+        while block := stream.read(min(BLOCK_BYTES, mark.get("offset", 0) - offset)):
+            offset, checksum = offset + len(block), zlib.crc32(block, checksum)
+        if (offset, checksum) != (mark.get("offset"), mark["checksum"]):
+            raise _Changed(origin)
+
+        decoder = Decoder(text_format, self._needs, origin, mark["decoder"])
         pending, final = b"", False
         while not final:
             block = stream.read(BLOCK_BYTES)
             final = not block
             pending += block
             batch, used = decoder.decode(pending, final)
-            offset += used
+            if final and self._checkpointed and batch and _ends_unfinished(batch, pending):
+                logger.warning(
+                    "%s. It has no line end, so it is left for the next run.", batch.malformed[0]
+                )
+                return
             if self._checkpointed:
                 checksum = zlib.crc32(memoryview(pending)[:used], checksum)
-            pending = pending[used:]
-            yield batch, {"offset": offset, "checksum": checksum, "decoder": decoder.state()}
+            if not offset:
+                head = [min(used, _HEAD_BYTES), zlib.crc32(pending[: min(used, _HEAD_BYTES)])]
+            offset, pending = offset + used, pending[used:]
+            rows += len(batch.frame) if batch else 0
+            read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
+            yield _Reading(batch, read | {"decoder": decoder.state()})
+
+    def _read_workbook(self, content: bytes, origin: str, mark: State | None) -> Iterator[_Reading]:
+        from stream_bayes.inputs.workbook import sheet_as_csv
+
+        settings = self._settings
+        decimal = settings.decimal or "."
+        text = sheet_as_csv(content, settings.sheet, self._needs, origin, decimal)
+        as_csv = TextFormat(format="csv", separator=",", decimal=decimal, totals=settings.totals)
+        for reading in self._read_text(BytesIO(text), as_csv, origin, mark):
+            # Saving again changes a workbook's first bytes, so only its rows can identify it.
+            share = reading.mark["offset"] / max(len(text), 1)
+            yield _Reading(reading.batch, reading.mark | {"head": [0, 0]}, share)
+
+    def _read_parquet(self, path: Path, head: bytes, mark: State | None) -> Iterator[_Reading]:
+        """A Parquet file grows by being written anew, so its checksum is that of its values."""
+        known, rows, checksum = mark["rows"] if mark else 0, 0, 0
+        for batch, share in read_parquet(path, self._needs):
+            if mark and rows < known:
+                old, batch.frame = batch.frame[: known - rows], batch.frame[known - rows :]
+                rows, checksum = rows + len(old), _row_checksum(old, checksum)
+                batch.lines = rows + 1
+                if rows == known and checksum != mark["checksum"]:
+                    raise _Changed(str(path))
+            if len(batch.frame):
+                rows += len(batch.frame)
+                checksum = _row_checksum(batch.frame, checksum) if self._checkpointed else 0
+                read = {"rows": rows, "checksum": checksum, "head": [len(head), zlib.crc32(head)]}
+                yield _Reading(batch, read, share)
+        if rows < known:
+            raise _Changed(str(path))
+
+
+class _Changed(InputError):
+    def __init__(self, origin: str) -> None:
+        super().__init__(
+            f"{printable(origin)} no longer starts with the rows that the checkpoint took in. "
+            "Put that file back, or start again from an empty checkpoint folder. For a log "
+            "that is rotated, use `follow`."
+        )
+
+
+def _unpacked(file: BufferedReader) -> BufferedIOBase:
+    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+
+
+def _ends_unfinished(batch: Batch, tail: bytes) -> bool:
+    """Whether the end of a file is one broken record that may still be being written."""
+    return batch.frame.is_empty() and len(batch.malformed) == 1 and not tail.endswith(b"\n")
+
+
+def _row_checksum(frame: pl.DataFrame, checksum: int) -> int:
+    if any(dtype.is_nested() for dtype in frame.dtypes):
+        return checksum  # the extractor refuses these, and says why
+    plain = frame.cast({pl.Duration: pl.Int64})
+    return zlib.crc32(plain.write_csv(include_header=False).encode(), checksum)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{printable(str(path))} is damaged or cut short: {error}") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {printable(str(path))}: {error.strerror or error}."
+        ) from None
