@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Rows
 from stream_bayes.settings import Settings
-from stream_bayes.types import Flags, Ids, State
+from stream_bayes.types import Floats, Ids, State
 
 
 class Stage(ABC):
@@ -22,8 +22,9 @@ class Stage(ABC):
         """The most rows that the next batch may have, if it must act at an exact row."""
         return None
 
-    def restarts(self, placed: Rows) -> Flags | None:
-        """Before the engine takes these rows in: those at which a posterior starts afresh."""
+    def restarts(self, placed: Rows) -> Floats | None:
+        """Before the engine takes these rows in: for each, the statistics (that row's included)
+        with which its posterior starts afresh, or zeros to go on."""
         return None
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """The `stream-bayes` command. Each command imports what it needs only when it runs."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -46,6 +47,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a key that the terminal cannot show
     logger = logging.getLogger("stream_bayes")
     logger.addHandler(MessageHandler())
     logger.setLevel(logging.INFO)

@@ -96,6 +96,7 @@ def fit(
     separator: Annotated[Text, _option("Input", "If the header doesn't show it.")] = None,
     decimal: Annotated[Text, _option("Input", "The decimal mark, `.` or `,`.")] = None,
     sheet: Annotated[Text, _option("Input", "The sheet of an Excel file.")] = None,
+    totals: Annotated[Text, _option("Input", "`skip` or `keep` a row labelled Total.")] = None,
     time_format: Annotated[Text, _option("Input", "Such as `%d/%m/%Y`.")] = None,
     output: Annotated[
         list[str] | None,
@@ -117,7 +118,7 @@ def fit(
     from stream_bayes.config.run import load_config
 
     source = _given(where=where, format=format, encoding=encoding, separator=separator)
-    source |= _given(decimal=decimal, sheet=sheet)
+    source |= _given(decimal=decimal, sheet=sheet, totals=totals)
     source |= {"type": "stdin"} if file == "-" else _given(type="file", path=file, follow=follow)
     settings = _given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= _given(weight=weight, weights=weights, half_life=half_life, window=window)

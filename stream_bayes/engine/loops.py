@@ -20,7 +20,7 @@ from stream_bayes.engine.memory import (
 from stream_bayes.engine.model import Memory
 from stream_bayes.families.base import EMPTY, Family, Params, Stats
 from stream_bayes.families.derived import derived
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.types import Floats, Ids
 
 Loop: TypeAlias = Kernel[..., None]
 _LANES = 128
@@ -42,7 +42,7 @@ def scan(family: type[Family], memory: Memory) -> Loop:
         sizes: Floats,
         weights: Floats,
         times: Floats,
-        restarts: Flags,
+        restarts: Floats,
         before: Floats,
         after: Floats,
     ) -> None:
@@ -51,12 +51,13 @@ def scan(family: type[Family], memory: Memory) -> Loop:
             if len(before):
                 copy_state(states, slot, before, i)
             if not math.isnan(values[i]):
-                if len(restarts) and restarts[i]:
-                    peek(states, queues, nodes, slot, math.inf, span, timed)  # empties a window
-                    store(states, slot, EMPTY)
                 size = sizes[i] if len(sizes) else 1.0
                 time = times[i] if len(times) else 0.0
                 row = lift(values[i], size, weights[i] if len(weights) else 1.0)
+                if len(restarts) and restarts[i, 0] > 0.0:
+                    peek(states, queues, nodes, slot, math.inf, span, timed)  # empties a window
+                    store(states, slot, EMPTY)
+                    row = load(restarts, i)
                 now = time if timed else states[slot, STEP] + 1.0
                 take(states, queues, nodes, slot, row, now, span, timed)
                 count_row(states, slot, size, time)

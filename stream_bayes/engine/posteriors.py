@@ -16,7 +16,7 @@ from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.engine.table import Table, Trace
 from stream_bayes.errors import StateError
 from stream_bayes.inputs import observations as names
-from stream_bayes.types import Flags, Floats, Ids, State
+from stream_bayes.types import Floats, Ids, State
 
 MOST_CATEGORIES = 1_000_000
 Tidy = Callable[[pl.Series], pl.Series]
@@ -64,7 +64,7 @@ class Posteriors:
         )
 
     def update(
-        self, rows: Rows, measures: Collection[str] | None = (), restarts: Flags | None = None
+        self, rows: Rows, measures: Collection[str] | None = (), restarts: Floats | None = None
     ) -> Rows:
         """Take in placed rows. `measures` names any that will be read, or is None if no row will
         be: `log_predictive` and a categorical `log_evidence` need more than a row's state."""

@@ -83,7 +83,14 @@ class Rows:
         )
 
     def with_extras(self, **columns: pl.Series) -> Self:
-        rows = replace(self, extras={**self.extras, **columns})
+        return self._same_measures(extras={**self.extras, **columns})
+
+    def with_keys(self, keys: pl.DataFrame) -> Self:
+        """With the same keys in another form."""
+        return self._same_measures(keys=keys)
+
+    def _same_measures(self, **changes: Any) -> Self:
+        rows = replace(self, **changes)
         rows._known = self._known
         return rows
 
@@ -108,11 +115,15 @@ class Rows:
         """For `family.distribution` or `family.quantile`. They mean nothing in fused rows."""
         return measures.parameters(self.model, self.states)
 
-    def frame(self, columns: Sequence[str]) -> pl.DataFrame:
+    def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         """`source`, the keys, the time as it was written, any `category`, then these columns."""
         self._work_out([name for name in columns if name not in self.extras])
-        sources = pl.Series("source", self.layout.source_names)
-        leading = [sources.gather(_indices(self.source_ids))]
+        names = self.layout.source_names
+        sources = pl.Series("source", names, pl.Enum(names) if coded_source else pl.String)
+        if len(self.layout.sources) == 1 and not self.fused:
+            leading = [sources.new_from_index(0, len(self))]
+        else:
+            leading = [sources.gather(_indices(self.source_ids))]
         if self.layout.by:
             leading += self.keys[_indices(self.key_ids)].get_columns()
         if self.layout.time and self.time_text is not None:

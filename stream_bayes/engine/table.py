@@ -20,7 +20,8 @@ from stream_bayes.engine.memory import (
 )
 from stream_bayes.engine.model import Model
 from stream_bayes.errors import StateError
-from stream_bayes.types import Flags, Floats, Ids, State
+from stream_bayes.families.base import EMPTY
+from stream_bayes.types import Floats, Ids, State
 
 
 class Trace(NamedTuple):
@@ -60,10 +61,13 @@ class Table:
         sizes: Floats | None = None,
         weights: Floats | None = None,
         times: Floats | None = None,
-        restarts: Flags | None = None,
+        restarts: Floats | None = None,
         trace: Trace | None = None,
     ) -> None:
-        """Take in checked rows. A NaN value changes nothing; a restart forgets the rows before."""
+        """Take in checked rows. A NaN value changes nothing.
+
+        Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
+        """
         model = self.model
         loops.scan(type(model.family), model.memory).for_rows(len(slots))(
             *self.room(int(slots.max(initial=-1)) + 1, len(slots)),
@@ -71,7 +75,7 @@ class Table:
             model.timed,
             frozen(slots, np.int64),
             *map(frozen, (values, sizes, weights, times)),
-            frozen(restarts, np.bool_),
+            frozen(restarts).reshape(-1, len(EMPTY)),
             *(trace or Trace.of(0)),
         )
 

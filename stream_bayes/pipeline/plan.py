@@ -41,7 +41,11 @@ class Plan:
             self.status,
             self.final,
             live=config.live,
-            checkpointed=config.checkpoint is not None,
+            checkpoint_folder=config.checkpoint,
+            whole_n=model.memory != "fading"
+            and not (
+                config.model.weight or config.model.trials or config.audit or config.start_from
+            ),
             truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
         )
         self.sinks = [settings.open(self.info) for settings in config.sinks]

@@ -62,11 +62,11 @@ class Processor:
         plan = self._plan
         asked = [part.measures for part in plan.consumers]
         wanted = [names for names in asked if names is not None] + [()] * self._needs_time_order
-        restarts = [flags for s in self._stages if (flags := s.restarts(rows)) is not None]
+        restarts = [fresh for s in self._stages if (fresh := s.restarts(rows)) is not None]
         rows = plan.posteriors.update(
             rows,
             {name for names in wanted for name in names} if wanted else None,
-            np.logical_or.reduce(restarts) if restarts else None,
+            restarts[0] if restarts else None,
         )
         if self._needs_time_order:
             _refuse_late(rows)

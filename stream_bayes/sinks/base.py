@@ -29,12 +29,17 @@ class RunInfo:
     # The latest row of each key. Call it only within `tick`.
     final: Callable[[], Rows]
     live: bool = False
-    checkpointed: bool = False
+    checkpoint_folder: Path | None = None
+    whole_n: bool = False  # whether n simply counts rows
     truths: Mapping[str, float] = field(default_factory=dict)  # by source, where known
     # Set it to have a checkpoint taken at the next chance, and `committed` called.
     checkpoint_soon: threading.Event = field(default_factory=threading.Event)
     # Set once the run has been told to end, so that a sink stops waiting for its server.
     stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def checkpointed(self) -> bool:
+        return self.checkpoint_folder is not None
 
 
 class Sink(ABC):

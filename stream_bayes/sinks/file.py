@@ -10,7 +10,7 @@ from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import ConfigError
 from stream_bayes.settings import ConfigPath
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
-from stream_bayes.sinks.formats import CsvFrames, json_frame, typed_frame
+from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
 from stream_bayes.types import Ids, State
 
@@ -42,7 +42,8 @@ class FileSink(Sink):
             raise ConfigError("Parquet cannot go to standard output")
         self._columns = self.measures = settings.chosen_columns(run)
         self.appends = self._kind != "parquet"
-        self._csv_frames = CsvFrames()
+        self._csv_frames = CsvFrames(whole_n=run.whole_n)
+        self._parquet_frames = ParquetFrames()
         self._output: Output = StandardOutput(self._kind)
 
     def start(self, state: State | None) -> None:
@@ -56,7 +57,7 @@ class FileSink(Sink):
     def _frame(self, rows: Rows) -> pl.DataFrame:
         if self._kind == "csv":
             return self._csv_frames(rows, self._columns)
-        return (json_frame if self._kind == "jsonl" else typed_frame)(rows, self._columns)
+        return (json_frame if self._kind == "jsonl" else self._parquet_frames)(rows, self._columns)
 
     def write(self, rows: Rows) -> None:
         if len(rows := self._settings.select(rows)):

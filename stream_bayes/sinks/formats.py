@@ -7,13 +7,14 @@ import polars as pl
 from stream_bayes.engine.rows import Rows
 
 _DAY = 86_400
+_MOST_CODED_KEYS = 1 << 16
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def typed_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+def typed_frame(rows: Rows, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
     """With the time as a day number or as a moment in UTC."""
-    frame, layout = rows.frame(columns), rows.layout
+    frame, layout = rows.frame(columns, coded_source=coded_source), rows.layout
     if layout.time is None or rows.times is None:
         return frame
     if layout.time_kind == "number":
@@ -51,7 +52,8 @@ def inert(frame: pl.DataFrame, known_safe: Sequence[str] = ()) -> pl.DataFrame:
 class CsvFrames:
     """Makes rows inert, looking at each source's name and each key only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, whole_n: bool = False) -> None:
+        self._whole_n = whole_n
         self.forget_keys()
 
     def forget_keys(self) -> None:
@@ -67,5 +69,26 @@ class CsvFrames:
             self._risky |= {keys.name for keys in new_keys if is_formula(keys).any()}
             self._keys_seen = len(rows.keys)
         safe = [name for name in ("source", *layout.by) if name not in self._risky]
+        frame = rows.frame(columns)
+        if self._whole_n and "n" in columns:  # an integer is written three times as fast
+            frame = frame.with_columns(frame["n"].cast(pl.Int64))
         # What has been read as a time holds no formula.
-        return inert(rows.frame(columns), [*safe, layout.time or ""])
+        return inert(frame, [*safe, layout.time or ""])
+
+
+class ParquetFrames:
+    """Codes the keys as an Enum once they have settled, which spares Parquet hashing them."""
+
+    def __init__(self) -> None:
+        self._keys: pl.DataFrame | None = None
+        self._coded: pl.DataFrame | None = None
+
+    def __call__(self, rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+        if rows.keys is not self._keys:
+            self._keys, self._coded = rows.keys, None
+        elif self._coded is None and 0 < len(rows.keys) <= min(_MOST_CODED_KEYS, len(rows)):
+            self._coded = pl.DataFrame(
+                keys.cast(pl.Enum(keys.unique(maintain_order=True))) for keys in rows.keys
+            )
+        rows = rows if self._coded is None else rows.with_keys(self._coded)
+        return typed_frame(rows, columns, coded_source=True)

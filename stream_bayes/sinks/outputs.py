@@ -4,6 +4,7 @@ An output is a draft until it is published, unless it grows in place, as it must
 or under a checkpoint.
 """
 
+import io
 import logging
 import re
 import sys
@@ -127,6 +128,15 @@ class Lines(Output):
             self._replacement.discard()
 
 
+def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.cast({name: pl.String for name, dtype in frame.schema.items() if dtype == pl.Enum})
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    alike = all(frame.schema == frames[0].schema for frame in frames)
+    return pl.concat(frames if alike else map(_as_text, frames), rechunk=False)
+
+
 class ParquetParts(Output):
     """A folder of parts of equal length. A draft that never fills one becomes a single file.
 
@@ -170,7 +180,7 @@ class ParquetParts(Output):
             self._rows += len(frame)
             self._unsaved = True
         while self._rows >= _PART_ROWS:
-            held = pl.concat(self._frames, rechunk=False)
+            held = _joined(self._frames)
             self._save(held[:_PART_ROWS])
             self._frames, self._rows = [held[_PART_ROWS:]], self._rows - _PART_ROWS
             self._full_parts += 1
@@ -182,7 +192,7 @@ class ParquetParts(Output):
 
     def commit(self) -> State:
         if self._unsaved:
-            self._frames = [pl.concat(self._frames, rechunk=True)]
+            self._frames = [_joined(self._frames).rechunk()]
             self._save(self._frames[0])
             self._unsaved = False
         return {"parts": self._full_parts, "rows": self._rows}
@@ -191,7 +201,7 @@ class ParquetParts(Output):
         if self._in_place or self._full_parts:
             self.commit()
         else:
-            self._encode(pl.concat(self._frames), self._replacement.draft)
+            self._encode(_joined(self._frames), self._replacement.draft)
 
     def publish(self) -> None:
         if not self._in_place:
@@ -204,7 +214,8 @@ class ParquetParts(Output):
         with writing(self._path):
             self._folder.mkdir(exist_ok=True)
             if self._in_place:
-                self._encode(part.rechunk(), self._replacement.draft)
+                # In one form, so that a resumed run writes the same bytes.
+                self._encode(_as_text(part).rechunk(), self._replacement.draft)
                 sync(self._replacement.draft)
                 self._replacement.draft.replace(self._last_part)
                 sync(self._folder)
@@ -213,8 +224,18 @@ class ParquetParts(Output):
         self._saved_at = time.monotonic()
 
     def _encode(self, frame: pl.DataFrame, path: Path) -> None:
+        # Readers take the columns' types from this, and so see coded columns as plain text.
+        empty = io.BytesIO()
+        _as_text(frame.clear()).write_parquet(empty)
+        schema = pl.read_parquet_metadata(empty.getvalue())
         with writing(self._path), path.open("wb") as file:
             try:
-                frame.write_parquet(file, compression="lz4", statistics=False)
+                frame.write_parquet(
+                    file,
+                    compression="lz4",
+                    statistics=False,
+                    row_group_size=_PART_ROWS // 2,
+                    metadata=schema,
+                )
             except pl.exceptions.ComputeError as error:  # how it reports a full disk
                 raise OSError(str(error)) from error
