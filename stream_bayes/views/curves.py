@@ -1,0 +1,148 @@
+"""What to draw of a series: its axis, the range worth showing, and its densities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from stream_bayes.families.base import Family
+from stream_bayes.inputs.times import DAY
+from stream_bayes.types import Floats
+from stream_bayes.views.scene import Scene, parameters_of
+from stream_bayes.views.summary import Points
+
+Range: TypeAlias = tuple[float, float]
+Z = 1.959963984540054  # a normal 95% interval's half-width, in standard deviations
+
+_MOST_DENSITIES = 7
+_DENSITY_SPAN = 36  # in rows from the first density to the last, which is then six times as tall
+_DENSITY_TAIL = 2e-4
+
+
+@dataclass(frozen=True)
+class Axis:
+    kind: Literal["step", "number", "moment"]
+    label: str
+
+    def of(self, trace: Points) -> Floats:
+        """Steps, day numbers, or seconds since 1970."""
+        if self.kind == "step":
+            return np.array(trace["step"])
+        return np.fmax.accumulate(trace["time"]) / (DAY if self.kind == "number" else 1.0)
+
+
+def axis_for(scene: Scene, traces: Sequence[Points]) -> Axis:
+    """Time if the rows came in about its order, and otherwise their number."""
+    time, kind = scene.setting.time, scene.setting.time_kind
+    if time and kind and traces:
+        times = [trace["time"] for trace in traces]
+        lateness = max(np.max(np.fmax.accumulate(t) - t) for t in times)
+        if lateness < 0.05 * np.ptp(np.concatenate(times)):
+            return Axis(kind, f"{time} (UTC)" if kind == "moment" else time)
+    counted = all(np.array_equal(trace["n"], trace["step"]) for trace in traces)
+    return Axis("step", "number of observations" if counted else "rows taken in")
+
+
+def size_axis(traces: Sequence[Points]) -> tuple[str, str]:
+    """The field to draw the variance against, and its label. Forgetting stops n from growing."""
+    for trace in traces:
+        sizes = np.concatenate([[0.0], trace["n"]])
+        gains = np.diff(sizes) / np.maximum(np.diff(trace["step"], prepend=0), 1)
+        if not (gains >= 0).all() or (len(gains) > 20 and gains[-5:].max() < 0.05 * gains.max()):
+            return "step", "rows taken in"
+    return "n", "n (observations)"
+
+
+def value_range(trace: Points, truth: float | None = None) -> Range | None:
+    """Every real move of the mean, and the usual band. The first, vague rows run off the edge."""
+    trace = trace[np.isfinite(trace["mean"])]
+    if not len(trace):
+        return None
+    with np.errstate(invalid="ignore"):
+        widths = np.nan_to_num(trace["upper"] - trace["lower"], nan=np.inf, posinf=np.inf)
+    early = trace["step"] < 0.03 * trace["step"][-1]
+    settled = widths[~early & np.isfinite(widths)]
+    tight = widths <= (3 * np.median(settled) if len(settled) else -1.0)
+    values = [trace["mean"][tight | ~early], trace["lower"][tight], trace["upper"][tight]]
+    shown = np.concatenate([*values, [] if truth is None else [truth]])
+    return float(shown.min()), float(shown.max())
+
+
+def covering(ranges: Sequence[Range | None], margin: float = 0.06) -> Range:
+    ends = [end for pair in ranges if pair for end in pair] or [0.0, 1.0]
+    low, high = min(ends), max(ends)
+    gap = margin * ((high - low) or abs(high) or 1.0)
+    return low - gap, high + gap
+
+
+@dataclass(frozen=True)
+class Density:
+    step: int  # 0 for the prior
+    x: Floats
+    y: Floats
+
+
+def densities(
+    scene: Scene, trace: Points, most: int = _MOST_DENSITIES, points: int = 200
+) -> list[Density]:
+    """A few posteriors along a trace that has its intervals, the latest last."""
+    with np.errstate(invalid="ignore"):
+        trace = trace[
+            np.isfinite(trace["upper"] - trace["lower"]) & (trace["upper"] > trace["lower"])
+        ]
+    if len(trace) > most:
+        last = trace["step"][-1]
+        if size_axis([trace])[0] == "n":
+            wanted = np.geomspace(last, max(last / _DENSITY_SPAN, trace["step"][0], 3), most)
+        else:
+            wanted = np.linspace(last, 0, most, endpoint=False)
+        trace = trace[np.unique(np.searchsorted(trace["step"], wanted).clip(max=len(trace) - 1))]
+    if not len(trace):
+        return []
+    if scene.family and not np.isnan(trace["p0"]).any():
+        shape = scene.family.distribution(parameters_of(scene.family, trace))
+    else:
+        from scipy import stats
+
+        shape = stats.norm(trace["mean"], (trace["upper"] - trace["lower"]) / (2 * Z))
+    x, y = curve(shape, trace["lower"], trace["upper"], points)
+    return [Density(int(step), x[:, i], y[:, i]) for i, step in enumerate(trace["step"])]
+
+
+def curve(shape: Any, lower: Any, upper: Any, points: int) -> tuple[Floats, Floats]:
+    """A density around its interval, and short of any pole at the end of its support."""
+    low, high = shape.support()
+    margin = (upper - lower) / 2
+    edge = (upper - lower) * _DENSITY_TAIL
+    start, end = np.maximum(lower - margin, low + edge), np.minimum(upper + margin, high - edge)
+    x = np.linspace(start, end, points)
+    with np.errstate(all="ignore"):
+        y = shape.pdf(x)
+    # Beside a pole, the rest of the curve would be a flat line.
+    return x, np.minimum(y, 1.5 * y[1:-1].max(axis=0))
+
+
+def prior_density(family: Family, around: Range, points: int = 200) -> Density | None:
+    """The prior, if it is proper: all of it when that leaves the posteriors room."""
+    parameters = np.array(family.prior[: len(family.defaults)])
+    with np.errstate(all="ignore"):
+        shape = family.distribution(parameters)
+        lower, upper = shape.interval(0.95)
+    if not np.isfinite(upper - lower):
+        return None
+    if max(upper, around[1]) - min(lower, around[0]) < 2.5 * (around[1] - around[0]):
+        around = min(lower, around[0]), max(upper, around[1])
+        return Density(0, *curve(shape, *around, points))
+    quarter = (around[1] - around[0]) / 4
+    return Density(0, *curve(shape, around[0] + quarter, around[1] - quarter, points))
+
+
+def prior_for(scene: Scene, curves: Sequence[Density], points: int = 200) -> Density | None:
+    if not scene.family or scene.setting.caveat or not curves:
+        return None
+    return prior_density(scene.family, span_of(curves), points)
+
+
+def span_of(curves: Sequence[Density]) -> Range:
+    return min(float(c.x[0]) for c in curves), max(float(c.x[-1]) for c in curves)

@@ -1,0 +1,174 @@
+"""The PNG or SVG figure: mean and band, variance, densities, and the series side by side."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from stream_bayes.text import printable
+from stream_bayes.types import Ids
+from stream_bayes.views import curves
+from stream_bayes.views.scene import COLOURS, Scene
+from stream_bayes.views.summary import Points
+
+log = logging.getLogger(__name__)
+
+GREY, INK = "#8a8f98", "#22262b"
+_MARKERS = "osD^vP"  # so that no series is told by its colour alone
+_MOST_COMPARED = 15
+_MOST_DOTS = 30
+
+
+def plain(text: str, width: int = 36) -> str:
+    """Text that Matplotlib will not read as a formula."""
+    return printable(text, width).replace("$", r"\$")
+
+
+def dress(ax: Axes, title: str, x: str, y: str) -> None:
+    ax.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK)
+    ax.set_xlabel(plain(x), color=INK)
+    ax.set_ylabel(plain(y), color=INK)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
+    ax.grid(color="#e8eaed", linewidth=0.7)
+    ax.set_axisbelow(True)
+
+
+def save_figure(scene: Scene, path: Path, kind: str, title: str | None = None) -> None:
+    figure = draw(scene, title)
+    with warnings.catch_warnings():
+        # A key in a script that the font lacks shows as boxes, and each letter would warn.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(path, format=kind, dpi=110, facecolor="white")
+
+
+def draw(scene: Scene, title: str | None = None) -> Figure:
+    places = scene.featured(len(COLOURS))
+    traces = [scene.bounded(trace) for trace in scene.traces(places)]
+    lower = ["variance", "density", *["compare"] * (len(scene) > 3)]
+    figure = Figure((4 + 3.2 * len(lower), 7.4), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[1.25, 1])
+    axes = dict(zip(lower, bottom.subplots(1, len(lower)), strict=True))
+    if title:
+        figure.suptitle(plain(title, 90), x=0.01, ha="left", fontsize=14, fontweight="bold")
+    _draw_means(top.subplots(), scene, places, traces)
+    _draw_variances(axes["variance"], traces)
+    _draw_densities(axes["density"], scene, places, traces)
+    if "compare" in axes:
+        _draw_comparison(axes["compare"], scene, places)
+    if scene.setting.caveat:
+        figure.supxlabel(scene.setting.caveat, x=0.01, ha="left", fontsize=8, color=GREY)
+    return figure
+
+
+def _style(order: int, trace: Points) -> dict[str, Any]:
+    every = 1 if len(trace) <= _MOST_DOTS else [len(trace) - 1]
+    return {"color": COLOURS[order], "marker": _MARKERS[order], "markevery": every, "ms": 4.5}
+
+
+def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -> None:
+    axis = curves.axis_for(scene, traces)
+    chosen = f", for {len(places)} of {len(scene):,} series" if len(places) < len(scene) else ""
+    dress(ax, f"Posterior {scene.quantity}{chosen}", axis.label, scene.quantity)
+    if not traces:
+        ax.text(0.5, 0.5, "No rows yet", ha="center", color=GREY, transform=ax.transAxes)
+        return
+    truths = [scene.truth(place) for place in places.tolist()]
+    low, high = curves.covering(list(map(curves.value_range, traces, truths)))
+    legend: list[tuple[Any, str]] = []
+    marks: dict[str, Line2D] = {}
+    for order, (trace, label) in enumerate(zip(traces, scene.labels(places), strict=True)):
+        x, colour = axis.of(trace), COLOURS[order]
+        if axis.kind == "moment":
+            x = dates.date2num((x * 1e6).astype("datetime64[us]"))
+        edges = [trace[end].clip(2 * low - high, 2 * high - low) for end in ("lower", "upper")]
+        ax.fill_between(x, *edges, color=colour, alpha=0.2 if len(traces) < 4 else 0.1, lw=0)
+        if len(trace) == 1:
+            ax.vlines(x, *edges, color=colour, alpha=0.3, lw=6)
+        legend.append((ax.plot(x, trace["mean"], lw=1.7, **_style(order, trace))[0], plain(label)))
+        for field, name, marker in (("changed", "change point", "X"), ("alert", "alert", "*")):
+            if (at := ~np.isnan(trace[field])).any():
+                style = {"marker": marker, "ms": 10, "mec": "white", "mew": 0.6, "zorder": 4}
+                marks[name] = ax.plot(x[at], trace["mean"][at], "", color=INK, ls="", **style)[0]
+    legend.append((Patch(color=GREY, alpha=0.3, lw=0), "95% credible interval"))
+    for truth in dict.fromkeys(value for value in truths if value is not None):
+        marks["truth"] = ax.axhline(truth, color=INK, ls="--", lw=1.1)
+    legend += [(handle, name) for name, handle in marks.items()]
+    ax.legend(*zip(*legend, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    ax.set_ylim(low, high)
+    ax.margins(x=0.015)
+    if axis.kind == "moment":
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif np.ptp(ax.get_xlim()) >= 2:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_formatter("{x:,.0f}" if axis.kind == "step" else "{x:.0f}")
+
+
+def _draw_variances(ax: Axes, traces: Sequence[Points]) -> None:
+    field, label = curves.size_axis(traces)
+    dress(ax, "Uncertainty", label, "posterior variance")
+    for order, trace in enumerate(traces):
+        trace = trace[np.isfinite(trace["variance"]) & (trace["variance"] > 0) & (trace[field] > 0)]
+        if len(trace):
+            ax.plot(trace[field], trace["variance"], lw=1.5, **_style(order, trace))
+    if ax.lines:
+        if ax.dataLim.x1 > 20 * ax.dataLim.x0:
+            ax.set_xscale("log")
+        if ax.dataLim.y1 > 20 * ax.dataLim.y0:
+            ax.set_yscale("log")
+
+
+def _draw_densities(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -> None:
+    evolving = len(traces) <= 3
+    title = "Density as the rows came in" if evolving else "Latest densities"
+    dress(ax, title, scene.quantity, "density")
+    most = {1: 7, 2: 4, 3: 3}.get(len(traces), 1)
+    families = [curves.densities(scene, trace, most) for trace in traces]
+    drawn = [density for family in families for density in family]
+    if not drawn:
+        return
+    if prior := curves.prior_for(scene, drawn):
+        ax.plot(prior.x, prior.y, color=GREY, lw=1.5, label="prior")
+    for colour, family in zip(COLOURS, families, strict=False):
+        for place, density in enumerate(family, 1):
+            age = place / len(family)
+            style: dict[str, Any] = {"color": colour, "alpha": 0.15 + 0.85 * age**2}
+            if len(traces) == 1:
+                label = f"after {density.step:,} row{'s' * (density.step != 1)}"
+                style = {"color": colormaps["Blues"](0.25 + 0.75 * age), "label": label}
+            ax.plot(density.x, density.y, lw=1.8 if age == 1 else 1.3, **style)
+        for density in family[-1:]:
+            ax.fill_between(density.x, density.y, color=colour, alpha=0.1, lw=0)
+    for truth in {scene.truth(place) for place in places.tolist()}:
+        if truth is not None:
+            ax.axvline(truth, color=INK, ls="--", lw=1.1)
+    ax.set_ylim(0, 1.06 * max(np.nanmax(density.y, initial=1e-300) for density in drawn))
+    ax.margins(x=0.01)
+    ax.locator_params("x", nbins=5)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize=8.5)
+
+
+def _draw_comparison(ax: Axes, scene: Scene, featured: Ids) -> None:
+    others = scene.foremost(_MOST_COMPARED)[0]
+    places = np.concatenate([featured, others[~np.isin(others, featured)]])[:_MOST_COMPARED]
+    colours = [*COLOURS[: len(featured)], *[GREY] * _MOST_COMPARED]
+    latest = scene.bounded(scene.latest[places])
+    heights = np.argsort(np.argsort(latest["mean"], kind="stable"))
+    dress(ax, "Side by side", f"{scene.quantity} and 95% interval", "")
+    for point, height, colour in zip(latest, heights, colours, strict=False):
+        ax.plot([point["lower"], point["upper"]], [height] * 2, color=colour, lw=2)
+        ax.plot(point["mean"], height, "o", color=colour, ms=4.5)
+    ax.set_yticks(heights, [plain(label, 22) for label in scene.labels(places)])
+    ax.locator_params("x", nbins=5)
+    ax.grid(False, axis="y")
