@@ -1,0 +1,121 @@
+"""A least-squares fit that takes a row at a time, by Givens rotations with no square roots.
+
+The centred features' posterior precision is kept as U' D U, with U unit upper triangular
+(Gentleman, 1973). Nothing is inverted or subtracted from a sum of squares, so the fit holds over
+long streams and in any units. The target is the last column: there U holds the rotated targets,
+and D the residual sum of squares.
+"""
+
+import math
+
+import numpy as np
+
+from stream_bayes.compiled import Kernel, jitable
+from stream_bayes.families.base import LARGEST
+from stream_bayes.types import Floats
+
+# A fit is one array with a column per feature, and a last one for the target. Its first rows are
+# each column's mean, D, and the prior's precision. The rows of U follow.
+MEANS, DIAGONAL, PRIOR, UPPER = range(4)
+# The target has no prior precision, so that place holds the rows' total weight.
+WEIGHT = (PRIOR, -1)
+
+# With no stated prior, a feature's precision is this share of its first squared deviation: too
+# little to move a fit, and enough to keep rounding errors in collinear features from making one.
+NEGLIGIBLE = 1e-12
+_INTERPRETED_CELLS = 200_000
+
+
+@jitable
+def _learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
+    """Take in a row, which is used up."""
+    last = len(row) - 1
+    if fading < 1.0:
+        fit[PRIOR, last] *= fading
+        fit[DIAGONAL, last] *= fading
+        for j in range(last):
+            fit[DIAGONAL, j] = max(fading * fit[DIAGONAL, j], fit[PRIOR, j])
+    if weight == 0.0:
+        return
+    before = fit[PRIOR, last]
+    fit[PRIOR, last] = before + weight
+    share = weight / (before + weight)
+    for j in range(last + 1):
+        row[j] -= fit[MEANS, j]
+        fit[MEANS, j] += share * row[j]
+    weight = before * share
+    if weight == 0.0:
+        return
+    for j in range(last):
+        if fit[PRIOR, j] == 0.0:
+            fit[DIAGONAL, j] = fit[PRIOR, j] = NEGLIGIBLE * weight * row[j] * row[j]
+    for j in range(last):
+        lead, old = row[j], fit[DIAGONAL, j]
+        if lead != 0.0 and old > 0.0:
+            fit[DIAGONAL, j] = new = old + weight * lead * lead
+            keep, gain = old / new, weight * lead / new
+            weight *= keep
+            for k in range(j + 1, last + 1):
+                value, entry = row[k], fit[UPPER + j, k]
+                row[k] = value - lead * entry
+                fit[UPPER + j, k] = keep * entry + gain * value
+    fit[DIAGONAL, last] += weight * row[last] * row[last]
+
+
+@jitable
+def _usable(row: Floats) -> bool:
+    for value in row:  # noqa: SIM110 (Numba has no generator expressions)
+        if not abs(value) <= LARGEST:
+            return False
+    return True
+
+
+@jitable
+def _assess(fit: Floats, row: Floats) -> tuple[float, float]:
+    """The prediction for a row whose target is 0, and its variance over that of the noise."""
+    last = len(row) - 1
+    leverage = 1.0 / fit[PRIOR, last] if fit[PRIOR, last] > 0.0 else math.inf
+    for j in range(last + 1):
+        row[j] -= fit[MEANS, j]
+    for j in range(last):
+        lead = row[j]
+        if lead != 0.0:
+            leverage += lead * lead / fit[DIAGONAL, j] if fit[DIAGONAL, j] > 0.0 else math.inf
+            for k in range(j + 1, last + 1):
+                row[k] -= lead * fit[UPPER + j, k]
+    return 0.0 - float(row[last]), float(leverage)
+
+
+def _learn_one(fit: Floats, row: Floats, weight: float, fading: float) -> bool:
+    """False, with nothing changed, if a value is missing or out of range."""
+    usable = _usable(row)
+    if usable:
+        _learn(fit, row, weight, fading)
+    return usable
+
+
+def _assess_one(fit: Floats, row: Floats) -> tuple[float, float]:
+    return _assess(fit, row) if _usable(row) else (math.nan, math.nan)
+
+
+def _learn_many(fit: Floats, columns: Floats, weights: Floats, fading: float) -> None:
+    row = np.empty(len(columns))
+    for i in range(columns.shape[1]):
+        for j in range(len(row)):
+            row[j] = columns[j, i]
+        _learn(fit, row, weights[i] if len(weights) else 1.0, fading)
+
+
+def _assess_many(fit: Floats, columns: Floats, out: Floats) -> None:
+    row = np.empty(len(columns))
+    for i in range(columns.shape[1]):
+        for j in range(len(row)):
+            row[j] = columns[j, i]
+        out[0, i], out[1, i] = _assess(fit, row)
+
+
+# These count their work in cells of the fit, not in rows.
+learn_one = Kernel(_learn_one, _INTERPRETED_CELLS)
+assess_one = Kernel(_assess_one, _INTERPRETED_CELLS)
+learn_many = Kernel(_learn_many, _INTERPRETED_CELLS)
+assess_many = Kernel(_assess_many, _INTERPRETED_CELLS)

@@ -1,0 +1,161 @@
+"""Predictions from a key's posterior alone."""
+
+from typing import Any
+
+import numpy as np
+from river import base
+from river.utils.dataframe import into_frame, to_native_series
+
+from stream_bayes.engine.measures import open_ended
+from stream_bayes.errors import ConfigError
+from stream_bayes.estimators.steps.columns import Features, frame_like, gathered_like, tail
+from stream_bayes.estimators.steps.keyed import SupervisedStep
+from stream_bayes.estimators.steps.targets import Labels, Numbers
+from stream_bayes.types import Floats, Ids
+
+
+class PosteriorRegressor(SupervisedStep, base.Regressor):
+    """Predicts a key's next target, with an interval from the posterior predictive.
+
+    It takes the parameters of `PosteriorEncoder`. With `size` it predicts the successes or events
+    in that many trials or that exposure, and with `GammaExponential` the wait.
+
+    Examples
+    --------
+    >>> model = PosteriorRegressor(by="shop")
+    >>> for sales in [10, 12, 11, 13]:
+    ...     model.learn_one({"shop": "a"}, sales)
+    >>> model.predict_one({"shop": "a"})
+    11.5
+    >>> model.predict_interval_one({"shop": "a"})
+    (6.90..., 16.09...)
+    """
+
+    _target: Numbers
+
+    def _begin(self) -> None:
+        if self._model.categorical:
+            raise ConfigError("a regressor predicts numbers. For classes, use PosteriorClassifier")
+        self._target = Numbers(self._model, self._pooled)
+        self._waits = self._model.family.name == "gamma_exponential"
+
+    def predict_one(self, x: Features) -> float:
+        mean = self._target.estimate(self._slot(x))[0]
+        if self._waits:
+            return mean and 1.0 / mean
+        return mean if self.size is None else mean * self._size(x)
+
+    def predict_many(self, X: Any) -> Any:
+        frame = into_frame(X)
+        (codes, slots), sizes = self._find(frame), self._sizes(frame)
+        means = self._target.estimates(slots)[0]
+        if self._waits:
+            np.reciprocal(means, out=means, where=means > 0)
+        values = means[codes] if sizes is None else means[codes] * sizes
+        return to_native_series(values, name="prediction", like=frame)
+
+    def predict_dist_one(self, x: Features) -> Any:
+        """The posterior predictive, as a frozen SciPy distribution."""
+        params = self._target.parameters(np.array([self._slot(x)]))
+        return self._model.family.predictive(params[:, 0], self._size(x))
+
+    def predict_interval_one(self, x: Features, level: float = 0.95) -> tuple[float, float]:
+        """Where the next target falls with this probability; infinite until that can be said."""
+        lower, upper = self._bounds(np.array([self._slot(x)]), self._size(x), level)
+        return float(lower[0]), float(upper[0])
+
+    def predict_interval_many(self, X: Any, level: float = 0.95) -> Any:
+        """A frame with the columns `lower` and `upper`."""
+        frame = into_frame(X)
+        (codes, slots), sizes = self._find(frame), self._sizes(frame)
+        if sizes is None:
+            lower, upper = (bounds[codes] for bounds in self._bounds(slots, 1.0, level))
+        else:
+            lower, upper = self._bounds(slots[codes], sizes, level)
+        return frame_like(frame, {"lower": lower, "upper": upper})
+
+    def _bounds(self, slots: Ids, sizes: Floats | float, level: float) -> list[Floats]:
+        family, params = self._model.family, self._target.parameters(slots)
+        levels = (tail(level), 1 - tail(level))
+        if family.name == "normal_gamma":
+            # The next value is the mean plus one row's noise, which spares a SciPy distribution.
+            params[1] /= params[1] + 1
+            return [open_ended(family.quantile(params, q), q) for q in levels]
+        predictive = family.predictive(params, sizes)
+        return [open_ended(predictive.ppf(q), q) for q in levels]
+
+
+class PosteriorClassifier(SupervisedStep, base.Classifier):
+    """Predicts a key's next class, with a credible interval for each class's probability.
+
+    It takes the parameters of `PosteriorEncoder`, except `size`. A `BetaBinomial` model takes True
+    and False. With a `DirichletCategorical` or no model, classes may appear as the stream runs.
+
+    Examples
+    --------
+    >>> model = PosteriorClassifier(by="ad")
+    >>> for clicked in [True, False, False, False]:
+    ...     model.learn_one({"ad": "a"}, clicked)
+    >>> model.predict_proba_one({"ad": "a"})
+    {True: 0.333..., False: 0.666...}
+    >>> model.predict_interval_one({"ad": "a"})[True]
+    (0.052..., 0.716...)
+    """
+
+    _default_family = "dirichlet_categorical"
+    _target: Labels
+
+    def _begin(self) -> None:
+        model = self._model
+        if model.family.name not in ("beta_binomial", self._default_family):
+            raise ConfigError("a classifier's model is a BetaBinomial or a DirichletCategorical")
+        if self.size is not None:
+            raise ConfigError("a row has one class. For counts, use PosteriorRegressor with `size`")
+        self._target = Labels(model, self._pooled, binary=not model.categorical)
+
+    @property
+    def _multiclass(self) -> bool:
+        return self._model.categorical
+
+    def predict_proba_one(self, x: Features, **kwargs: Any) -> dict[Any, float]:
+        return self._target.shares_of(self._slot(x))
+
+    def predict_one(self, x: Features, **kwargs: Any) -> Any:
+        return self._target.likeliest(self._slot(x))
+
+    def predict_proba_many(self, X: Any) -> Any:
+        frame = into_frame(X)
+        codes, slots = self._find(frame)
+        shares = self._shares(slots)
+        return frame_like(frame, {label: share[codes] for label, share in shares.items()})
+
+    def predict_many(self, X: Any) -> Any:
+        frame = into_frame(X)
+        codes, slots = self._find(frame)
+        shares = self._shares(slots)
+        best = np.argmax(list(shares.values()), axis=0)[codes] if shares else codes * 0
+        return gathered_like(frame, list(shares) or [None], best)
+
+    def predict_interval_one(
+        self, x: Features, level: float = 0.95
+    ) -> dict[Any, tuple[float, float]]:
+        """For each class, where its probability lies."""
+        bounds = self._bounds(np.array([self._slot(x)]), level)
+        return {label: (float(low[0]), float(high[0])) for label, (low, high) in bounds.items()}
+
+    def predict_interval_many(self, X: Any, level: float = 0.95) -> Any:
+        """A frame with the columns `<class>_lower` and `<class>_upper`."""
+        frame = into_frame(X)
+        codes, slots = self._find(frame)
+        columns: dict[str, Floats] = {}
+        for label, (lower, upper) in self._bounds(slots, level).items():
+            columns |= {f"{label}_lower": lower[codes], f"{label}_upper": upper[codes]}
+        return frame_like(frame, columns)
+
+    def _shares(self, slots: Ids) -> dict[Any, Floats]:
+        return self._target.shares([table.estimates(slots)[0] for table in self._target.tables])
+
+    def _bounds(self, slots: Ids, level: float) -> dict[Any, tuple[Floats, Floats]]:
+        quantile, q = self._model.family.quantile, tail(level)
+        each = self._target.parameters(slots).items()
+        return {label: (quantile(params, q), quantile(params, 1 - q)) for label, params in each}
