@@ -1,1 +1,57 @@
 """Conjugate Bayesian posteriors over streams."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stream_bayes.analysis.comparison import prob_greater as prob_greater
+    from stream_bayes.api import run as run
+    from stream_bayes.estimators.categorical import DirichletCategorical as DirichletCategorical
+    from stream_bayes.estimators.change_detector import ChangeDetector as ChangeDetector
+    from stream_bayes.estimators.conjugate import BetaBinomial as BetaBinomial
+    from stream_bayes.estimators.conjugate import GammaExponential as GammaExponential
+    from stream_bayes.estimators.conjugate import GammaPoisson as GammaPoisson
+    from stream_bayes.estimators.conjugate import NormalGamma as NormalGamma
+    from stream_bayes.estimators.grid import Grid as Grid
+    from stream_bayes.estimators.saved import load as load
+    from stream_bayes.estimators.steps import BayesianRegression as BayesianRegression
+    from stream_bayes.estimators.steps import PosteriorClassifier as PosteriorClassifier
+    from stream_bayes.estimators.steps import PosteriorEncoder as PosteriorEncoder
+    from stream_bayes.estimators.steps import PosteriorRegressor as PosteriorRegressor
+    from stream_bayes.estimators.steps import SurpriseScorer as SurpriseScorer
+    from stream_bayes.estimators.trajectories import trajectory as trajectory
+
+# Each is imported on first use, so that a command pays only for the libraries that it needs.
+_HOMES = {
+    "BayesianRegression": "estimators.steps",
+    "BetaBinomial": "estimators.conjugate",
+    "ChangeDetector": "estimators.change_detector",
+    "DirichletCategorical": "estimators.categorical",
+    "GammaExponential": "estimators.conjugate",
+    "GammaPoisson": "estimators.conjugate",
+    "Grid": "estimators.grid",
+    "NormalGamma": "estimators.conjugate",
+    "PosteriorClassifier": "estimators.steps",
+    "PosteriorEncoder": "estimators.steps",
+    "PosteriorRegressor": "estimators.steps",
+    "SurpriseScorer": "estimators.steps",
+    "load": "estimators.saved",
+    "prob_greater": "analysis.comparison",
+    "run": "api",
+    "trajectory": "estimators.trajectories",
+}
+
+if not TYPE_CHECKING:  # a type checker would otherwise accept any name
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            importlib.import_module(f"{__name__}.{_HOMES[name]}"), name
+        )
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

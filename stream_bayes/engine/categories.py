@@ -188,6 +188,21 @@ class CategoryTable:
             seen = self.read(np.arange(len(self)))[:, 1] > self._entries.used[:, PRIOR]
         return np.flatnonzero(seen | (self._entries.used[:, DECLARED] > 0))
 
+    def remove(self, cell: int, weight: float) -> bool:
+        """Take back a row, where nothing is forgotten. False if the cell holds no such row."""
+        cells, totals = self.cells.room(len(self), 0)[0], self.totals.room(self._heads.size, 0)[0]
+        slot = int(self._entries.rows[cell, SLOT])
+        left = cells[cell, 0] - weight
+        if not cells[cell, STEP] or left < -1e-9 * weight:
+            return False
+        for state in (cells[cell], totals[slot]):
+            state[STEP] -= 1.0
+            state[0] = max(state[0] - weight, 0.0) if state[STEP] else 0.0
+            state[4] = max(state[4] - weight * weight, 0.0) if state[STEP] else 0.0
+        if not cells[cell, STEP]:
+            self._heads.rows[slot, SEEN] -= 1.0 - self._entries.rows[cell, DECLARED]
+        return True
+
     def absorb(self, other: "CategoryTable", slots: Ids, cells: Ids) -> None:
         """Merge in another table, given where each of its slots and cells belongs."""
         self.totals.absorb(other.totals, slots)

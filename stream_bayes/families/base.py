@@ -9,7 +9,10 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
 
 from stream_bayes.compiled import jitable
 from stream_bayes.errors import ConfigError, suggestion
@@ -75,6 +78,21 @@ class Family(ABC):
     def log_normaliser(params: Params) -> float:
         """The log of the unnormalised density's integral; NaN where that is improper."""
 
+    @staticmethod
+    @abstractmethod
+    def from_sums(
+        weight: int, total: int, squares: int, size: int, unit: int, /
+    ) -> tuple[float, float, float]:
+        """The first three statistics, from exact sums of w, w·x, w·x² and w·size over `unit`."""
+
+    @staticmethod
+    @abstractmethod
+    def to_sums(n: Fraction, first: Fraction, second: Fraction, /) -> tuple[Fraction, ...]:
+        """The reverse of `from_sums`, with a unit of 1."""
+
+    @abstractmethod
+    def mode(self, params: Params) -> float: ...
+
     @abstractmethod
     def objection(self, value: float, size: float) -> str:
         """Why a row that `accepts` refuses cannot be, as words that follow its value."""
@@ -93,7 +111,15 @@ class Family(ABC):
 
     @abstractmethod
     def draw(self, params: Params, generator: random.Random) -> float:
-        """One draw of the parameter from a proper posterior."""
+        """One draw of the parameter. An improper posterior gives draws up to `LARGEST`."""
+
+    @abstractmethod
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        """One draw of the next row's value, given a proper posterior."""
+
+    @abstractmethod
+    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
+        """As `predictive(params, sizes).ppf(q)`, but quick for many rows."""
 
     @classmethod
     @abstractmethod

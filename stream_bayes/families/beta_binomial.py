@@ -2,6 +2,7 @@
 
 import math
 import random
+from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from stream_bayes.families.base import (
     refuse_beside_range,
     solve_positive,
 )
+from stream_bayes.families.count_quantiles import beta_binomial_quantile
 from stream_bayes.families.counts import log_factorial
 from stream_bayes.special import beta_quantile
 from stream_bayes.types import Floats
@@ -60,6 +62,22 @@ class BetaBinomialFamily(Family):
     def log_normaliser(params: Params) -> float:
         return math.lgamma(params[0]) + math.lgamma(params[1]) - math.lgamma(params[0] + params[1])
 
+    @staticmethod
+    def from_sums(
+        weight: int, total: int, squares: int, size: int, unit: int
+    ) -> tuple[float, float, float]:
+        return (size / unit, total / unit, (size - total) / unit)
+
+    @staticmethod
+    def to_sums(n: Fraction, successes: Fraction, failures: Fraction) -> tuple[Fraction, ...]:
+        return (n, successes, successes, n)
+
+    def mode(self, params: Params) -> float:
+        rise, fall = max(params[0] - 1, 0.0), max(params[1] - 1, 0.0)
+        if rise + fall > 0:
+            return rise / (rise + fall)
+        return 0.5 if params[0] == params[1] else float(params[0] > params[1])
+
     def objection(self, value: float, size: float) -> str:
         if not 0 <= size <= LARGEST:
             return f"cannot come from {size:g} trials"
@@ -84,6 +102,12 @@ class BetaBinomialFamily(Family):
 
     def draw(self, params: Params, generator: random.Random) -> float:
         return generator.betavariate(params[0], params[1])
+
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        return float(generator.binomial(math.ceil(size), generator.beta(params[0], params[1])))
+
+    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
+        return beta_binomial_quantile(np.ceil(sizes), params[0], params[1], q)
 
     @classmethod
     def _terms_of_mean(cls, mean: float, strength: float) -> dict[str, float]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_bayes.compiled import jitable
 from stream_bayes.families.base import (
+    LARGEST,
     TAIL,
     Family,
     Params,
@@ -60,7 +61,13 @@ class GammaFamily(Family):
         return stats.gamma(params[0], scale=1 / proper_rate(params))
 
     def draw(self, params: Params, generator: random.Random) -> float:
-        return generator.gammavariate(params[0], 1.0) / params[1]
+        if params[1] <= 0.0:
+            return LARGEST * generator.random()
+        # A shape of 0 would never draw a rate above 0, so Jeffreys' stands in for it.
+        return generator.gammavariate(params[0] or 0.5, 1.0) / params[1]
+
+    def mode(self, params: Params) -> float:
+        return max(params[0] - 1, 0.0) / params[1] if params[1] > 0 else 0.0
 
     @classmethod
     def _terms_of_range(cls, lower: float, upper: float, **more: float) -> dict[str, float]:

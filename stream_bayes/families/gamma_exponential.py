@@ -1,11 +1,15 @@
 """Events per unit of time, from the waits between them."""
 
 import math
+from fractions import Fraction
 from typing import Any, ClassVar
+
+import numpy as np
 
 from stream_bayes.compiled import jitable
 from stream_bayes.families.base import LARGEST, Params, Stats
 from stream_bayes.families.gamma import GammaFamily, proper_rate, rate_moments
+from stream_bayes.types import Floats
 
 
 class GammaExponentialFamily(GammaFamily):
@@ -30,6 +34,16 @@ class GammaExponentialFamily(GammaFamily):
         wait = params[1] / params[0] if variance < math.inf else math.inf
         return (mean, variance, wait * wait)
 
+    @staticmethod
+    def from_sums(
+        weight: int, total: int, squares: int, size: int, unit: int
+    ) -> tuple[float, float, float]:
+        return (weight / unit, weight / unit, total / unit)
+
+    @staticmethod
+    def to_sums(n: Fraction, events: Fraction, waited: Fraction) -> tuple[Fraction, ...]:
+        return (n, waited, waited, n)
+
     def objection(self, value: float, size: float) -> str:
         return f"is not a duration from 0 to {LARGEST:g}"
 
@@ -37,6 +51,14 @@ class GammaExponentialFamily(GammaFamily):
         from scipy import stats
 
         return stats.lomax(params[0], scale=proper_rate(params))
+
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        return generator.pareto(params[0]) * params[1]
+
+    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
+        with np.errstate(divide="ignore", over="ignore"):
+            waits = proper_rate(params) * np.expm1(-math.log1p(-q) / params[0])
+        return np.where(params[0] > 0, waits, np.nan)
 
     @classmethod
     def _terms_of_mean(cls, mean: float, strength: float) -> dict[str, float]:

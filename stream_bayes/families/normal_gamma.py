@@ -2,6 +2,7 @@
 
 import math
 import random
+from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +34,12 @@ def _t_parts(params: Any, noise_share: float) -> tuple[Any, Any, Any]:
     with np.errstate(all="ignore"):
         scale = np.sqrt(beta / alpha * (1 / kappa + noise_share))
     return np.where((kappa > 0) & (alpha > 0) & (beta > 0), 2 * alpha, np.nan), mu, scale
+
+
+def _t_quantile(params: Floats, noise_share: float, q: float) -> Floats:
+    freedom, centre, scale = _t_parts(params, noise_share)
+    quantiles: Floats = centre + scale * t_quantile(freedom, q)
+    return quantiles
 
 
 class NormalGammaFamily(Family):
@@ -87,13 +94,26 @@ class NormalGammaFamily(Family):
         log_width = -0.5 * math.log(kappa) - _LOG_DENSITY_CONSTANT
         return math.lgamma(alpha) - alpha * math.log(beta) + log_width
 
+    @staticmethod
+    def from_sums(
+        weight: int, total: int, squares: int, size: int, unit: int
+    ) -> tuple[float, float, float]:
+        if not weight:
+            return (0.0, 0.0, squares / unit)
+        return (weight / unit, total / weight, (squares * weight - total**2) / (weight * unit))
+
+    @staticmethod
+    def to_sums(n: Fraction, mean: Fraction, deviations: Fraction) -> tuple[Fraction, ...]:
+        return (n, n * mean, deviations + n * mean**2, n)
+
     def objection(self, value: float, size: float) -> str:
         return f"is not a finite number within ±{LARGEST:g}"
 
     def quantile(self, params: Floats, q: float) -> Floats:
-        freedom, centre, scale = _t_parts(params, 0.0)
-        quantiles: Floats = centre + scale * t_quantile(freedom, q)
-        return quantiles
+        return _t_quantile(params, 0.0, q)
+
+    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
+        return _t_quantile(params, 1.0, q)
 
     def distribution(self, params: Any) -> Any:
         from scipy import stats
@@ -107,8 +127,20 @@ class NormalGammaFamily(Family):
 
     def draw(self, params: Params, generator: random.Random) -> float:
         mu, kappa, alpha, beta = params
+        if kappa <= 0.0 or alpha <= 0.0 or beta <= 0.0:
+            # Nothing gives the noise a scale. After n equal values the next differs about one
+            # time in n, and so often the draw could be anything.
+            unknown = alpha <= 0.0 or generator.random() * kappa < 1.0
+            return generator.uniform(-LARGEST, LARGEST) if unknown else mu
         precision = max(generator.gammavariate(alpha, 1.0), 1e-300)
         return generator.gauss(mu, math.sqrt(beta / kappa) / math.sqrt(precision))
+
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        freedom, centre, scale = _t_parts(params, 1.0)
+        return float(centre + scale * generator.standard_t(freedom))
+
+    def mode(self, params: Params) -> float:
+        return params[0]
 
     @classmethod
     def _terms_of_mean(cls, mean: float, strength: float) -> dict[str, float]:

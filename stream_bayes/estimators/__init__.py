@@ -1,0 +1,1 @@
+"""What River sees: distributions, statistics and pipeline steps."""

@@ -1,0 +1,118 @@
+"""The estimators of a rate or a mean.
+
+Each takes its prior's parameters and these options: `half_life` (rows, or a duration such as
+"7d") or `window` (rows), to forget; `weights`, "frequency" or "survey"; and `seed`, for draws.
+"""
+
+from stream_bayes.estimators.base import HalfLife
+from stream_bayes.estimators.scalar import ScalarEstimator
+from stream_bayes.families.base import LARGEST
+from stream_bayes.families.beta_binomial import BetaBinomialFamily
+from stream_bayes.families.gamma_exponential import GammaExponentialFamily
+from stream_bayes.families.gamma_poisson import GammaPoissonFamily
+from stream_bayes.families.normal_gamma import NormalGammaFamily
+
+
+class BetaBinomial(ScalarEstimator):
+    """A rate, from successes out of `trials`. A fraction of a success is partial credit.
+
+    >>> scores = BetaBinomial()
+    >>> scores.update(8, trials=10)
+    >>> scores.update_many([9, 7], trials=[10, 10])
+    >>> scores.params
+    {'alpha': 25.0, 'beta': 7.0}
+    """
+
+    family = BetaBinomialFamily
+    _highest = 1.0
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        *,
+        half_life: HalfLife = None,
+        window: int | None = None,
+        weights: str = "frequency",
+        seed: int | None = None,
+    ) -> None:
+        prior = {"alpha": alpha, "beta": beta}
+        super().__init__(prior, half_life, window, weights, seed)
+
+
+class NormalGamma(ScalarEstimator):
+    """A mean, with unknown noise. The default prior gives the classical t interval.
+
+    >>> heights = NormalGamma()
+    >>> heights.update_many([171, 168, None, 180])
+    >>> heights
+    NormalGamma(n=3, mean=173, 95%=[157.5, 188.5])
+    """
+
+    family = NormalGammaFamily
+    _lowest = -LARGEST
+
+    def __init__(
+        self,
+        mu: float = 0.0,
+        kappa: float = 0.0,
+        alpha: float = -0.5,
+        beta: float = 0.0,
+        *,
+        half_life: HalfLife = None,
+        window: int | None = None,
+        weights: str = "frequency",
+        seed: int | None = None,
+    ) -> None:
+        prior = {"mu": mu, "kappa": kappa, "alpha": alpha, "beta": beta}
+        super().__init__(prior, half_life, window, weights, seed)
+
+
+class GammaPoisson(ScalarEstimator):
+    """Events per unit of `exposure`, from counts.
+
+    >>> faults = GammaPoisson()
+    >>> faults.update(3, exposure=7)
+    >>> faults.mean
+    0.5
+    """
+
+    family = GammaPoissonFamily
+
+    def __init__(
+        self,
+        alpha: float = 0.5,
+        beta: float = 0.0,
+        *,
+        half_life: HalfLife = None,
+        window: int | None = None,
+        weights: str = "frequency",
+        seed: int | None = None,
+    ) -> None:
+        prior = {"alpha": alpha, "beta": beta}
+        super().__init__(prior, half_life, window, weights, seed)
+
+
+class GammaExponential(ScalarEstimator):
+    """Events per unit of time, from the waits between them.
+
+    >>> arrivals = GammaExponential()
+    >>> arrivals.update_many([2, 6])
+    >>> arrivals.mean
+    0.25
+    """
+
+    family = GammaExponentialFamily
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        beta: float = 0.0,
+        *,
+        half_life: HalfLife = None,
+        window: int | None = None,
+        weights: str = "frequency",
+        seed: int | None = None,
+    ) -> None:
+        prior = {"alpha": alpha, "beta": beta}
+        super().__init__(prior, half_life, window, weights, seed)

@@ -1,0 +1,147 @@
+"""Exact sums of the rows seen, so that reverting one leaves no trace of it.
+
+Subtracting from floats cannot do that: beside 1e9, the spread of 1, 2 and 3 is lost to rounding
+long before anyone asks for the 1e9 back.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from stream_bayes.errors import InputError
+from stream_bayes.families.base import Family, Stats
+from stream_bayes.types import Floats, State
+
+Ratio: TypeAlias = tuple[int, int]  # its denominator is a power of two
+
+MOST_ROWS = 1 << 12  # of a block
+_BITS = 20  # of a slice: the products of two, summed over a block, fit a float's 53
+_ROUNDING = 1e-14  # of statistics that were added up as floats
+_TOLERANCE = 1e-6
+
+
+class Ledger:
+    """The sums of w, w·x, w·x², w·size and w²·size, as integers over one common unit."""
+
+    def __init__(self) -> None:
+        self.sums = [0] * 5
+        self.unit = 1
+        self.doubts = [0.0] * 3  # how far off each of the first three statistics may be
+
+    @classmethod
+    def of_rounded(cls, family: Family, stats: Stats) -> Self:
+        """For rows of which only the statistics are known."""
+        ledger = cls()
+        sums = (*family.to_sums(*map(Fraction, stats[:3])), Fraction(stats[4]))
+        ledger._deposit([total.as_integer_ratio() for total in sums])
+        counted = family.size_name and all(v % 1 == 0 and v < 2**53 for v in stats[:3])
+        if not counted:
+            ledger.doubts = [_ROUNDING * abs(value) for value in stats[:3]]
+        return ledger
+
+    def add(self, value: float, size: float, weight: float, sign: int = 1) -> None:
+        x, per_x = value.as_integer_ratio()
+        s, per_s = size.as_integer_ratio()
+        w, per_w = weight.as_integer_ratio()
+        once, per_wx, per_ws = sign * w, per_w * per_x, per_w * per_s
+        self._deposit(
+            (
+                (once, per_w),
+                (once * x, per_wx),
+                (once * x * x, per_wx * per_x),
+                (once * s, per_ws),
+                (once * w * s, per_ws * per_w),
+            )
+        )
+
+    def add_block(self, values: Floats, sizes: Floats | None) -> None:
+        """Add up to `MOST_ROWS` rows of weight 1."""
+        total, squares = _power_sums(values)
+        size = (len(values), 1) if sizes is None else _power_sums(sizes)[0]
+        self._deposit(((len(values), 1), total, squares, size, size))
+
+    def merge(self, other: "Ledger") -> None:
+        self._deposit([(total, other.unit) for total in other.sums])
+        self.doubts = [a + b for a, b in zip(self.doubts, other.doubts, strict=True)]
+
+    def remove(self, family: Family, row: Iterable[float], rows_left: float) -> list[float]:
+        """Take a row out, and return the first three statistics of the rest, and the last."""
+        value, size, weight = row
+        before = self.sums, self.unit
+        self.add(value, size, weight, -1)
+        try:
+            return [*self._statistics(family, rows_left), max(self.sums[4], 0) / self.unit]
+        except InputError:
+            self.sums, self.unit = before
+            raise
+
+    def _statistics(self, family: Family, rows_left: float) -> list[float]:
+        exact = not any(self.doubts)
+        stats = list(family.from_sums(*self.sums[:4], self.unit))
+        signed = family.support[0] < 0  # the middle statistic is then a mean
+        for place in (0, 2) if signed else (0, 1, 2):
+            value, doubt = stats[place], self.doubts[place]
+            if signed and place == 2 and not exact:
+                if rows_left <= 1:
+                    stats[place] = 0.0
+                    continue
+                doubt += self.doubts[1] * math.sqrt(self.doubts[0] * doubt) / _ROUNDING
+            if value < -100 * doubt or (not rows_left and value > 100 * doubt):
+                raise InputError("it is not among the rows that were seen")
+            if rows_left and doubt > _TOLERANCE * (value + bool(family.size_name)):
+                raise InputError(
+                    "it came in a large batch or a run's state, whose rounding hides the rows "
+                    "that would be left. Fit those afresh, or use `window`"
+                )
+            stats[place] = value if value > doubt else 0.0
+        if not rows_left and exact and self.sums[1]:
+            raise InputError("it is not among the rows that were seen")
+        return stats
+
+    def _deposit(self, terms: Sequence[Ratio]) -> None:
+        unit = max(self.unit, terms[2][1], terms[4][1], terms[1][1], terms[0][1], terms[3][1])
+        finer = unit // self.unit
+        self.sums = [
+            total * finer + count * (unit // per)
+            for total, (count, per) in zip(self.sums, terms, strict=True)
+        ]
+        self.unit = unit
+
+    def state(self) -> State:
+        return {"numbers": [hex(n) for n in (*self.sums, self.unit)], "doubts": self.doubts}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        ledger = cls()
+        *ledger.sums, ledger.unit = (int(number, 16) for number in state["numbers"])
+        ledger.doubts = state["doubts"]
+        return ledger
+
+
+def _power_sums(values: Floats) -> tuple[Ratio, Ratio]:
+    """The exact sum and sum of squares. Values are cut into slices of a few bits each, from the
+    top down, whose sums and products floats hold without rounding."""
+    shift = _BITS - math.frexp(float(np.abs(values).max()))[1]
+    if shift < -2 * _BITS or shift > 900:  # scaling could underflow the smallest, or overflow
+        exact = [Fraction(value) for value in values.tolist()]
+        return sum(exact).as_integer_ratio(), sum(x * x for x in exact).as_integer_ratio()
+    rest = values * 2.0**shift
+    slices = [np.rint(rest)]
+    rest -= slices[0]
+    while rest.any():
+        rest *= 2.0**_BITS
+        slices.append(np.rint(rest))
+        rest -= slices[-1]
+    total = squares = 0
+    last = len(slices) - 1
+    for i, piece in enumerate(slices):
+        total += int(piece.sum()) << _BITS * (last - i)
+        for j in range(i + 1):
+            squares += int(piece.dot(slices[j])) << _BITS * (2 * last - i - j) + (i != j)
+    shift += _BITS * last
+    if shift < 0:
+        return (total << -shift, 1), (squares << -2 * shift, 1)
+    return (total, 1 << shift), (squares, 1 << 2 * shift)

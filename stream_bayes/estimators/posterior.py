@@ -1,0 +1,71 @@
+"""What makes a posterior a River distribution and a River statistic."""
+
+import copy
+import functools
+import random
+import sys
+from types import FrameType
+from typing import Any, Self
+
+from river import proba, stats, utils
+
+from stream_bayes.errors import ConfigError
+
+
+class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):
+    def __init__(self, seed: int | None) -> None:
+        self.seed = seed
+        self.n_missing = 0
+        self._stream: int | None = seed
+        self._copies = 0
+
+    @functools.cached_property
+    def _rng(self) -> random.Random:  # type: ignore[override]
+        # Made on first use: it is larger than all the rest of an estimator.
+        return random.Random(self._stream)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """`Agg` copies one estimator for each group, so a copy gets random numbers of its own.
+        One that is already drawing inside a larger object, such as a bandit, carries on."""
+        carries_on = bool(memo) and "_rng" in vars(self)
+        twin = memo[id(self)] = object.__new__(type(self))
+        for name, value in copy.deepcopy(self.__getstate__(), memo).items():
+            setattr(twin, name, value)
+        if not carries_on:
+            vars(twin).pop("_rng", None)
+            self._copies += 1
+            if self._stream is not None:
+                twin._stream = random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
+        return twin
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the posterior's density on matplotlib axes."""
+        from stream_bayes.views import notebook
+
+        return notebook.plot(self, ax)
+
+    def _repr_html_(self) -> str:
+        from stream_bayes.views import notebook
+
+        return notebook.html(self)
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def _mend_rolling_window(self) -> None:
+        """Call when `update` refuses a row. `utils.Rolling` has by then reverted its oldest row,
+        which it keeps and will revert again. Only the caller tells that from a user's revert."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not utils.Rolling.update.__code__:
+            frame = frame.f_back
+        rolling = frame.f_locals["self"] if frame else None
+        if rolling and rolling.obj is self and len(rolling.window) == rolling.window_size:
+            arguments, keywords = rolling.window[0]
+            self.update(*arguments, **keywords)
+
+
+def tail(level: float) -> float:
+    """What an interval of this level leaves out on each side."""
+    if not 0 < level < 1:
+        raise ConfigError(f"an interval's level lies between 0 and 1, such as 0.95, not {level!r}")
+    return (1 - level) / 2

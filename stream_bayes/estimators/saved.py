@@ -1,0 +1,80 @@
+"""Estimators from saved states, a run's among them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stream_bayes import archive
+from stream_bayes.engine.model import Model
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import Layout
+from stream_bayes.errors import StateError, suggestion
+from stream_bayes.estimators import conjugate
+from stream_bayes.estimators.base import Estimator
+from stream_bayes.estimators.categorical import DirichletCategorical, as_name
+from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.types import State
+
+STATE_FILE = "checkpoint.zip"
+
+
+def unkeyed(model: Model) -> State:
+    return Posteriors(Layout(model)).state()
+
+
+def estimator_class(family_name: str) -> Any:
+    classes = (*conjugate.ScalarEstimator.__subclasses__(), DirichletCategorical)
+    return next(kind for kind in classes if kind.family.name == family_name)
+
+
+def load(path: str | os.PathLike[str], *, key: Any = None, source: str | None = None) -> Any:
+    """Open a saved estimator, or one posterior of a run's saved state or checkpoint.
+
+    `key` is the value of the run's `by` column, or a tuple of them.
+    """
+    file = Path(path)
+    state = archive.load(file / STATE_FILE if file.is_dir() else file, "posteriors", "checkpoint")
+    posteriors, own = state["posteriors"], state.get("estimator", {})
+    model = Model.from_state(posteriors["model"])
+    terms = model.family.terms
+    if "labels" in own:
+        labels = {as_name(label): label for label in own["labels"]}
+        terms["categories"] = {labels[name]: count for name, count in terms["categories"].items()}
+    fading = f"{model.span:f}".rstrip("0").rstrip(".") + "s" if model.timed else model.span
+    estimator: Estimator = estimator_class(model.family.name)(
+        **terms,
+        half_life=fading if model.memory == "fading" else None,
+        window=int(model.span) if model.memory == "window" else None,
+        weights="survey" if model.survey else "frequency",
+        seed=own.get("seed"),
+    )
+    sources = posteriors["sources"]
+    slot = _key_id(posteriors, key) * len(sources) + _source_id(sources, source)
+    estimator._resume(posteriors, slot, own)
+    return estimator
+
+
+def _source_id(sources: list[str], source: str | None) -> int:
+    if source is None and len(sources) == 1:
+        return 0
+    if source is None or source not in sources:
+        raise StateError(f"name one of the state's sources. {suggestion(source or '', sources)}")
+    return sources.index(source)
+
+
+def _key_id(posteriors: State, key: Any) -> int:
+    by, keys = posteriors["by"], posteriors["keys"]
+    parts = () if key is None else key if isinstance(key, tuple | list) else (key,)
+    if len(parts) != len(by):
+        needs = f"a `key` with a value for {', '.join(by)}" if by else "no `key`"
+        raise StateError(f"this state takes {needs}")
+    if not by:
+        return 0
+    names = tidy_keys(pl.Series([as_name(part) for part in parts]))
+    if len(keys):
+        matches = pl.all_horizontal(pl.nth(place) == name for place, name in enumerate(names))
+        if len(found := keys.select(matches).to_series().arg_true()):
+            return int(found[0])
+    raise StateError(f"the state has no key {key!r}")

@@ -1,0 +1,244 @@
+"""The posterior after every row of a frame."""
+
+import copy
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.engine import measures
+from stream_bayes.engine.categories import CategoryTable
+from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.engine.table import Table, Trace
+from stream_bayes.errors import ConfigError, InputError, suggestion
+from stream_bayes.estimators import values
+from stream_bayes.estimators.base import Estimator
+from stream_bayes.estimators.categorical import DirichletCategorical, factorise
+from stream_bayes.estimators.frames import Frame
+from stream_bayes.estimators.scalar import ScalarEstimator
+from stream_bayes.inputs.conditions import parse_condition
+from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.inputs.times import TimeParser
+from stream_bayes.types import Floats, Ids
+
+_CHUNK = 1 << 15  # rows whose states stay in the processor's cache
+_BLOCK = 1 << 18  # rows whose keys are looked up at once
+
+
+class _Observed(NamedTuple):
+    values: Floats  # NaN in a row that lacks any part
+    sizes: Floats | None
+    weights: Floats | None
+    times: Floats | None
+
+    def part(self, rows: slice) -> "_Observed":
+        return _Observed._make(None if column is None else column[rows] for column in self)
+
+
+def trajectory(
+    frame: Any,
+    model: Estimator,
+    value: str,
+    *,
+    by: str | Sequence[str] | None = None,
+    trials: str | float | None = None,
+    exposure: str | float | None = None,
+    weight: str | None = None,
+    time: str | None = None,
+    time_format: str | None = None,
+    columns: Sequence[str] = measures.DEFAULT_MEASURES,
+) -> Any:
+    """The posterior of each row's key after that row, as a frame of the same kind.
+
+    Every key starts from `model` as it stands, and `model` is left as it is. A row with a
+    missing value repeats its key's posterior.
+
+    >>> from stream_bayes import BetaBinomial
+    >>> days = pl.DataFrame({"right": [8, 9, None, 7]})
+    >>> trajectory(days, BetaBinomial(), "right", trials=10)["mean"].round(4).to_list()
+    [0.75, 0.8182, 0.8182, 0.7812]
+    """
+    table = Frame(frame)
+    by = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+    leading = list(dict.fromkeys([*by, *([time] if time else [])]))
+    _check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
+    table.require(leading)
+    roles = {"value": value, "size": exposure if trials is None else trials, "weight": weight}
+    roles["time"] = time if model.model.timed else None
+    keys = pl.DataFrame({str(i): _key(table.column(name)) for i, name in enumerate(by)})
+    out = {name: np.empty(len(table), np.int64 if name == "step" else float) for name in columns}
+    try:
+        if isinstance(model, DirichletCategorical):
+            leading += [value] if value in table.names and value not in leading else []
+            _trace_categories(model, table, roles, time_format, keys, out)
+        elif isinstance(model, ScalarEstimator):
+            observed = _observe(model, _values(table, value), table, roles, time_format)
+            _trace(model, observed, keys, out)
+    except values.RowError as error:
+        place = f"row {table.row_name(error.index)}, column {roles[error.part]!r}"
+        raise InputError(f"{place}: {error.reason}") from None
+    return table.beside(leading, out)
+
+
+def _check_request(
+    model: Any, sizes: dict[str, Any], time: str | None, leading: list[str], columns: list[str]
+) -> None:
+    if not isinstance(model, Estimator):
+        raise ConfigError("the model must be a conjugate estimator, such as NormalGamma()")
+    for name, size in sizes.items():
+        if size is not None and name != model.family.size_name:
+            raise ConfigError(f"{type(model).__name__} takes no `{name}`")
+    if model.model.timed and time is None:
+        raise ConfigError("a half_life in time needs a `time` column")
+    known = measures.measure_names(model.model.family)
+    for name in columns:
+        if name not in known:
+            raise ConfigError(f"there is no measure {name!r}. {suggestion(name, known)}")
+        if name in leading:
+            raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
+
+
+def _key(column: Any) -> pl.Series:
+    keys = values.to_series(column)
+    return keys.fill_nan(None) if keys.dtype.is_float() else keys
+
+
+def _values(table: Frame, value: str) -> Floats:
+    condition = None if value in table.names else parse_condition(value)
+    if not condition:
+        return values.to_numbers(table.column(value))
+    column = values.to_series(table.column(condition.column))
+    holds, bad = condition.test(column)
+    if bad.any():
+        index = int(bad.argmax())
+        raise values.RowError(index, "value", f"{values.shown(column[index])} is not a number")
+    return holds
+
+
+def _observe(
+    model: Estimator, xs: Floats, table: Frame, roles: dict[str, Any], time_format: str | None
+) -> _Observed:
+    def numbers(part: str) -> Floats | None:
+        role = roles[part]
+        if role is None:
+            return None
+        if isinstance(role, str):
+            return values.to_numbers(table.column(role), part)
+        return np.full(len(xs), values.to_number(role))
+
+    times = None
+    if roles["time"]:
+        times = values.to_seconds(table.column(roles["time"]), TimeParser(time_format))
+    return _Observed(xs, numbers("size"), numbers("weight"), times)
+
+
+def _key_index() -> KeyIndex:
+    return KeyIndex(lambda keys: tidy_keys(keys).fill_null(""))
+
+
+def _trace(
+    model: ScalarEstimator, observed: _Observed, keys: pl.DataFrame, out: dict[str, Any]
+) -> None:
+    table, index, count = model.table(), _key_index(), len(observed.values)
+    start_is_empty = not table.states.used.any()
+    reusable = Trace.of(min(count, _CHUNK), before="log_predictive" in out)
+
+    def slots_from(start: int) -> Ids:
+        if not keys.width:
+            return np.zeros(min(_BLOCK, count - start), np.int64)
+        return index.ids(keys.slice(start, _BLOCK))
+
+    def take(start: int, slots: Ids) -> None:
+        rows = slice(start, start + len(slots))
+        xs, *details = observed.part(rows)
+        try:
+            xs = values.usable_values(model.model.family, xs, *details)
+        except values.RowError as error:
+            raise values.RowError(start + error.index, error.part, error.reason) from None
+        trace = Trace(reusable.before[: len(slots)], reusable.after[: len(slots)])
+        table.update(slots, xs, *details, trace=trace)
+        _fill(model, trace, xs, details[0], {name: column[rows] for name, column in out.items()})
+
+    starts = range(0, count, _BLOCK)
+    with ThreadPoolExecutor(1) as pool:
+        blocks = (pool.map if len(starts) > 1 else map)(slots_from, starts)
+        if not start_is_empty:
+            blocks = iter(list(blocks))
+            _repeat(table, 1, len(index))
+        for start, slots in zip(starts, blocks, strict=True):
+            for offset in range(0, len(slots), _CHUNK):
+                take(start + offset, slots[offset : offset + _CHUNK])
+
+
+def _trace_categories(
+    model: DirichletCategorical,
+    frame: Frame,
+    roles: dict[str, Any],
+    time_format: str | None,
+    keys: pl.DataFrame,
+    out: dict[str, Any],
+) -> None:
+    """A row describes its own category. One with no category describes its key's latest."""
+    value = roles["value"]
+    if value not in frame.names and parse_condition(value):
+        labels, codes = factorise(pl.Series(_values(frame, value), nan_to_null=True) == 1)
+    else:
+        labels, codes = factorise(values.to_column(frame.column(value)))
+    present = np.array([np.nan if label is None else 1.0 for label in labels])[codes]
+    observed = _observe(model, present, frame, roles, time_format)
+    xs = values.usable_values(model.model.family, *observed)
+    weights = xs if observed.weights is None else xs * observed.weights
+    slots = _key_index().ids(keys) if keys.width else np.zeros(len(xs), np.int64)
+
+    known, table = model.table()
+    places = {label: place for place, label in enumerate(dict.fromkeys([*known, *labels]))}
+    categories = np.array([places[label] for label in labels], np.int64)[codes]
+    if np.isnan(present).any():
+        rows = pl.DataFrame(
+            {"slot": slots, "at": pl.Series(categories * present, nan_to_null=True)}
+        )
+        latest = pl.col("at").forward_fill().over("slot").fill_null(0 if known else places[None])
+        categories = rows.select(latest.cast(pl.Int64)).to_series().to_numpy()
+    cells = _open_cells(table, list(places), slots, categories)
+
+    for start in range(0, len(xs), _CHUNK):
+        part = slice(start, start + _CHUNK)
+        trace = Trace.of(len(xs[part]), before="log_predictive" in out)
+        times = observed.part(part).times
+        table.update(cells[part], weights[part], times, trace, evidence="log_evidence" in out)
+        _fill(model, trace, xs[part], None, {name: column[part] for name, column in out.items()})
+
+
+def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories: Ids) -> Ids:
+    """Give every slot the cells that the first has, then open the rest. Returns each row's."""
+    known, count = len(table), int(slots.max(initial=0)) + 1
+    pairs = KeyIndex()
+    inherited = (np.arange(count)[:, None] * len(labels) + np.arange(known)).ravel()
+    pairs.ids(pl.DataFrame({"pair": inherited}))
+    cells = pairs.ids(pl.DataFrame({"pair": slots * len(labels) + categories}))
+    if len(pairs) > known:
+        new_slots, places = np.divmod(pairs.keys["pair"].to_numpy()[known:], len(labels))
+        table.add_cells(new_slots, [labels[place] for place in places.tolist()])
+    if table.totals.states.used.any():
+        _repeat(table.totals, 1, count)
+        _repeat(table.cells, known, known * count)
+        table.recount()
+    return cells
+
+
+def _fill(
+    model: Estimator, trace: Trace, xs: Floats, sizes: Floats | None, out: dict[str, Any]
+) -> None:
+    if "log_predictive" in out:
+        out.pop("log_predictive")[:] = measures.log_predictive(model.model, trace.before, xs, sizes)
+    measures.fill(model.model, trace.after, out)
+
+
+def _repeat(table: Table, filled: int, count: int) -> None:
+    """Fill the slots up to `count` with copies of the first `filled`, doubling each time."""
+    while 0 < filled < count:
+        table.absorb(copy.deepcopy(table), np.arange(filled, min(2 * filled, count)))
+        filled *= 2

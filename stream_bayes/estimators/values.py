@@ -1,0 +1,188 @@
+"""Values as Python code holds them, read by the same rules as a file's."""
+
+import datetime as dt
+import math
+import numbers
+import sys
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.families.base import LARGEST, Family
+from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers
+from stream_bayes.inputs.times import DAY, TimeParser
+from stream_bayes.text import printable
+from stream_bayes.types import Floats
+
+PLAIN = frozenset({float, int, bool, np.float64, np.int64})
+_EPOCH = dt.datetime(1970, 1, 1)
+
+
+class RowError(InputError):
+    """A value that cannot be, at an index of a batch. `part` is value, size, weight or time."""
+
+    def __init__(self, index: int, part: str, reason: str) -> None:
+        super().__init__(index, part, reason)
+        self.index, self.part, self.reason = index, part, reason
+
+    def __str__(self) -> str:
+        return f"at index {self.index}: {self.reason}"
+
+
+def shown(value: Any) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else printable(repr(value), 60)
+
+
+def is_absent(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    if value is None or value is np.ma.masked or (pandas and value is pandas.NA):
+        return True
+    return isinstance(value, numbers.Number | dt.date | np.generic) and bool(value != value)
+
+
+def to_number(value: Any) -> float:
+    """NaN for a missing value."""
+    if isinstance(value, str):
+        if value.isascii() and value.replace(".", "", 1).removeprefix("-").isdigit():
+            return float(value)
+        read, bad = read_numbers(pl.Series([value]))
+        if not bad[0]:
+            return float(read[0])
+    elif type(value) in PLAIN or isinstance(value, numbers.Real | Decimal | np.bool_):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf
+        except TypeError:  # NumPy counts its durations as integers
+            pass
+    elif is_absent(value):
+        return math.nan
+    elif hasattr(value, "as_py"):
+        return to_number(value.as_py())
+    raise InputError(f"{shown(value)} is not a number")
+
+
+def to_label(value: Any) -> Hashable | None:
+    """None for a missing category."""
+    if isinstance(value, str):
+        text = unicodedata.normalize("NFC", value.strip())
+        return None if text.lower() in MISSING_WORDS else text
+    if is_absent(value):
+        return None
+    if not isinstance(value, Hashable):
+        raise InputError(f"{shown(value)} cannot be a category")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def to_second(time: Any, parser: TimeParser) -> float:
+    # The usual kinds are read here, because a column of one costs a hundred times more.
+    if type(time) is dt.datetime:
+        return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
+    if type(time) in PLAIN and parser.kind == "number" and abs(time) < 1e7:
+        return float(time) * DAY
+    if type(time) in PLAIN and parser.kind == "moment" and 1e9 < time < 1e10:
+        return float(time)
+    try:
+        return float(to_seconds([time], parser)[0])
+    except RowError as error:
+        raise InputError(error.reason) from None
+
+
+def is_column(values: Any) -> bool:
+    single = isinstance(values, str | bytes) or getattr(values, "ndim", 1) == 0
+    return isinstance(values, Iterable) and not single
+
+
+def to_column(values: Any) -> pl.Series | Sequence[Any]:
+    """A Series where the values have one type, and otherwise Python's own objects."""
+    if isinstance(values, pl.Series):
+        return values.to_list() if values.dtype.is_object() else values
+    wide = len(getattr(values, "shape", ())) > 1
+    if wide or isinstance(values, Mapping) or not is_column(values):
+        raise InputError(f"expected one column of values, not this {type(values).__name__}")
+    if isinstance(values, np.ma.MaskedArray) or getattr(values, "dtype", None) == np.object_:
+        return list(values.tolist())
+    if isinstance(values, np.ndarray):
+        return pl.Series(values.astype("M8[us]") if values.dtype.kind == "M" else values)
+    if hasattr(values, "iloc") or hasattr(values, "type"):  # pandas, Arrow
+        return pl.Series(values)
+    return values if isinstance(values, list | tuple) else list(values)
+
+
+def to_series(values: Any) -> pl.Series:
+    """Values of mixed types become text."""
+    column = to_column(values)
+    if isinstance(column, pl.Series):
+        return column
+    if not set(map(type, column)) <= {str, type(None)}:
+        column = [None if is_absent(value) else value for value in column]
+    kinds = set(map(type, column)) - {type(None)}
+    if kinds <= PLAIN or (len(kinds) == 1 and issubclass(*kinds, str | dt.date)):
+        return pl.Series(column, strict=False)
+    return pl.Series([None if value is None else str(value) for value in column], dtype=pl.String)
+
+
+def to_numbers(values: Any, part: str = "value") -> Floats:
+    """NaN for each missing value."""
+    column = to_column(values)
+    if not isinstance(column, pl.Series):
+        kinds = set(map(type, column))
+        if kinds <= {float, np.float64, type(None)}:
+            return np.array(column, np.float64)
+        if kinds <= PLAIN | {type(None)} or kinds <= {str, type(None)}:
+            column = pl.Series(
+                column, dtype=pl.String if str in kinds else pl.Float64, strict=False
+            )
+    if isinstance(column, pl.Series) and not column.dtype.is_nested():
+        read, bad = read_numbers(column)
+        if not column.dtype.is_numeric() and bad.any():
+            index = int(bad.argmax())
+            raise RowError(index, part, f"{shown(column[index])} is not a number")
+        return read
+    read = np.empty(len(column))
+    for index, value in enumerate(column):
+        try:
+            read[index] = to_number(value)
+        except InputError as error:
+            raise RowError(index, part, str(error)) from None
+    return read
+
+
+def to_seconds(times: Any, parser: TimeParser) -> Floats:
+    column = to_series(times)
+    seconds, bad = parser.parse(column)
+    if bad.any():
+        index = int(bad.argmax())
+        raise RowError(index, "time", f"{shown(column[index])} {parser.objection()}")
+    return seconds
+
+
+def weight_objection(weight: float) -> str:
+    return f"{shown(weight)} is not a weight from 0 to {LARGEST:g}"
+
+
+def usable_values(
+    family: Family,
+    values: Floats,
+    sizes: Floats | None = None,
+    weights: Floats | None = None,
+    times: Floats | None = None,
+) -> Floats:
+    """The values, with NaN in each row that lacks any part. Refuses a row that cannot be."""
+    for part in (sizes, weights, times):
+        if part is not None and (absent := np.isnan(part)).any():
+            values = np.where(absent, np.nan, values)
+    accepted = family.accepts(values, 1.0 if sizes is None else sizes)
+    if not accepted.all() and (refused := ~accepted & ~np.isnan(values)).any():
+        index = int(refused.argmax())
+        value, size = values.item(index), 1.0 if sizes is None else sizes.item(index)
+        raise RowError(index, "value", f"{shown(value)} {family.objection(value, size)}")
+    if weights is not None and (refused := (weights < 0) | (weights > LARGEST)).any():
+        index = int(refused.argmax())
+        raise RowError(index, "weight", weight_objection(weights.item(index)))
+    return values
