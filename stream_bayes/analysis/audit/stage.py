@@ -1,0 +1,125 @@
+"""The audit as a stage of the pipeline."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.analysis.audit.evidence import Findings
+from stream_bayes.analysis.audit.fixed import FixedTruth
+from stream_bayes.analysis.audit.moving import MovingTruth
+from stream_bayes.analysis.base import Stage, StageSettings
+from stream_bayes.compiled import Kernel
+from stream_bayes.engine.arrays import KeyedArray, frozen
+from stream_bayes.engine.memory import STEP
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import FUSED, Rows
+from stream_bayes.errors import ConfigError, StateError, suggestion
+from stream_bayes.types import Floats, Ids, State
+
+_FAMILIES = ("normal_gamma", "beta_binomial")
+
+
+class AuditSettings(StageSettings):
+    """Check every other source against a trusted one, and fuse them all."""
+
+    anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
+
+    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+        sources, family = posteriors.layout.sources, posteriors.layout.model.family.name
+        if family not in _FAMILIES:
+            raise ConfigError(
+                f"an audit compares means (normal_gamma) or rates (beta_binomial), not {family}. "
+                "Audit counts or waits as means, and a category as a rate."
+            )
+        if self.anchor not in sources:
+            hint = suggestion(self.anchor, sources)
+            raise ConfigError(f"the audit's anchor {self.anchor!r} is not a source. {hint}")
+        if len(sources) < 2:
+            raise ConfigError("an audit needs a second source to check against its anchor")
+        if FUSED in sources:
+            raise ConfigError(f"an audit calls its own rows {FUSED!r}, so rename that source")
+        return AuditStage(posteriors, sources.index(self.anchor))
+
+
+def _add_up(
+    latest: Floats, keys: Ids, sources: Ids, states: Floats, n: Floats, out: Floats
+) -> None:
+    """After each row, the steps and the observations of its key over all sources."""
+    for i in range(len(keys)):
+        latest[keys[i], sources[i], 0], latest[keys[i], sources[i], 1] = states[i, STEP], n[i]
+        steps = observations = 0.0
+        for source in range(latest.shape[1]):
+            steps += latest[keys[i], source, 0]
+            observations += latest[keys[i], source, 1]
+        out[0, i], out[1, i] = steps, observations
+
+
+_totals = Kernel(_add_up)
+
+
+class AuditStage(Stage):
+    columns = default_columns = ("bias", "bias_lower", "bias_upper", "biased", "effective_n")
+
+    def __init__(self, posteriors: Posteriors, anchor: int) -> None:
+        layout, self._posteriors, self._anchor = posteriors.layout, posteriors, anchor
+        # A model that forgets says that the truth moves. With no time, rows are the clock.
+        moving = layout.time is not None or layout.model.memory != "all"
+        self._truth = (MovingTruth if moving else FixedTruth)(len(layout.sources), anchor)
+        self._arrays = {**self._truth.arrays, "latest": KeyedArray(len(layout.sources), 2)}
+
+    def annotate(self, rows: Rows) -> Rows:
+        latest = self._arrays["latest"].grow(self._posteriors.key_count)
+        return self._annotated(rows, latest, np.arange(len(rows)))
+
+    def annotate_final(self, rows: Rows) -> Rows:
+        latest = self._arrays["latest"].grow(self._posteriors.key_count).copy()
+        ends = np.flatnonzero(np.diff(rows.key_ids, append=-1))
+        result = self._annotated(rows, latest, ends)
+        if rows.times is not None and len(rows):
+            # A fused row stands at the latest time of any of its key's sources.
+            places, newest = (
+                ends + np.arange(1, len(ends) + 1),
+                np.lexsort((rows.times, rows.key_ids)),
+            )
+            assert result.times is not None
+            result.times[places] = rows.times[newest[ends]]
+            if result.time_text is not None and rows.time_text is not None:
+                result.time_text = result.time_text.scatter(places, rows.time_text[newest[ends]])
+        return result
+
+    def retain(self, kept: Ids) -> None:
+        for array in self._arrays.values():
+            array.retain(kept)
+
+    def state(self) -> State:
+        return {"anchor": self._anchor} | {name: a.used for name, a in self._arrays.items()}
+
+    def restore(self, state: State) -> None:
+        if state["anchor"] != self._anchor or state.keys() != self.state().keys():
+            raise StateError("the saved audit has another anchor or model. Start it afresh.")
+        for name, array in self._arrays.items():
+            array.restore(state[name])
+
+    def _annotated(self, rows: Rows, latest: Floats, fused_after: Ids) -> Rows:
+        found, n = self._truth.scan(rows, self._posteriors.key_count), rows.measure("n")
+        totals = np.empty((2, len(rows)))
+        ids = (frozen(rows.key_ids, np.int64), frozen(rows.source_ids, np.int64))
+        _totals.for_rows(len(rows))(latest, *ids, frozen(rows.states), frozen(n), totals)
+        fused = {"step": totals[0], "n": totals[1]}
+        fused |= {name: getattr(found, name) for name in ("mean", "variance", "lower", "upper")}
+        if len(fused_after) < len(rows):
+            fused = {name: values[fused_after] for name, values in fused.items()}
+        return rows.with_extras(**self._columns(found, rows, n)).with_fused(fused_after, fused)
+
+    def _columns(self, found: Findings, rows: Rows, n: Floats) -> dict[str, pl.Series]:
+        trusted = rows.source_ids == self._anchor
+        numbers = {name: getattr(found, name) for name in ("bias", "bias_lower", "bias_upper")}
+        numbers["effective_n"] = np.minimum(found.effective_n, n)
+        for values in numbers.values():
+            values[trusted] = np.nan
+        columns = {name: pl.Series(name, v, nan_to_null=True) for name, v in numbers.items()}
+        # True or null. False would read as "unbiased", which no amount of data can show.
+        flags = pl.Series(found.flags == 1)
+        return columns | {"biased": pl.select(biased=pl.when(flags).then(flags)).to_series()}

@@ -1,0 +1,41 @@
+"""An audited row in plain words."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def verdict(row: Mapping[str, Any]) -> str:
+    """What the audit's columns say of a row's source. Empty for an anchor's or a fused row.
+
+    >>> row = {"n": 1e4, "bias": 0.3, "bias_lower": 0.1, "bias_upper": 0.5, "effective_n": 11.2}
+    >>> verdict(row | {"biased": True})
+    'biased by +0.3 (+0.1 to +0.5): these 10,000 answers are worth 11'
+    >>> verdict(row | {"bias_lower": -0.02, "biased": None})
+    'not flagged; a bias between -0.02 and +0.5 is still possible'
+    """
+    n, bias, lower, upper, worth = (
+        _finite(row.get(name)) for name in ("n", "bias", "bias_lower", "bias_upper", "effective_n")
+    )
+    bounded = lower is not None and upper is not None
+    if row.get("biased") != True:  # noqa: E712 (pandas may hold NaN for a missing flag)
+        if bounded:
+            return f"not flagged; a bias between {_signed(lower)} and {_signed(upper)} is still possible"
+        if bias is None and row.get("bias_upper") != math.inf:
+            return ""
+        return "not flagged; too little to compare yet, so any bias is still possible"
+    words = "biased" if bias is None else f"biased by {_signed(bias)}"
+    if bounded:
+        words += f" ({_signed(lower)} to {_signed(upper)})"
+    if worth is not None:
+        answers = "its answers" if n is None else f"these {n:,.0f} answers"
+        words += f": {answers} are worth {f'{worth:,.0f}' if worth >= 1 else 'less than 1'}"
+    return words
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _signed(value: Any) -> str:
+    return f"{value:+,.0f}" if 100 <= abs(value) < 1e12 else f"{value:+.3g}"
