@@ -11,9 +11,7 @@ from stream_bayes.inputs.observations import Roles
 from stream_bayes.settings import Count, Names, Settings
 
 # A number if it reads as one, and otherwise text.
-NumberOrText = Annotated[
-    Annotated[float, Field(gt=0)] | str | None, Field(union_mode="left_to_right")
-]
+NumberOrText = Annotated[float | str | None, Field(union_mode="left_to_right")]
 
 
 def _known_family(name: str) -> str:
@@ -66,8 +64,11 @@ class ModelSettings(Settings):
             raise ConfigError("`weights` says how to read a column, so name that with `weight`")
         model = self.model()
         for name in ("trials", "exposure"):
-            if getattr(self, name) is not None and name != model.family.size_name:
+            size = getattr(self, name)
+            if size is not None and name != model.family.size_name:
                 raise ConfigError(f"{self.type} takes no `{name}`")
+            if isinstance(size, float) and size <= 0:
+                raise ConfigError(f"`{name}` must be a column, or a number above 0")
         if not self.time and (model.timed or self.time_format):
             needs = "a half_life in time" if model.timed else "`time_format`"
             raise ConfigError(f"{needs} needs a `time` column")

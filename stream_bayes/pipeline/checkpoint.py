@@ -15,7 +15,7 @@ _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _WORK_PER_SAVE = 20  # so that saving takes about a twentieth of the run's time at most
 
 
-def _fingerprint(config: Config) -> dict[str, str]:
+def fingerprint(config: Config) -> dict[str, str]:
     """The settings under which the statistics were gathered. Those left unset leave no trace, so
     a release that adds a setting still opens earlier checkpoints."""
     model = config.model.model_dump(exclude_defaults=True)
@@ -33,7 +33,7 @@ class Checkpoint:
         import filelock
 
         self._folder, self._every = folder, config.checkpoint_every
-        self._fingerprint = _fingerprint(config)
+        self._fingerprint = fingerprint(config)
         self._saved_at, self._cost = time.monotonic(), 0.0
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -44,6 +44,8 @@ class Checkpoint:
                 raise StateError(f"another process is using the checkpoint {folder}") from None
 
     def load(self) -> State | None:
+        if (self._folder / "spark").exists():
+            raise StateError(f"{self._folder} is Spark's checkpoint. Give this run another folder.")
         if not (self._folder / STATE_FILE).exists() and not (self._folder / _BEGUN).exists():
             return None
         afresh = f"To start afresh, remove {self._folder}."

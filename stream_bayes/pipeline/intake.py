@@ -51,7 +51,7 @@ class Intake:
         self._settings = plan.config.sources[name]
         self._name, self._plan, self._rejects = name, plan, rejects
         state = state or {"position": None, "extractor": None}
-        self._resume = {key: state[key] for key in ("position", "extractor")}
+        self.resume = {key: state[key] for key in ("position", "extractor")}
         plan.status.counts[name] = Counts(**state.get("counts", {}))
         extractor = make_extractor(plan.config, name, state["extractor"])
         source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed)
@@ -91,8 +91,10 @@ class Intake:
         used, refused = len(extracted.frame), len(extracted.refusals)
         counts = Counts(extracted.read, used, extracted.missing, refused, extracted.filtered)
         plan.status.counts[self._name] += counts
-        self.unsaved |= bool(extracted.read) or delivery.state != self._resume
-        self._resume, self.arrived = delivery.state, delivery.arrived
+        if self.resume["position"] is None and self._settings.live:
+            plan.info.checkpoint_soon.set()  # pins where a source that starts at its end began
+        self.unsaved |= bool(extracted.read) or delivery.state != self.resume
+        self.resume, self.arrived = delivery.state, delivery.arrived
         self.caught_up, self._heard = delivery.batch.caught_up, time.time()
         return extracted.frame
 
@@ -109,11 +111,11 @@ class Intake:
         self.unsaved = False
         recording = self._recorder and self._recorder.commit()
         counts = vars(self._plan.status.counts[self._name])
-        return {**self._resume, "counts": counts, "recording": recording}
+        return {**self.resume, "counts": counts, "recording": recording}
 
     def committed(self) -> None:
-        if self._resume["position"] is not None:
-            self.feed.source.committed(self._resume["position"])
+        if self.resume["position"] is not None:
+            self.feed.source.committed(self.resume["position"])
 
     def close(self) -> None:
         self.feed.close()

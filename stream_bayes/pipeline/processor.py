@@ -34,7 +34,7 @@ class Processor:
 
     def take(self, observations: pl.DataFrame, arrived: float) -> None:
         count, start, expiry = len(observations), 0, self._expiry
-        if expiry:
+        if expiry and count:
             layout = self._plan.layout
             times = observations[TIME].to_numpy() if layout.time else None
             clock = expiry.clock(times, count, calendar=layout.time_kind == "moment")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stream_bayes import compiled
+from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.errors import StateError
 from stream_bayes.files import set_aside
 from stream_bayes.pipeline.checkpoint import Checkpoint
@@ -15,7 +16,7 @@ from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
-from stream_bayes.pipeline.saved import load_posteriors, save_posteriors
+from stream_bayes.pipeline.saved import load_state, save_posteriors
 from stream_bayes.status import Status
 from stream_bayes.text import digest
 from stream_bayes.types import State
@@ -69,11 +70,12 @@ class Runner:
             state = self._checkpoint.load() or {}
         if state:
             self._restore(state)
-        elif config.start_from:
-            self._start_from(config.start_from)
+        positions = state.get("sources", {})
+        if config.start_from and not state:
+            positions = self._start_from(config.start_from)
 
         for name in config.sources:
-            intake = Intake(name, plan, self._rejects, state.get("sources", {}).get(name))
+            intake = Intake(name, plan, self._rejects, positions.get(name))
             self._intakes[name] = intake
             closing.callback(intake.close)
         self._open_outputs(state, closing)
@@ -90,11 +92,15 @@ class Runner:
             if name in state["stages"]:
                 stage.restore(state["stages"][name])
 
-    def _start_from(self, path: Path) -> None:
+    def _start_from(self, path: Path) -> State:
+        """Returns where the followed files were when the state was saved, to go on from there."""
+        saved = load_state(path)
         try:
-            self._plan.posteriors.absorb(load_posteriors(path))
+            self._plan.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
         except StateError as error:
             raise StateError(f"cannot start from {path}: {error}") from None
+        followed = [name for name, s in self._config.sources.items() if s.type == "file" and s.live]
+        return {name: saved["sources"][name] for name in saved.get("sources", {}).keys() & followed}
 
     def _open_outputs(self, state: State, closing: contextlib.ExitStack) -> None:
         config, checkpointed = self._config, self._checkpoint is not None
@@ -198,7 +204,9 @@ class Runner:
         for sink in plan.sinks:
             sink.finish(final)
         if self._config.save:
-            save_posteriors(plan.posteriors, self._config.save)
+            files = [name for name, s in self._config.sources.items() if s.type == "file"]
+            positions = {name: self._intakes[name].resume for name in files}
+            save_posteriors(plan.posteriors, self._config.save, positions)
         for sink in plan.sinks:
             sink.publish()
         self._rejects.publish()

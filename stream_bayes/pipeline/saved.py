@@ -10,16 +10,21 @@ from stream_bayes.pipeline.checkpoint import STATE_FILE
 from stream_bayes.sinks import SINKS
 from stream_bayes.sinks.base import RunInfo
 from stream_bayes.status import Status
+from stream_bayes.types import State
+
+
+def load_state(path: Path) -> State:
+    """Safe while a run is using the checkpoint, whose file is only ever replaced whole."""
+    return archive.load(path / STATE_FILE if path.is_dir() else path, "posteriors", "checkpoint")
 
 
 def load_posteriors(path: Path) -> Posteriors:
-    """Safe while a run is using the checkpoint, whose file is only ever replaced whole."""
-    state = archive.load(path / STATE_FILE if path.is_dir() else path, "posteriors", "checkpoint")
-    return Posteriors.from_state(state["posteriors"])
+    return Posteriors.from_state(load_state(path)["posteriors"])
 
 
-def save_posteriors(posteriors: Posteriors, path: Path) -> None:
-    archive.save({"posteriors": posteriors.state()}, "posteriors", path)
+def save_posteriors(posteriors: Posteriors, path: Path, sources: State | None = None) -> None:
+    """`sources` has the position and the extractor's state of each file source, by name."""
+    archive.save({"posteriors": posteriors.state(), "sources": sources or {}}, "posteriors", path)
 
 
 def show_posteriors(

@@ -7,7 +7,7 @@ import polars as pl
 from pydantic import Field
 
 from stream_bayes.engine.rows import Rows
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.settings import ConfigPath
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
@@ -47,7 +47,13 @@ class FileSink(Sink):
         self._output: Output = StandardOutput(self._kind)
 
     def start(self, state: State | None) -> None:
-        self._open(in_place=self._run.live or self._run.checkpointed, state=state)
+        if state and state["columns"] != list(self._columns) and self._settings.path.exists():
+            raise StateError(
+                f"{self._settings.path} was begun with the columns {', '.join(state['columns'])}. "
+                "Undo the change, or move the file away."
+            )
+        in_place = self._run.live or self._run.checkpointed
+        self._open(in_place=in_place, state=state["output"] if state else None)
 
     def _open(self, *, in_place: bool, state: State | None = None) -> None:
         if not self._settings.to_standard_output:
@@ -70,7 +76,7 @@ class FileSink(Sink):
         self._csv_frames.forget_keys()
 
     def commit(self) -> State:
-        return self._output.commit()
+        return {"columns": list(self._columns), "output": self._output.commit()}
 
     def finish(self, final: Rows) -> None:
         self._output.write(self._frame(final.take(slice(0))))  # a header, if no row came
