@@ -13,9 +13,13 @@ from benchmarks.harness import Bench
 import stream_bayes
 
 
+def figure(value, unit):
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
 def main():
-    known = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
-    known.remove("harness")
+    modules = (module.name for module in pkgutil.iter_modules(benchmarks.__path__))
+    known = [name for name in modules if name != "harness" and not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(known)}; default all")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full input sizes")
@@ -28,9 +32,9 @@ def main():
         cases = importlib.import_module(f"benchmarks.{group}").cases
         with tempfile.TemporaryDirectory() as folder:
             for result in cases(Bench(Path(folder), options.scale, options.repeats)):
-                ours, peer, ratio = f"{result.ours:.3g} {result.unit}", "", ""
+                ours, peer, ratio = figure(result.ours, result.unit), "", ""
                 if result.peer is not None:
-                    peer, ratio = f"{result.peer:.3g} {result.unit}", f"{result.ratio:.2f}x"
+                    peer, ratio = figure(result.peer, result.unit), f"{result.ratio:.2f}x"
                 cells = [result.work, ours, result.peer_name, peer, ratio, result.target]
                 print(f"| {' | '.join(cells)} |", flush=True)
 

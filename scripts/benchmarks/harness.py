@@ -33,10 +33,12 @@ class Bench:
     def rows(self, full_size):
         return max(int(full_size * self.scale), 100)
 
-    def race(self, work, ours, peer_name, peer, agree: Callable, target=""):
+    def race(self, work, ours, peer_name, peer, agree: Callable, target="", before_round=None):
         """Run both in turn, keep the best time of each, and have `agree` assert on the answers."""
         best, answers = [float("inf")] * 2, [None, None]
         for _ in range(self.repeats):
+            if before_round:
+                before_round()
             for side, contestant in enumerate((ours, peer)):
                 answers[side] = None
                 start = time.perf_counter()
