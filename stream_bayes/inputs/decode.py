@@ -9,7 +9,8 @@ import numpy as np
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.delimited import TableReader
-from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, line_ends, why_unreadable
+from stream_bayes.inputs.layout import line_ends
+from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_unreadable
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader, require_fields
 from stream_bayes.text import printable

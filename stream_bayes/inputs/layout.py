@@ -4,7 +4,7 @@ Polars pads a short row and drops the end of a long one without a word, and a st
 every row after it. So it is given only the lines that this count shows to be regular.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,56 +13,79 @@ from stream_bayes.types import Flags, Ids
 
 Bits = NDArray[np.uint64]
 _ONE, _TOP = np.uint64(1), np.uint64(63)
+_PIECE = 256 << 10  # so that a comparison's result stays in the processor's cache
 
 
-@dataclass(frozen=True)
-class Layout:
-    ends: Ids  # where each line's line feed is
-    separators: Ids  # how many each line has outside quotes
-    doubtful: Flags  # lines of a record that spans several, or whose quotes may be stray
+def irregular_lines(block: bytes, separator: str, fewest: int, most: int) -> tuple[Flags, Ids]:
+    """Which lines are not plainly rows with this many cells, and where each line ends."""
+    ends, separators, odd = _lay_out(block, separator)
+    codes, last_byte = np.frombuffer(block, np.uint8), ends - 1
+    if b"\r" in block:
+        last_byte -= codes.take(last_byte) == ord("\r")
+    odd |= separators < fewest - 1
+    if (long := separators >= most).any():
+        odd |= long & ((separators > most) | (codes.take(last_byte) != ord(separator)))
+    odd[0] |= last_byte[0] < separators[0]  # nothing but separators
+    odd[1:] |= last_byte[1:] - ends[:-1] <= separators[1:]
+    return odd, ends
 
 
-def lay_out(block: bytes, separator: str) -> Layout:
-    codes = np.frombuffer(block, np.uint8)
-    is_newline = codes == ord("\n")
-    ends = np.flatnonzero(is_newline)
-    separators = _pack(codes == ord(separator))
+def _lay_out(block: bytes, separator: str) -> tuple[Ids, Ids, Flags]:
+    """Each line's end, its separators outside quotes, and whether its quotes need a closer look."""
+    ends, separators = line_ends(block), _where(block, separator)
     doubtful = np.zeros(len(ends), bool)
     if b'"' in block:
-        quotes, newlines = _pack(codes == ord('"')), _pack(is_newline)
+        quotes, newlines = _where(block, '"'), _where(block, "\n")
         inside = _running_parity(quotes)
         may_adjoin = separators | newlines | quotes
         may_precede = _later(may_adjoin)
         if b"\r" in block:
-            may_adjoin |= _pack(codes == ord("\r")) & _earlier(newlines)
+            may_adjoin |= _where(block, "\r") & _earlier(newlines)
         if (quotes & ((inside & ~may_precede) | (~inside & ~_earlier(may_adjoin)))).any():
-            doubtful = count_per_line(quotes, ends) > 0
+            doubtful = _count_per_line(quotes, ends) > 0
         else:
             separators &= ~inside
             if (newlines & inside).any():
-                doubtful = count_per_line(newlines & inside, ends + 1) > 0
+                doubtful = _count_per_line(newlines & inside, ends + 1) > 0
                 doubtful[1:] |= doubtful[:-1].copy()
-    return Layout(ends, count_per_line(separators, ends), doubtful)
+    return ends, _count_per_line(separators, ends), doubtful
+
+
+def occurrences(block: bytes, character: str) -> int:
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in _pieces(block))
+
+
+def line_ends(block: bytes) -> Ids:
+    found = [(piece == ord("\n")).nonzero()[0] for piece in _pieces(block)]
+    return np.concatenate([ends + at * _PIECE for at, ends in enumerate(found)])
 
 
 def beyond_ascii(block: bytes, ends: Ids) -> Flags:
-    return count_per_line(_pack(np.frombuffer(block, np.uint8) > 127), ends) > 0
+    return _count_per_line(_pack(piece > 127 for piece in _pieces(block)), ends) > 0
 
 
-def count_per_line(bits: Bits, ends: Ids) -> Ids:
+def _pieces(block: bytes) -> list[NDArray[np.uint8]]:
+    codes = np.frombuffer(block, np.uint8)
+    return [codes[start : start + _PIECE] for start in range(0, len(codes) + 1, _PIECE)]
+
+
+def _where(block: bytes, character: str) -> Bits:
+    return _pack(piece == ord(character) for piece in _pieces(block))
+
+
+def _pack(flags: Iterable[Flags]) -> Bits:
+    packed = [np.packbits(piece, bitorder="little") for piece in flags]
+    padding = np.zeros(16 - len(packed[-1]) % 8, np.uint8)
+    return np.concatenate([*packed, padding]).view("<u8")
+
+
+def _count_per_line(bits: Bits, ends: Ids) -> Ids:
     """How many bits are set from each end up to the next."""
     counts = np.bitwise_count(bits)
     through = np.cumsum(counts, dtype=np.int64)
     words = ends >> 6
     before = through.take(words) - np.bitwise_count(bits.take(words) >> (ends & 63).view(np.uint64))
     return np.diff(before, prepend=0)
-
-
-def _pack(flags: Flags) -> Bits:
-    words = np.zeros(len(flags) // 64 + 1, "<u8")
-    packed = np.packbits(flags, bitorder="little")
-    words.view(np.uint8)[: len(packed)] = packed
-    return words
 
 
 def _later(bits: Bits) -> Bits:

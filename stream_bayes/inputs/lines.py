@@ -82,10 +82,6 @@ def as_written(line: bytes) -> str:
     return "" if CUT_LINE in line else line.decode(errors="backslashreplace").rstrip("\r")
 
 
-def line_ends(block: bytes) -> Ids:
-    return np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-
-
 def lines_at(block: bytes, ends: Ids, places: Ids) -> list[bytes]:
     starts = np.where(places > 0, ends[places - 1] + 1, 0)
     return [block[a:b] for a, b in zip(starts.tolist(), ends[places].tolist(), strict=True)]

@@ -21,11 +21,10 @@ def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
         columns = dict(_columns(scan.collect_schema()))
         names = list(columns)
         places = find_columns(needs.columns, names, origin)
-        chosen = [
-            columns[names[at]].alias(name) for name, at in zip(needs.columns, places, strict=True)
-        ]
+        chosen = [columns[names[at]].alias(str(number)) for number, at in enumerate(places)]
         total, done = scan.select(pl.len()).collect().item(), 0
         for frame in scan.select(chosen).collect_batches(chunk_size=_BATCH_ROWS):
+            frame.columns = list(needs.columns)
             yield Batch(frame, origin, done + 1), (done + len(frame)) / max(total, 1)
             done += len(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

@@ -14,7 +14,7 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.layout import beyond_ascii
+from stream_bayes.inputs.layout import beyond_ascii, line_ends, occurrences
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     LONGEST_LINE,
@@ -22,7 +22,6 @@ from stream_bayes.inputs.lines import (
     as_series,
     as_written,
     interleave,
-    line_ends,
     lines_at,
     why_unreadable,
 )
@@ -112,7 +111,7 @@ class RecordReader:
     def _in_bulk(
         self, block: bytes, first_line: int
     ) -> tuple[pl.DataFrame, Ids | None, list[Refusal], int]:
-        scanned = np.ones(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")), bool)
+        scanned = np.ones(occurrences(block, "\n"), bool)
         if not block.isascii() and as_series(block) is None:
             scanned = ~beyond_ascii(block, line_ends(block))
         table, seen = self._scanner.scan(block, scanned)

@@ -26,7 +26,7 @@ from stream_bayes.types import State
 
 logger = logging.getLogger(__name__)
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -179,7 +179,7 @@ class Replay(Source):
         decoder = Decoder(text_format, self._needs, origin, mark["decoder"])
         pending, final = b"", False
         while not final:
-            block = stream.read(BLOCK_BYTES)
+            block = _next_block(stream)
             final = not block
             pending += block
             batch, used = decoder.decode(pending, final)
@@ -239,6 +239,17 @@ class _Changed(InputError):
 
 def _unpacked(file: BufferedReader) -> BufferedIOBase:
     return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+
+
+def _next_block(stream: BufferedIOBase) -> bytes:
+    """Ends at the end of a line where that is cheap to find, which saves copying it twice."""
+    size = BLOCK_BYTES
+    if not isinstance(stream, gzip.GzipFile) and stream.seekable():
+        start = stream.tell()
+        stream.seek(start + size)
+        size += len(stream.readline(size))
+        stream.seek(start)
+    return stream.read(size)
 
 
 def _ends_unfinished(batch: Batch, tail: bytes) -> bool:

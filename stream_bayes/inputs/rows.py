@@ -1,0 +1,145 @@
+"""Reads a table's lines one by one. These rules decide what is a row; reading in bulk follows."""
+
+import re
+from dataclasses import dataclass, field
+
+from stream_bayes.inputs.cells import OpenQuote, split_cells
+from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
+
+LINES_IN_A_RECORD = 10_000
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
+_NOT_TEXT = re.compile("[\udc80-\udcff]")
+_STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes, write " as ""'
+_TOTAL = "(?:grand|sub|class|overall)?[ -]?(?:total[se]?|gesamt|summe)"
+_STATISTIC = "(?:class |overall )?(?:sum|average|mean)"
+_LABEL_WORDS = "total|gesamt|sum|average|mean"
+
+
+@dataclass
+class Rows:
+    """Places count a block's lines from 0."""
+
+    cells: list[list[str]] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)
+    spans: dict[int, int] = field(default_factory=dict)  # of the records with several lines
+    refused: list[tuple[int, str, str]] = field(default_factory=list)  # place, reason and text
+    lines_left: int = 0
+
+
+class RowRules:
+    def __init__(
+        self, header: list[str], separator: str, number_places: set[int], settings: TextFormat
+    ) -> None:
+        self._separator, self._number_places, self._settings = separator, number_places, settings
+        self.width = len(header)
+        self.named_width = max(at for at, name in enumerate(header, 1) if name.strip())
+        self._names = header[: self.named_width]
+
+        # These patterns suit both Python and Polars.
+        gap = f"\\x{ord(separator):02x}"
+        end = f':?(?: \\([^)\\n]*\\))?[" ]*(?:{gap}|\\r?$)'
+        totals = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]*(?i:{_TOTAL}){end}'
+        # Average is also an answer to a survey, so it is a label only before nothing but numbers.
+        totals += f'|[" {gap}]*(?i:{_STATISTIC}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$'
+        self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)
+        words = re.findall("[A-Za-z0-9]+", " ".join(self._names))[:5]
+        repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
+        # Together they match at least the lines that are totals, or that repeat the header.
+        self.suspect_lines = f"(?m)^(?:{totals}|{repeat})"
+        self.suspect_words = f"(?i-u:{_LABEL_WORDS})|{'[^A-Za-z0-9]*'.join(words)}"
+
+    def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> Rows:
+        """Read some of a block's `count` lines. Stops at a record that needs a line not given."""
+        texts = b"\n".join(lines).decode(errors="surrogateescape").split("\n") if lines else []
+        rows, at = Rows(), 0
+        while at < len(texts):
+            record, span = texts[at].removeprefix("\ufeff"), 1
+            try:
+                cells = split_cells(record, self._separator)
+            except OpenQuote:
+                texts[at] = record
+                found = self._long_record(texts, places, at, count if final else -1)
+                if found is None:
+                    rows.lines_left = count - places[at]
+                    break
+                cells, span = found
+                record = "\n".join(texts[at : at + span])
+            verdict: str | None
+            if not record.isascii() and _NOT_TEXT.search(record):
+                verdict = why_unreadable(b"".join(lines[at : at + span]), self._settings.encoding)
+            else:
+                verdict = self._verdict(record, cells)
+            if verdict:
+                text = as_written(b"\n".join(lines[at : at + span]))
+                rows.refused.append((places[at], verdict, text))
+            elif verdict is None and cells:
+                rows.cells.append(cells)
+                rows.places.append(places[at])
+                if span > 1:
+                    rows.spans[places[at]] = span
+            at += span
+        return rows
+
+    def _verdict(self, record: str, cells: list[str] | None) -> str | None:
+        """Why this record is refused; "" if it is to be passed over; None if it is a row."""
+        if cells is None or not self._fits(cells):
+            if record.startswith("#") or not record.strip(f" \t\r{self._separator}"):
+                return ""
+            if cells is None:
+                return _STRAY_QUOTE
+            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+            hint = f". Quote a value that holds {self._separator!r}" * (len(cells) > self.width)
+            return f"has {count} where the header has {self.named_width}{hint}"
+        if not cells[0] and not record.removesuffix("\r").strip(self._separator):
+            return ""
+        if self.named_width > 1 and cells[: self.named_width] == self._names:
+            return ""
+        if self._settings.totals != "keep" and self._totals.match(record):
+            if self._settings.totals == "skip":
+                return ""
+            return "looks like a totals row. Delete it, or set `totals` to skip or keep"
+        return None
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.named_width and (
+            len(cells) <= self.width or not "".join(cells[self.width :]).strip()
+        )
+
+    def _long_record(
+        self, texts: list[str], places: list[int], start: int, end: int
+    ) -> tuple[list[str] | None, int] | None:
+        """The cells and lines of a record whose first line ends in an open quote.
+
+        The quote is stray, and costs that line alone, unless it closes to give a record that fits
+        before lines follow that are plainly rows. None if more lines are needed to tell.
+        """
+        stray, size, plain_rows, cells_opened = (None, 1), 0, 0, 1
+        for at in range(start + 1, start + LINES_IN_A_RECORD):
+            following = places[start] + at - start
+            if at == len(texts) or places[at] != following:
+                return stray if following == end else None
+            line = texts[at]
+            plain_rows = plain_rows + 1 if self._is_plain_row(line) else 0
+            size += len(line)
+            if plain_rows >= (1 if self._number_places else 5) or size > LONGEST_LINE:
+                break
+            try:
+                if '"' in line:
+                    if split_cells('"' + line, self._separator) is None:
+                        break
+                    cells = split_cells("\n".join(texts[start : at + 1]), self._separator)
+                    return (cells, at + 1 - start) if cells and self._fits(cells) else stray
+            except OpenQuote:
+                cells_opened += '"' in line.replace('""', "")
+                if cells_opened > self.width:
+                    break
+        return stray
+
+    def _is_plain_row(self, line: str) -> bool:
+        cells = line.split(self._separator)
+        return (
+            '"' not in line
+            and self.named_width > 1
+            and self._fits(cells)
+            and all(_NUMBER.fullmatch(cells[place]) for place in self._number_places)
+        )
