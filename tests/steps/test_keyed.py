@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import pickle
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -72,8 +73,10 @@ def test_a_half_life_in_time(start, kind):
     taught(one, rows_of(columns), [1.0, 8.0, 4.0])
     many.learn_many(frame(columns), series([1.0, 8.0, 4.0]))
     assert one.predict_one({}) == many.predict_one({}) == pytest.approx((1 / 4 + 2 + 8) / 1.75)
-    with pytest.raises(InputError, match="time is missing"):
+    with pytest.raises(InputError, match="no feature 't'"):
         one.learn_one({}, 1.0)
+    one.learn_one({"t": None}, 50.0)
+    assert one.predict_one({}) == many.predict_one({})
 
 
 def test_a_weight_is_so_many_repeats_and_survey_weights_have_no_scale():
@@ -211,15 +214,20 @@ CASES = {
 
 
 @pytest.mark.parametrize(("step", "verbs"), CASES.values(), ids=CASES)
-def test_batches_and_single_rows_mix(step, verbs, kind):
+def test_batches_and_single_rows_mix(step, verbs, kind, monkeypatch):
+    monkeypatch.setattr("stream_bayes.estimators.steps.columns._FEW_ROWS", 10)
     frame, series = kind
     rng = np.random.default_rng(0)
 
     def drawn(*choices):
         return [choices[i] for i in rng.integers(0, len(choices), 60)]
 
-    columns = {"k": drawn("a", "b", "007", "7", None), "j": drawn(1, 2, None), "n": drawn(1, 2.5)}
-    targets, weights = drawn(0.0, 1.0, 4.0, 6.0, None), drawn(0.5, 1.0, 2.0)
+    columns = {
+        "k": drawn("a", "b", "007", "7", None),
+        "j": drawn(1, 2, None),
+        "n": drawn(1.0, 2.5, 2.5, None),
+    }
+    targets, weights = drawn(0.0, 1.0, 4.0, 6.0, None), drawn(0.5, 1.0, 2.0, 2.0, None)
     rows, one, mixed = rows_of(columns), step.clone(), step.clone()
     for x, y, w in zip(rows, targets, weights, strict=True):
         one.learn_one(x, y, w)
@@ -241,7 +249,7 @@ def test_batches_and_single_rows_mix(step, verbs, kind):
                 got = (got["lower"], got["upper"])
             elif isinstance(expected, dict):
                 got, expected = ({str(k): v for k, v in d.items()} for d in (got, expected))
-            assert got == pytest.approx(expected)
+            assert got == pytest.approx(expected) or (pd.isna(got) and math.isnan(expected))
 
 
 def test_a_pandas_index_is_kept():
@@ -279,7 +287,7 @@ def test_reads_gaps_and_refusals_change_nothing(step):
     step.learn_many(X, [None, math.nan])
     for x in (A, NEW):
         taught(step, [x] * 3, [None, math.nan, pd.NA])
-        for y, w in [(-1, 1), (math.inf, 1), ("yes", 1), (1, -1), (1, math.nan)]:
+        for y, w in [(-1, 1), (math.inf, 1), ("high", 1), (1, -1), (1, math.inf)]:
             with pytest.raises(InputError):
                 step.learn_one(x, y, w)
             with pytest.raises(InputError):
@@ -310,3 +318,13 @@ def test_settings_that_cannot_work_are_refused(build):
 def test_a_target_that_is_no_class_is_refused():
     with pytest.raises(InputError, match="classes"):
         PosteriorClassifier().learn_many(pl.DataFrame({"k": range(2000)}), np.arange(2000) / 7)
+
+
+def test_a_key_takes_under_200_bytes():
+    encoder, keys = PosteriorEncoder("k"), [f"user{i}" for i in range(20_000)]
+    taught(encoder.clone(), [A] * 3000, range(3000))  # loads what is compiled
+    tracemalloc.start()
+    taught(encoder, ({"k": key} for key in keys), range(len(keys)))
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert used / len(keys) < 200

@@ -75,6 +75,6 @@ def test_reads_and_refusals_change_nothing():
     scorer.score_one({"k": "new", "x": 1.0, "y": 2.0})
     with pytest.raises(InputError, match="y: inf"):
         scorer.learn_one({"k": "new", "x": 1.0, "y": math.inf})
-    with pytest.raises(InputError, match="y: inf"):
+    with pytest.raises(InputError, match="y: at index 1: inf"):
         scorer.learn_many(pl.DataFrame({"k": ["a", "new"], "x": [1, 2], "y": [1.0, math.inf]}))
     assert pickle.dumps(scorer) == before

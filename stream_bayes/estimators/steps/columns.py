@@ -1,66 +1,58 @@
 """Reads values from rows, and columns from pandas, Polars and Arrow frames."""
 
-import datetime as dt
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import polars as pl
 from river.utils.dataframe import into_series, to_native_frame
 
+from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.errors import ConfigError, InputError, suggestion
+from stream_bayes.estimators.values import (
+    is_absent,
+    is_column,
+    to_number,
+    to_numbers,
+    weight_objection,
+)
 from stream_bayes.families.base import LARGEST
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.types import Floats, Ids
 
 Frame: TypeAlias = nw.DataFrame[Any]
 Features: TypeAlias = dict[Any, Any]
 
-
-def is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas' NA has no truth value
-        return True
+TARGET = "the target"
+_FLOAT = np.dtype(float)
+_FEW_ROWS = 1000  # Python numbers this many keys sooner than a hash table is set up
 
 
 def number(value: Any, name: Hashable) -> float:
     """NaN for a missing value."""
     try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        if is_missing(value):
-            return math.nan
-        raise InputError(f"{name}: {value!r} is not a number") from None
+        return value if type(value) is float else to_number(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def weight(w: Any) -> float:
-    if not 0 <= (value := number(w, "the weight")) <= LARGEST:
-        raise InputError(f"the weight must be a number from 0 to {LARGEST:g}, not {w!r}")
+    """NaN for a missing weight."""
+    if (value := number(w, "the weight")) < 0 or value > LARGEST:
+        raise InputError(weight_objection(value))
     return value
 
 
-def seconds(time: Any, name: Hashable) -> float:
-    """A datetime, a date or a number of seconds. A time with no zone is read as UTC."""
-    if isinstance(time, np.datetime64):
-        time = time.astype("datetime64[us]").item()
-    if is_missing(time):
-        raise InputError(f"{name}: the time is missing, and half_life needs it")
-    if isinstance(time, dt.date):
-        moment = time if isinstance(time, dt.datetime) else dt.datetime.combine(time, dt.time())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=dt.UTC)).timestamp()
-    if isinstance(time, str) or not math.isfinite(value := number(time, name)):
-        raise InputError(f"{name}: {time!r} is not a datetime, a date or a number of seconds")
-    return value
+def as_key(value: Any) -> Any:
+    """None, NaN and their kin are one key."""
+    return None if type(value) not in (str, int) and is_absent(value) else value
 
 
-def times(column: nw.Series[Any], name: Hashable) -> Floats:
-    if column.dtype == nw.Datetime and not column.null_count():
-        return numbers(column.dt.timestamp("us"), name) / 1e6
-    if column.dtype.is_numeric() and np.isfinite(values := numbers(column, name)).all():
-        return values
-    codes, found = distinct(column)
-    return np.array([seconds(time, name) for time in found])[codes]
+def field(x: Features, name: Hashable) -> Any:
+    """A feature that must be there, though it may be None."""
+    if name not in x:
+        raise InputError(f"there is no feature {name!r}. {suggestion(str(name), map(str, x))}")
+    return x[name]
 
 
 def tail(level: float) -> float:
@@ -75,30 +67,30 @@ def holds_numbers(column: nw.Series[Any]) -> bool:
 
 def numbers(column: Any, name: Hashable) -> Floats:
     """A series, an array or a list as floats, with NaN where a value is missing."""
-    column = _unwrapped(column)
-    if isinstance(column, nw.Series):
-        column = column.to_numpy() if holds_numbers(column) else column.to_list()
+    column = column.to_native() if isinstance(column, nw.Series) else column
+    if getattr(column, "dtype", None) is _FLOAT:
+        return np.asarray(column)
     try:
-        return np.asarray(column, np.float64)
-    except (TypeError, ValueError, OverflowError):
-        return np.array([number(value, name) for value in column])
+        return to_numbers(column)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def named(frame: Frame, name: Any) -> nw.Series[Any]:
-    if name not in frame.columns:
-        hint = suggestion(str(name), map(str, frame.columns))
-        raise InputError(f"the frame has no column {name!r}. {hint}")
+    field(dict.fromkeys(frame.columns), name)
     return frame.get_column(name)
 
 
-def weights(w: Any, usable: Flags) -> Floats:
-    """The weights of the usable rows."""
-    values = np.full(len(usable), weight(w)) if np.isscalar(w) else numbers(w, "the weight")
-    check_length(values, len(usable), "weights")
-    values = values[usable]
-    if len(values):
-        weight(float(values.min()))
-        weight(float(values.max()))
+def rows_of(frame: Frame, kept: Ids | slice) -> Frame:
+    return frame if isinstance(kept, slice) else frame[kept]
+
+
+def weights(w: Any, rows: int) -> Floats | None:
+    """From a column, or one weight for all rows."""
+    if w is None:
+        return None
+    values = numbers(w, "the weight") if is_column(w) else np.full(rows, weight(w))
+    check_length(values, rows, "weights")
     return values
 
 
@@ -109,11 +101,12 @@ def check_length(values: Floats | Ids, rows: int, name: str) -> None:
 
 def distinct(column: Any) -> tuple[Ids, list[Any]]:
     """Each row's place among the distinct values, and those values with None for a missing one."""
-    column = _unwrapped(column)
-    if not isinstance(column, nw.Series):
+    column = _wrapped(column)
+    if not isinstance(column, nw.Series) or len(column) < _FEW_ROWS:
+        column = column.to_list() if isinstance(column, nw.Series) else column
         places: dict[Any, int] = {}
         codes = np.array([places.setdefault(value, len(places)) for value in column], np.int64)
-        return codes, [None if is_missing(value) else value for value in places]
+        return codes, list(map(as_key, places))
     if column.implementation.is_pandas_like():
         codes, uniques = column.to_native().factorize()  # a missing value's code is -1
         values = uniques.tolist()
@@ -133,16 +126,12 @@ def distinct_rows(columns: Sequence[tuple[Ids, list[Any]]]) -> tuple[Ids, list[A
 
 
 def _number_rows(columns: Sequence[Any]) -> tuple[Ids, list[list[Any]]]:
-    import polars as pl
-
-    from stream_bayes.engine.keys import KeyIndex
-
     index = KeyIndex()
     codes = index.ids(pl.DataFrame({str(place): column for place, column in enumerate(columns)}))
     return codes, [column.to_list() for column in index.keys] or [[] for _ in columns]
 
 
-def _unwrapped(column: Any) -> Any:
+def _wrapped(column: Any) -> Any:
     if hasattr(column, "__arrow_c_array__") and hasattr(column, "to_pylist"):
         import pyarrow as pa
 

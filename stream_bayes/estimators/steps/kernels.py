@@ -5,21 +5,20 @@ from typing import NamedTuple, cast
 
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.loops import Loop
-from stream_bayes.engine.memory import STEP, count_row, load, recall
+from stream_bayes.engine.memory import CLOCK, STEP, count_row, load, recall, store
 from stream_bayes.engine.model import Memory
-from stream_bayes.estimators.steps.pool import (
-    POOLED,
-    SETTINGS,
-    SPAN,
-    SURVEY,
-    TIMED,
-    UNSEEN,
-    pool,
-)
+from stream_bayes.estimators.steps.pool import KEYS, pool
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.base import Params
 from stream_bayes.families.derived import derived
 from stream_bayes.types import Floats, Ids
+
+# A table's first rows are reserved. UNSEEN stays empty, and stands in for any key with no slot.
+# The settings and the pool live there because each further argument of a compiled call would cost
+# more than a row's arithmetic.
+UNSEEN, SETTINGS, TOTAL, WITHIN, FIRST_SLOT = range(5)
+# SETTINGS holds the stated prior, and then these.
+SPAN, TIMED, SURVEY, POOLED = range(4, 8)
 
 # Rows that come one at a time are interpreted for this long, and then repay loading Numba.
 SINGLE_ROWS = 2_000
@@ -52,7 +51,7 @@ def _build(name: str, memory: Memory) -> Kernels:
     kish, log_predictive = derived(family).kish, derived(family).log_predictive
     take, (add_to_pool, prior_of) = recall(family, memory).take, pool(family)
     normal, binomial = name == "normal_gamma", name == "beta_binomial"
-    poisson = name == "gamma_poisson"
+    poisson, size_slot = name == "gamma_poisson", family.size_slot
 
     @jitable
     def learn(
@@ -64,20 +63,26 @@ def _build(name: str, memory: Memory) -> Kernels:
         size: float,
         weight: float,
         time: float,
-    ) -> bool:
-        """False, with nothing changed, if the value is missing or cannot be."""
-        if not accepts(value, size):
-            return False
+    ) -> None:
         row, timed = lift(value, size, weight), states[SETTINGS, TIMED] > 0.0
-        if states[SETTINGS, POOLED]:
-            own, news, count = load(states, slot), row, weight
-            if states[SETTINGS, SURVEY] and weight > 0.0:  # their scale must not matter
+        span = states[SETTINGS, SPAN]
+        states[WITHIN, KEYS] += states[slot, STEP] == 0.0
+        if states[SETTINGS, POOLED] and row[size_slot] > 0.0:
+            own, news, count, half_lives = load(states, slot), row, weight, 0.0
+            if states[SETTINGS, SURVEY]:  # the weights' scale must not matter
                 own, news, count = kish(own), scale(row, 1.0 / weight), 1.0
-            add_to_pool(states, slot, own, news, count, time)
+            if timed and states[TOTAL, STEP]:
+                half_lives = (time - states[TOTAL, CLOCK]) / span
+            elif span and not timed:  # the pool gets all keys' rows, and must reach as far back
+                half_lives = 1.0 / (span * states[WITHIN, KEYS])
+            total, within = load(states, TOTAL), load(states, WITHIN)
+            total, within = add_to_pool(total, within, own, news, count, half_lives)
+            store(states, TOTAL, total)
+            store(states, WITHIN, within)
+            count_row(states, TOTAL, size, time)
         now = time if timed else states[slot, STEP] + 1.0
-        take(states, queues, nodes, slot, row, now, states[SETTINGS, SPAN], timed)
+        take(states, queues, nodes, slot, row, now, span, timed)
         count_row(states, slot, size, time)
-        return True
 
     def learn_many(
         states: Floats,
@@ -92,7 +97,8 @@ def _build(name: str, memory: Memory) -> Kernels:
         for i in range(len(slots)):
             size, weight = sizes[i] if len(sizes) else 1.0, weights[i] if len(weights) else 1.0
             time = times[i] if len(times) else 0.0
-            learn(states, queues, nodes, slots[i], values[i], size, weight, time)
+            if not math.isnan(values[i]):
+                learn(states, queues, nodes, slots[i], values[i], size, weight, time)
 
     @jitable
     def believed(states: Floats, slot: int) -> tuple[Params, float]:
@@ -100,7 +106,9 @@ def _build(name: str, memory: Memory) -> Kernels:
         stats = load(states, slot if slot < len(states) else UNSEEN)
         if states[SETTINGS, SURVEY]:
             stats = kish(stats)
-        return posterior(prior_of(states, stats), stats), stats[0]
+        total, within = load(states, TOTAL), load(states, WITHIN)
+        prior = prior_of(load(states, SETTINGS)[:4], total, within, stats)
+        return posterior(prior, stats), stats[0]
 
     @jitable
     def estimate(states: Floats, slot: int) -> tuple[float, float]:
@@ -158,7 +166,11 @@ def _build(name: str, memory: Memory) -> Kernels:
         weight: float,
         time: float,
     ) -> bool:
-        return learn(states, queues, nodes, slot, value, size, weight, time)
+        """False, with nothing changed, if the value is missing or cannot be."""
+        usable: bool = accepts(value, size)
+        if usable:
+            learn(states, queues, nodes, slot, value, size, weight, time)
+        return usable
 
     def estimate_one(states: Floats, slot: int) -> tuple[float, float]:
         return estimate(states, slot)

@@ -1,5 +1,7 @@
 """What the steps with a posterior per key have in common."""
 
+import copy
+import functools
 import logging
 import math
 from collections.abc import Hashable
@@ -13,13 +15,15 @@ from river.utils.dataframe import into_frame
 from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.estimators.steps import columns
-from stream_bayes.estimators.steps.columns import Features, Frame, is_missing
-from stream_bayes.estimators.steps.pool import FIRST_SLOT, UNSEEN
+from stream_bayes.estimators.steps.columns import TARGET, Features, Frame
+from stream_bayes.estimators.steps.kernels import FIRST_SLOT, UNSEEN
 from stream_bayes.estimators.steps.targets import Details, Labels, Numbers
+from stream_bayes.estimators.values import is_absent, to_second, to_seconds, usable_values
 from stream_bayes.families import FAMILIES
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.inputs.times import TimeParser
+from stream_bayes.types import Floats, Ids
 
-logger = logging.getLogger(__name__)
+_warn_once = functools.lru_cache(logging.getLogger(__name__).warning)
 
 Names: TypeAlias = Hashable | list[Hashable]
 
@@ -63,8 +67,11 @@ class KeyedStep(base.Estimator):
         if any(isinstance(name, list) or hasattr(name, "model") for name in self._by):
             raise ConfigError("`by` is a feature's name or a list of names; `model` comes second")
         self._single = len(self._by) == 1
+        # One-row methods first try this feature's value as the key, which spares them a call.
+        self._column = self._by[0] if self._single else None
         self._plain = size is None and time is None
         self._slots: dict[Any, int] = {}
+        self._clock = TimeParser()
         self._begin()
 
     def _begin(self) -> None:
@@ -76,37 +83,40 @@ class KeyedStep(base.Estimator):
         return len(self._slots)
 
     def _key(self, x: Features) -> Any:
-        """Absent, None and NaN are one key. A raw key that has a slot needs no such tidying."""
         if self._single:
-            key = x.get(self._by[0])
-            return key if type(key) is str or not is_missing(key) else None
-        return tuple([None if is_missing(part) else part for part in map(x.get, self._by)])
+            return columns.as_key(x.get(self._column))
+        return tuple(map(columns.as_key, map(x.get, self._by)))
 
     def _slot(self, x: Features) -> int:
-        key = x.get(self._by[0]) if self._single else tuple(map(x.get, self._by))
-        return self._slots.get(key) or self._slots.get(self._key(x), UNSEEN)
+        return self._slots.get(self._key(x), UNSEEN)
 
     def _next_slot(self) -> int:
         return FIRST_SLOT + len(self._slots)
 
     def _open(self, x: Features) -> None:
-        self._warn_of_absent(x)
+        self._warn_of_absent(x, self._by)
         self._slots[self._key(x)] = self._next_slot()
 
-    def _warn_of_absent(self, present: Any) -> None:
-        for name in () if self._slots else self._by:
+    def _warn_of_absent(self, present: Any, names: list[Hashable]) -> None:
+        """Features may come and go, but one that is absent at the start is often a typo."""
+        for name in () if self._slots else names:
             if name not in present:
-                logger.warning("%s: the first row has no feature %r to key by", self, name)
+                _warn_once(f"{type(self).__name__}: the first row has no feature {name!r}")
 
     def _size(self, x: Features) -> float:
+        """NaN if it is None."""
         if self.size is None:
             return 1.0
-        if not 0 <= (size := columns.number(x.get(self.size), self.size)) < math.inf:
-            raise InputError(f"{self.size}: {x.get(self.size)!r} is not a number of at least 0")
+        size = columns.number(columns.field(x, self.size), self.size)
+        if size < 0 or size == math.inf:
+            raise InputError(f"{self.size}: {size:g} is not a finite number of at least 0")
         return size
 
     def _time(self, x: Features) -> float:
-        return 0.0 if self.time is None else columns.seconds(x.get(self.time), self.time)
+        if self.time is None:
+            return 0.0
+        time = columns.field(x, self.time)
+        return math.nan if is_absent(time) else to_second(time, self._clock)
 
     def _keys(self, frame: Frame) -> tuple[Ids, list[Any]]:
         """Each row's place among the distinct keys, and those keys."""
@@ -129,7 +139,7 @@ class KeyedStep(base.Estimator):
 
     def _open_many(self, frame: Frame) -> Ids:
         """Each row's slot, with new keys given theirs."""
-        self._warn_of_absent(frame.columns)
+        self._warn_of_absent(frame.columns, self._by)
         codes, keys = self._keys(frame)
         slots = self._slots_of(keys)
         for place in np.flatnonzero(slots == UNSEEN).tolist():
@@ -140,18 +150,33 @@ class KeyedStep(base.Estimator):
         if self.size is None:
             return None
         sizes = columns.numbers(columns.named(frame, self.size), self.size)
-        for size in sizes[~((sizes >= 0) & (sizes < math.inf))][:1]:
+        for size in sizes[(sizes < 0) | (sizes == math.inf)][:1]:
             self._size({self.size: float(size)})
         return sizes
 
-    def _details(self, frame: Frame, usable: Flags, w: Any) -> tuple[Frame, Details]:
-        """The usable rows, and what else they have."""
-        weights = None if w is None else columns.weights(w, usable)
-        if not usable.all():
-            frame = frame[np.flatnonzero(usable)]
-        time = self.time
-        times = None if time is None else columns.times(columns.named(frame, time), time)
-        return frame, Details(self._sizes(frame), weights, times)
+    def _usable(self, name: Hashable, values: Floats, details: Details) -> Floats:
+        try:
+            return usable_values(self._model.family, values, *details)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def _checked(
+        self, frame: Frame, features: dict[Hashable, Floats], w: Any = None
+    ) -> tuple[Ids | slice, dict[Hashable, Floats], Details]:
+        """Refuse any row that cannot be, and keep those with all their parts and some value."""
+        clock, times = copy.copy(self._clock), None
+        if self.time is not None:
+            times = to_seconds(columns.named(frame, self.time).to_native(), clock)
+        details = Details(self._sizes(frame), columns.weights(w, len(frame)), times)
+        features, empty = dict(features), np.ones(len(frame), np.bool_)
+        for name, values in features.items():
+            columns.check_length(values, len(frame), "targets")
+            features[name] = self._usable(name, values, details)
+            empty &= np.isnan(features[name])
+        self._clock = clock
+        kept = np.flatnonzero(~empty) if empty.any() else slice(None)
+        details = Details(*(None if part is None else part[kept] for part in details))
+        return kept, {name: values[kept] for name, values in features.items()}, details
 
 
 class SupervisedStep(KeyedStep):
@@ -159,31 +184,26 @@ class SupervisedStep(KeyedStep):
 
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         """Take in a row. A missing target is skipped; an impossible one raises `InputError`."""
-        slot = self._slots.get(x.get(self._by[0])) if self._single else self._slot(x)
+        slot = self._slots.get(x.get(self._column)) or self._slot(x)
         if slot and self._plain and w == 1.0:
             self._target.learn(slot, y, 1.0, 1.0, 0.0)
-        elif not is_missing(y):
-            slot, details = self._slot(x), (self._size(x), columns.weight(w), self._time(x))
+        elif not is_absent(y):
+            details = (self._size(x), columns.weight(w), self._time(x))
+            if math.isnan(sum(details)):
+                return
             if self._target.learn(slot or self._next_slot(), y, *details) and not slot:
                 self._open(x)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Take in rows, in order. If any is refused, none is taken."""
         frame, target = into_frame(X), self._target
-        if isinstance(target, Labels):
-            codes, labels = columns.distinct(y)
-            columns.check_length(codes, len(frame), "targets")
-            usable = np.array([label is not None for label in labels], np.bool_)[codes]
-            frame, details = self._details(frame, usable, w)
-            target.admit([label for label in labels if label is not None])
-            values = np.array([target.places.get(label, -1) for label in labels], float)[codes]
-            values = values[usable]
+        if isinstance(target, Numbers):
+            kept, checked, details = self._checked(frame, {TARGET: columns.numbers(y, TARGET)}, w)
+            values = checked[TARGET]
         else:
-            values = columns.numbers(y, "the target")
-            columns.check_length(values, len(frame), "targets")
-            usable = ~np.isnan(values)
-            frame, details = self._details(frame, usable, w)
-            values = values if len(frame) == len(values) else values[usable]
-            target.check_many(values, details.sizes, "the target")
+            codes, labels = columns.distinct(y)
+            gaps = np.array([math.nan if label is None else 0.0 for label in labels])
+            kept, _, details = self._checked(frame, {TARGET: gaps[codes]}, w)
+            values = target.places_of(codes[kept], labels)
         if len(values):
-            target.learn_many(self._open_many(frame), values, details)
+            target.learn_many(self._open_many(columns.rows_of(frame, kept)), values, details)

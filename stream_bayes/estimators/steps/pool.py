@@ -2,9 +2,6 @@
 
 This is Bühlmann-Straub credibility. The prior's mean is the pooled mean, and its strength is the
 variance within keys over the variance between them, which holds in every conjugate family.
-
-The sums live in the first rows of the table's states, beside the settings: each further argument
-of a compiled call would cost more than a row's arithmetic.
 """
 
 import functools
@@ -13,39 +10,32 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stream_bayes.compiled import jitable
-from stream_bayes.engine.memory import CLOCK, STEP, count_row, load, store
 from stream_bayes.families.base import Family, Params, Stats
-from stream_bayes.families.derived import derived
 from stream_bayes.families.normal_gamma import NormalGammaFamily
-from stream_bayes.types import Floats
 
-# The reserved rows. UNSEEN stays empty, and stands in for every key that has no slot.
-UNSEEN, SETTINGS, POOL, WITHIN, FIRST_SLOT = range(5)
-# SETTINGS holds the stated prior, and then these.
-SPAN, TIMED, SURVEY, POOLED = range(4, 8)
-# POOL holds Normal statistics of all rows' values per unit of size, and their count.
+# A pool is two tuples. `total` has Normal statistics of all rows' values per unit of size, and
+# their count. `within` has the squared deviations within keys, their degrees of freedom, the
+# product of the masses summed over pairs of rows with different keys, and the number of keys.
 MASS, MEAN, SQUARES, ROWS = range(4)
-# WITHIN holds the squared deviations within keys, their degrees of freedom, the product of the
-# masses summed over pairs of rows with different keys, and the number of keys.
 RESIDUALS, FREEDOM, PAIRS, KEYS = range(4)
 
 _MOST_STRENGTH = 100.0  # in rows, so that one odd key among many alike still gets its own mean
 _NOISE_ROWS = 10.0  # a key borrows the pooled noise until it has this many rows of its own
-_merge, _fade = NormalGammaFamily.merge, derived(NormalGammaFamily).fade
+_merge, _scale = NormalGammaFamily.merge, NormalGammaFamily.scale
 
 
 class Pool(NamedTuple):
-    # (states, slot, the slot's statistics, the row's, weight, time), before the slot takes it.
-    add: Callable[[Floats, int, Stats, Stats, float, float], None]
-    # (states, a key's statistics) -> the prior for that key.
-    prior: Callable[[Floats, Stats], Params]
+    # (total, within, a key's statistics, its next row's, weight, half-lives) -> (total, within)
+    add: Callable[[Stats, Stats, Stats, Stats, float, float], tuple[Stats, Stats]]
+    # (stated prior, total, within, a key's statistics) -> the prior for that key
+    prior: Callable[[Params, Stats, Stats, Stats], Params]
 
 
 @jitable
-def _credibility(states: Floats) -> tuple[float, float]:
+def _credibility(total: Stats, within: Stats) -> tuple[float, float]:
     """The variance within keys, and the prior's strength."""
-    mass, _, squares, rows, _ = load(states, POOL)
-    residuals, freedom, pairs, keys, _ = load(states, WITHIN)
+    mass, _, squares, rows, _ = total
+    residuals, freedom, pairs, keys, _ = within
     if squares <= 0.0 or rows <= 1.0:
         return 0.0, mass / rows
     if residuals > 0.0 and freedom > 0.0:
@@ -60,9 +50,9 @@ def _credibility(states: Floats) -> tuple[float, float]:
 
 
 @jitable
-def _normal_prior(states: Floats, stated: Params, stats: Stats) -> Params:
-    noise, strength = _credibility(states)
-    freedom = states[WITHIN, FREEDOM] or states[POOL, ROWS] - 1.0
+def _normal_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
+    noise, strength = _credibility(total, within)
+    freedom = within[FREEDOM] or total[ROWS] - 1.0
     borrowed = min(max(freedom, 1.0), 2.0 * _NOISE_ROWS)
     if stats[2] > 0.0 and noise > 0.0:
         borrowed *= max(1.0 - stats[0] / _NOISE_ROWS, 0.0)
@@ -71,7 +61,7 @@ def _normal_prior(states: Floats, stated: Params, stats: Stats) -> Params:
     mu, kappa, alpha, beta = stated
     # Half a prior, of the mean alone or of the noise alone, stays as it was stated.
     if kappa == 0.0 or beta > 0.0:
-        mu, kappa = states[POOL, MEAN], strength
+        mu, kappa = total[MEAN], strength
     if stated[1] > 0.0 or beta == 0.0:
         alpha, beta = 0.5 * borrowed, 0.5 * borrowed * noise
     return (mu, kappa, alpha, beta)
@@ -88,45 +78,37 @@ def pool(family: type[Family]) -> Pool:
         return stats[1] if normal else (stats[2] if waits else stats[1]) / stats[size_slot]
 
     @jitable
-    def add(states: Floats, slot: int, own: Stats, row: Stats, weight: float, time: float) -> None:
-        states[WITHIN, KEYS] += states[slot, STEP] == 0.0
-        mass, own_mass = row[size_slot], own[size_slot]
-        if mass <= 0.0:
-            return
-        # The pool sees every key's rows, so it needs as many times a key's span to reach as far.
-        half_lives, span = 0.0, states[SETTINGS, SPAN]
-        if states[SETTINGS, TIMED]:
-            half_lives = (time - states[POOL, CLOCK]) / span if states[POOL, STEP] else 0.0
-        elif span:
-            half_lives = 1.0 / (span * states[WITHIN, KEYS])
-        value, before = average(row), load(states, POOL)
+    def add(
+        total: Stats, within: Stats, own: Stats, row: Stats, weight: float, half_lives: float
+    ) -> tuple[Stats, Stats]:
+        mass, own_mass, value = row[size_slot], own[size_slot], average(row)
         residual, freedom = 0.0, max(weight - 1.0, 0.0)
         if own_mass > 0.0:
             gap = value - average(own)
             residual, freedom = gap * gap * (mass * own_mass / (mass + own_mass)), weight
+        pairs = mass * max(total[MASS] - own_mass, 0.0)
         kept, taken, news = 1.0, 1.0, (mass, value, 0.0, weight, 0.0)
         if half_lives:
             factor = math.exp(-abs(half_lives) * math.log(2.0))
             kept, taken = (factor, 1.0) if half_lives > 0.0 else (1.0, factor)
-            store(states, POOL, _fade(before, news, half_lives))
-        else:
-            store(states, POOL, _merge(before, news))
-        count_row(states, POOL, 1.0, time)
-        pairs = mass * max(before[MASS] - own_mass, 0.0)
-        states[WITHIN, RESIDUALS] = kept * states[WITHIN, RESIDUALS] + taken * residual
-        states[WITHIN, FREEDOM] = kept * states[WITHIN, FREEDOM] + taken * freedom
-        states[WITHIN, PAIRS] = kept * (kept * states[WITHIN, PAIRS] + taken * pairs)
+            total, news = _scale(total, kept), _scale(news, taken)
+        return _merge(total, news), (
+            kept * within[RESIDUALS] + taken * residual,
+            kept * within[FREEDOM] + taken * freedom,
+            kept * (kept * within[PAIRS] + taken * pairs),
+            within[KEYS],
+            0.0,
+        )
 
     @jitable
-    def prior(states: Floats, stats: Stats) -> Params:
-        a, b, c, d, _ = load(states, SETTINGS)
-        mass, mean = states[POOL, MASS], states[POOL, MEAN]
-        alone = states[WITHIN, KEYS] == 1.0 and stats[0] > 0.0  # its rows would count twice
+    def prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
+        a, b, mass, mean = stated[0], stated[1], total[MASS], total[MEAN]
+        alone = within[KEYS] == 1.0 and stats[0] > 0.0  # its rows would count twice
         if mass <= 0.0 or alone:
-            return (a, b, c, d)
+            return stated
         if normal:
-            return _normal_prior(states, (a, b, c, d), stats)
-        strength = _credibility(states)[1]
+            return _normal_prior(stated, total, within, stats)
+        strength = _credibility(total, within)[1]
         if waits:
             return (strength + 1.0, (strength + 1.0) * mean, 0.0, 0.0)
         if binomial:

@@ -40,7 +40,7 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
         self._waits = self._model.family.name == "gamma_exponential"
 
     def predict_one(self, x: Features) -> float:
-        mean = self._target.estimate(self._slot(x))[0]
+        mean = self._target.estimate(self._slots.get(x.get(self._column)) or self._slot(x))[0]
         if self._waits:
             return mean and 1.0 / mean
         return mean if self.size is None else mean * self._size(x)
@@ -81,7 +81,8 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
             # The next value is the mean plus one row's noise, which spares a SciPy distribution.
             params[1] /= params[1] + 1
             return [open_ended(family.quantile(params, q), q) for q in levels]
-        predictive = family.predictive(params, sizes)
+        params[:, np.isnan(sizes)] = np.nan  # a row with no size could come to anything
+        predictive = family.predictive(params, np.nan_to_num(sizes))
         return [open_ended(predictive.ppf(q), q) for q in levels]
 
 
@@ -118,10 +119,10 @@ class PosteriorClassifier(SupervisedStep, base.Classifier):
         return self._model.categorical
 
     def predict_proba_one(self, x: Features, **kwargs: Any) -> dict[Any, float]:
-        return self._target.shares_of(self._slot(x))
+        return self._target.shares_of(self._slots.get(x.get(self._column)) or self._slot(x))
 
     def predict_one(self, x: Features, **kwargs: Any) -> Any:
-        return self._target.likeliest(self._slot(x))
+        return self._target.likeliest(self._slots.get(x.get(self._column)) or self._slot(x))
 
     def predict_proba_many(self, X: Any) -> Any:
         frame = into_frame(X)

@@ -13,13 +13,16 @@ from stream_bayes.engine.arrays import frozen
 from stream_bayes.engine.measures import open_ended
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.estimators.steps import columns, least_squares
-from stream_bayes.estimators.steps.columns import Features, Frame
+from stream_bayes.estimators.steps.columns import TARGET, Features, Frame
 from stream_bayes.estimators.steps.least_squares import DIAGONAL, MEANS, PRIOR, UPPER, WEIGHT
+from stream_bayes.estimators.values import usable_values
 from stream_bayes.families.base import LARGEST
+from stream_bayes.families.normal_gamma import NormalGammaFamily
 from stream_bayes.special import t_quantile
 from stream_bayes.types import Floats
 
 MOST_FEATURES = 5_000
+_NORMAL = NormalGammaFamily.from_terms({})
 _IDENTIFIED = 1e6  # a precision this many times the negligible prior's has come from the data
 
 
@@ -84,27 +87,29 @@ class BayesianRegression(base.Regressor):
 
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         """Take in a row. A missing target is skipped; an impossible value raises `InputError`."""
-        weight = 1.0 if w == 1.0 else columns.weight(w)
+        if math.isnan(weight := 1.0 if w == 1.0 else columns.weight(w)):
+            return
         learn = least_squares.learn_one.for_rows(self._fit.size)
         if x.keys() <= self._places.keys() and learn(
             self._fit, self._row(x, y), weight, self._fading
         ):
             return
-        if not math.isnan(y := _checked(y, "the target")):
+        if not math.isnan(y := _checked(y, TARGET)):
             x = _tidied(x)
             self._admit(x)
             learn(self._fit, self._row(x, y), weight, self._fading)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Take in rows, in order. If any is refused, none is taken."""
-        frame, targets = into_frame(X), columns.numbers(y, "the target")
+        frame, targets = into_frame(X), columns.numbers(y, TARGET)
         columns.check_length(targets, len(frame), "targets")
-        usable = ~np.isnan(targets)
-        weights = None if w is None else columns.weights(w, usable)
-        if not usable.all():
-            frame, targets = frame[np.flatnonzero(usable)], targets[usable]
+        weights = columns.weights(w, len(frame))
+        targets = usable_values(_NORMAL, targets, weights=weights)
+        if len(kept := np.flatnonzero(~np.isnan(targets))) < len(frame):
+            frame, targets = frame[kept], targets[kept]
+            weights = None if weights is None else weights[kept]
         if len(targets):
-            targets, features = _tidied_column(targets, "the target"), _features(frame)
+            features = _features(frame)
             self._admit(features)
             learn = least_squares.learn_many.for_rows(len(targets) * self._fit.size)
             learn(self._fit, self._stacked(features, targets), frozen(weights), self._fading)

@@ -13,8 +13,8 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import Features, Frame
 from stream_bayes.estimators.steps.keyed import HasModel, KeyedStep, Names, listed
-from stream_bayes.estimators.steps.targets import Numbers
-from stream_bayes.types import Flags, Floats
+from stream_bayes.estimators.steps.targets import Details, Numbers
+from stream_bayes.types import Floats
 
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
 
@@ -57,26 +57,28 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
         self._blank = Numbers(self._model, self._pooled)  # for features not yet learned
 
     def learn_one(self, x: Features) -> None:
+        self._warn_of_absent(x, self._on)
         if values := self._values(x):
             slot, size, time = self._slot(x), self._size(x), self._time(x)
+            if math.isnan(time):
+                return
             for name, value in values.items():
                 self._feature(name).learn(slot or self._next_slot(), value, size, 1.0, time)
             if not slot:
                 self._open(x)
 
     def score_one(self, x: Features) -> float:
-        total, slot = 0.0, self._slot(x)
+        total, slot, size = 0.0, self._slot(x), self._size(x)
         for name, value in self._values(x).items():
-            total += self._features.get(name, self._blank).surprise(slot, value, self._size(x))
+            total += self._features.get(name, self._blank).surprise(slot, value, size)
         return total
 
     def learn_many(self, X: Any) -> None:
         """Take in rows, in order. If any is refused, none is taken."""
         frame = into_frame(X)
-        features, usable = self._columns(frame)
-        frame, details = self._details(frame, usable, None)
-        features = self._checked(features, usable, details.sizes)
-        if len(frame):
+        self._warn_of_absent(frame.columns, self._on)
+        kept, features, details = self._checked(frame, self._columns(frame))
+        if len(frame := columns.rows_of(frame, kept)):
             slots = self._open_many(frame)
             for name, values in features.items():
                 if not np.isnan(values).all():
@@ -85,13 +87,11 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
     def score_many(self, X: Any) -> Any:
         """Every row's score against what has been learned so far."""
         frame = into_frame(X)
-        features, usable = self._columns(frame)
-        rows = frame if usable.all() else frame[np.flatnonzero(usable)]
-        (codes, slots), sizes = self._find(rows), self._sizes(rows)
-        slots, totals, scores = slots[codes], np.zeros(len(rows)), np.zeros(len(frame))
-        for name, values in self._checked(features, usable, sizes).items():
-            self._features.get(name, self._blank).add_surprises(slots, values, sizes, totals)
-        scores[usable] = totals
+        (codes, slots), sizes = self._find(frame), self._sizes(frame)
+        slots, scores = slots[codes], np.zeros(len(frame))
+        for name, values in self._columns(frame).items():
+            values = self._usable(name, values, Details(sizes))
+            self._features.get(name, self._blank).add_surprises(slots, values, sizes, scores)
         return to_native_series(scores, name="surprise", like=frame)
 
     def _feature(self, name: Hashable) -> Numbers:
@@ -101,31 +101,19 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
 
     def _values(self, x: Features) -> dict[Hashable, float]:
         """The watched features that the row has, all checked."""
-        values = {}
+        values, size = {}, self._size(x)
         for name in self._on or self._numeric(x):
-            if not math.isnan(value := columns.number(x.get(name), name)):
-                values[name] = self._blank.checked(value, self._size(x), name)
+            value = columns.number(x.get(name), name)
+            if not (math.isnan(value) or math.isnan(size)):
+                values[name] = self._blank.checked(value, size, name)
         return values
 
     def _numeric(self, x: Features) -> list[Hashable]:
         return [k for k, v in x.items() if isinstance(v, _NUMBERS) and k not in self._others]
 
-    def _columns(self, frame: Frame) -> tuple[dict[Hashable, Floats], Flags]:
-        """The watched columns, and which rows have a value in any."""
-        features: dict[Hashable, Floats] = {}
-        usable = np.zeros(len(frame), np.bool_)
-        for column in map(frame.get_column, frame.columns):
-            name = column.name
-            numeric = name not in self._others and columns.holds_numbers(column)
-            if name in self._on if self._on else numeric:
-                features[name] = columns.numbers(column, name)
-                usable |= ~np.isnan(features[name])
-        return features, usable
-
-    def _checked(
-        self, features: dict[Hashable, Floats], usable: Flags, sizes: Floats | None
-    ) -> dict[Hashable, Floats]:
-        features = {name: values[usable] for name, values in features.items()}
-        for name, values in features.items():
-            self._blank.check_many(values, sizes, name)
-        return features
+    def _columns(self, frame: Frame) -> dict[Hashable, Floats]:
+        names = [name for name in self._on if name in frame.columns]
+        if not self._on:
+            rest = (name for name in frame.columns if name not in self._others)
+            names = [name for name in rest if columns.holds_numbers(frame.get_column(name))]
+        return {name: columns.numbers(columns.named(frame, name), name) for name in names}

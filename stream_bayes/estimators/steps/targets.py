@@ -7,14 +7,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from stream_bayes.engine.arrays import frozen
 from stream_bayes.engine.model import Model
 from stream_bayes.engine.table import Table
 from stream_bayes.errors import InputError
 from stream_bayes.estimators.steps import pool
-from stream_bayes.estimators.steps.columns import is_missing, number
-from stream_bayes.estimators.steps.kernels import KERNELS
+from stream_bayes.estimators.steps.columns import TARGET, number
+from stream_bayes.estimators.steps.kernels import FIRST_SLOT, KERNELS, SETTINGS, TOTAL, WITHIN
+from stream_bayes.estimators.values import PLAIN, is_absent
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
 from stream_bayes.types import Floats, Ids
@@ -39,25 +41,19 @@ class Numbers:
         self._table = Table(model)
         self._room(0, 0)
         settings = (model.span, model.timed, model.survey, pooled)
-        self.states[pool.SETTINGS] = (*model.family.prior, *settings)
+        self.states[SETTINGS] = (*model.family.prior, *settings)
 
     def _room(self, slot: int, rows: int) -> None:
-        arrays = self._table.room(max(slot + 1, pool.FIRST_SLOT), rows)
+        arrays = self._table.room(max(slot + 1, FIRST_SLOT), rows)
         self.states, self._queues, self._nodes = arrays
         self._slots = self._table.states.size
 
-    def checked(self, value: Any, size: float, name: Hashable = "the target") -> float:
+    def checked(self, value: Any, size: float, name: Hashable = TARGET) -> float:
         """The value as a float, which is NaN if it is missing."""
         value = number(value, name)
         if not (self.family.accepts(value, size) or math.isnan(value)):
             raise InputError(f"{name}: {value:g} {self.family.objection(value, size)}")
         return float(value)
-
-    def check_many(self, values: Floats, sizes: Floats | None, name: Hashable) -> None:
-        usable = self.family.accepts(values, 1.0 if sizes is None else sizes)
-        if not usable.all():
-            for row in np.flatnonzero(~usable & ~np.isnan(values))[:1]:
-                self.checked(values[row], 1.0 if sizes is None else sizes[row], name)
 
     def learn(self, slot: int, y: Any, size: float, weight: float, time: float) -> bool:
         """Whether the row was taken in, and not skipped as missing."""
@@ -65,7 +61,7 @@ class Numbers:
             if math.isnan(self.checked(y, size)):
                 return False
             self._room(slot, 1)
-        value = y if type(y) is float else number(y, "the target")
+        value = y if type(y) is float else float(y) if type(y) in PLAIN else number(y, TARGET)
         learn = KERNELS[self._kind].learn_one.for_rows(1)
         if learn(self.states, self._queues, self._nodes, slot, value, size, weight, time):
             return True
@@ -106,9 +102,9 @@ class Numbers:
     def recoded(self, *, opposite: bool) -> Self:
         """The same yes-or-no rows with each outcome the opposite, or else with each a no."""
         twin = copy.deepcopy(self)
-        for rows in (twin.states[pool.FIRST_SLOT :], twin._queues, twin._nodes):
+        for rows in (twin.states[FIRST_SLOT:], twin._queues, twin._nodes):
             rows[:, 1:3] = rows[:, [2, 1]] if opposite else rows[:, :1] * (0.0, 1.0)
-        pooled, within = twin.states[pool.POOL], twin.states[pool.WITHIN]
+        pooled, within = twin.states[TOTAL], twin.states[WITHIN]
         if opposite:
             pooled[pool.MEAN] = 1.0 - pooled[pool.MEAN]
         else:
@@ -151,12 +147,12 @@ class Labels:
             counts = [family.declared.get(label, family.alpha) for label in self.places]
             counts = counts or [family.alpha]
             for table, count in zip(self.tables, counts, strict=False):
-                table.states[pool.SETTINGS, :2] = count, sum(counts) - count or family.alpha
+                table.states[SETTINGS, :2] = count, sum(counts) - count or family.alpha
 
     def learn(self, slot: int, y: Any, size: float, weight: float, time: float) -> bool:
         place = self.places.get(y)
         if place is None:
-            if is_missing(y):
+            if is_absent(y):
                 return False
             self.admit([y])
             place = self.places[y]
@@ -164,6 +160,12 @@ class Labels:
             table.learn(slot, 0.0 if place else 1.0, size, weight, time)
             place -= 1
         return True
+
+    def places_of(self, codes: Ids, labels: list[Any]) -> Floats:
+        """Each row's class, given its place among `labels`. New classes are admitted."""
+        if any(label not in self.places for label in labels):
+            self.admit([labels[code] for code in pl.Series(codes).unique(maintain_order=True)])
+        return np.array([self.places.get(label, -1) for label in labels], float)[codes]
 
     def learn_many(self, slots: Ids, places: Floats, details: Details) -> None:
         for place, table in enumerate(self.tables):
