@@ -24,7 +24,8 @@ HalfLife: TypeAlias = float | str | dt.timedelta | None
 Row: TypeAlias = tuple[Any, float, float, float]  # value, size, weight, time
 Columns: TypeAlias = tuple[Floats | None, Floats | None, Floats | None]  # sizes, weights, times
 
-BUFFERED_ROWS = 2048
+BUFFERED_ROWS = 4096
+UNTIMED: Any = ...  # no time was given, whereas None is a missing one
 _OPTIONS = ("half_life", "window", "weights")
 
 
@@ -94,6 +95,9 @@ class Estimator(Posterior):
 
     def update(self, x: Any, **details: Unpack[Details]) -> None:
         """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`."""
+        self._observe(x, details)
+
+    def _observe(self, x: Any, details: Details) -> None:
         try:
             row = self._check(x, details)
         except InputError:
@@ -184,10 +188,10 @@ class Estimator(Posterior):
         """The size, weight and time among the keywords of a call."""
         given: dict[Any, Any] = dict(details)
         parts = given.pop(self.family.size_name, 1.0), given.pop("weight", 1.0)
-        time = given.pop("t", 0.0)
+        time = given.pop("t", UNTIMED)
         if given:
             raise TypeError(f"{type(self).__name__} takes no `{next(iter(given))}`")
-        if self._times and "t" not in details:
+        if self._times and time is UNTIMED:
             raise InputError("a half_life in time needs each row's time, as `t`")
         return (*parts, time)
 
@@ -214,10 +218,10 @@ class Estimator(Posterior):
                 return None
             each = values.is_column(given)
             given = given if each else [given]
-            timed = parser and name == "t"
-            read = (
-                values.to_seconds(given, parser) if parser and timed else values.to_numbers(given)
-            )
+            if parser and name == "t":
+                read = values.to_seconds(given, parser)
+            else:
+                read = values.to_numbers(given)
             if each and len(read) != len(xs):
                 raise InputError(f"there are {len(xs)} values, but {len(read)} of `{name}`")
             return read if each else np.repeat(read, len(xs))

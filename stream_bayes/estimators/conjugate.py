@@ -4,13 +4,19 @@ Each takes its prior's parameters and these options: `half_life` (rows, or a dur
 "7d") or `window` (rows), to forget; `weights`, "frequency" or "survey"; and `seed`, for draws.
 """
 
-from stream_bayes.estimators.base import HalfLife
+from typing import Any
+
+from stream_bayes.estimators.base import BUFFERED_ROWS, UNTIMED, HalfLife
 from stream_bayes.estimators.scalar import ScalarEstimator
-from stream_bayes.families.base import LARGEST
+from stream_bayes.estimators.values import PLAIN
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.gamma_exponential import GammaExponentialFamily
 from stream_bayes.families.gamma_poisson import GammaPoissonFamily
 from stream_bayes.families.normal_gamma import NormalGammaFamily
+
+# `update` lets the commonest rows straight into the buffer. All others get the full check.
+_ONE = 1
+_MANY = 10**9
 
 
 class BetaBinomial(ScalarEstimator):
@@ -24,7 +30,6 @@ class BetaBinomial(ScalarEstimator):
     """
 
     family = BetaBinomialFamily
-    _highest = 1.0
 
     def __init__(
         self,
@@ -39,6 +44,22 @@ class BetaBinomial(ScalarEstimator):
         prior = {"alpha": alpha, "beta": beta}
         super().__init__(prior, half_life, window, weights, seed)
 
+    def update(self, x: Any, *, trials: Any = _ONE, weight: Any = _ONE, t: Any = UNTIMED) -> None:  # type: ignore[override]
+        if (
+            (type(x) is int or type(x) in PLAIN)
+            and (type(trials) is int or type(trials) in PLAIN)
+            and weight is _ONE
+            and self._low <= x
+            and x <= trials
+            and trials <= _MANY
+        ):
+            self._pending.append(x)
+            self._sizes.append(trials)
+            if len(self._sizes) >= BUFFERED_ROWS:
+                self._flush()
+        else:
+            self._observe(x, {"trials": trials, "weight": weight, "t": t})
+
 
 class NormalGamma(ScalarEstimator):
     """A mean, with unknown noise. The default prior gives the classical t interval.
@@ -50,7 +71,6 @@ class NormalGamma(ScalarEstimator):
     """
 
     family = NormalGammaFamily
-    _lowest = -LARGEST
 
     def __init__(
         self,
@@ -91,6 +111,21 @@ class GammaPoisson(ScalarEstimator):
     ) -> None:
         prior = {"alpha": alpha, "beta": beta}
         super().__init__(prior, half_life, window, weights, seed)
+
+    def update(self, x: Any, *, exposure: Any = _ONE, weight: Any = _ONE, t: Any = UNTIMED) -> None:  # type: ignore[override]
+        if (
+            (type(x) is int or type(x) in PLAIN)
+            and type(exposure) in PLAIN
+            and weight is _ONE
+            and self._low <= x <= _MANY
+            and 0 < exposure <= _MANY
+        ):
+            self._pending.append(x)
+            self._sizes.append(exposure)
+            if len(self._sizes) >= BUFFERED_ROWS:
+                self._flush()
+        else:
+            self._observe(x, {"exposure": exposure, "weight": weight, "t": t})
 
 
 class GammaExponential(ScalarEstimator):

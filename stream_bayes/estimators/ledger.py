@@ -80,7 +80,8 @@ class Ledger:
 
     def _statistics(self, family: Family, rows_left: float) -> list[float]:
         exact = not any(self.doubts)
-        stats = list(family.from_sums(*self.sums[:4], self.unit))
+        weight, total, squares, size, _ = self.sums
+        stats = list(family.from_sums(weight, total, squares, size, self.unit))
         signed = family.support[0] < 0  # the middle statistic is then a mean
         for place in (0, 2) if signed else (0, 1, 2):
             value, doubt = stats[place], self.doubts[place]

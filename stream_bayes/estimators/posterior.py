@@ -12,7 +12,7 @@ from river import proba, stats, utils
 from stream_bayes.errors import ConfigError
 
 
-class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):
+class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: ignore[misc]
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
         self.n_missing = 0

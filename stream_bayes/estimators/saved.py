@@ -11,9 +11,10 @@ from stream_bayes.engine.model import Model
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Layout
 from stream_bayes.errors import StateError, suggestion
-from stream_bayes.estimators import conjugate
+from stream_bayes.estimators import conjugate  # noqa: F401  (defines the subclasses)
 from stream_bayes.estimators.base import Estimator
 from stream_bayes.estimators.categorical import DirichletCategorical, as_name
+from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.types import State
 
@@ -25,7 +26,7 @@ def unkeyed(model: Model) -> State:
 
 
 def estimator_class(family_name: str) -> Any:
-    classes = (*conjugate.ScalarEstimator.__subclasses__(), DirichletCategorical)
+    classes: list[Any] = [*ScalarEstimator.__subclasses__(), DirichletCategorical]
     return next(kind for kind in classes if kind.family.name == family_name)
 
 

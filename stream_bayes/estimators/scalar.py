@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from stream_bayes.estimators import values
 from stream_bayes.estimators.base import BUFFERED_ROWS, Details, Estimator, HalfLife, Row
 from stream_bayes.estimators.ledger import MOST_ROWS, Ledger
 from stream_bayes.estimators.posterior import tail
-from stream_bayes.estimators.stores import Recent, Totals
+from stream_bayes.estimators.stores import FEW_ROWS, Recent, Totals, packed
 from stream_bayes.estimators.values import PLAIN
 from stream_bayes.families.base import LARGEST, Params, Stats
 from stream_bayes.families.derived import derived
@@ -22,10 +22,6 @@ from stream_bayes.types import State
 
 
 class ScalarEstimator(Estimator):
-    # What a row of size 1 can hold.
-    _lowest: ClassVar[float] = 0.0
-    _highest: ClassVar[float] = LARGEST
-
     def __init__(
         self,
         prior: dict[str, Any],
@@ -37,7 +33,9 @@ class ScalarEstimator(Estimator):
         super().__init__(prior, half_life, window, weights, seed)
         self._store = Totals(self.model) if self.model.memory == "all" else Recent(self.model)
         # No value passes the quick check where each needs a time.
-        self._low, self._high = math.inf if self.model.timed else self._lowest, self._highest
+        self._low = math.inf if self.model.timed else -LARGEST if self.family.support[0] < 0 else 0
+        # A pending row is a `Row` or a bare value. These are the bare values' sizes, if any.
+        self._sizes: list[float] = []
 
     @classmethod
     def from_range(cls, lower: float, upper: float, **options: Any) -> Self:
@@ -47,12 +45,18 @@ class ScalarEstimator(Estimator):
 
     def update(self, x: Any, **details: Unpack[Details]) -> None:
         """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`."""
-        if (type(x) is float or type(x) in PLAIN) and self._low <= x <= self._high and not details:
+        # Chained comparisons would make this a tenth slower.
+        if (
+            (type(x) is float or type(x) in PLAIN)
+            and self._low <= x
+            and x <= LARGEST
+            and not details
+        ):
             self._pending.append(x)
             if len(self._pending) >= BUFFERED_ROWS:
                 self._flush()
         else:
-            Estimator.update(self, x, **details)
+            self._observe(x, details)
 
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
         self._flush()
@@ -75,8 +79,11 @@ class ScalarEstimator(Estimator):
 
     @property
     def posterior_params(self) -> Params:
+        if self._pending:
+            self._flush()
         family = self.model.family
-        return family.posterior(family.prior, self._effective_stats())
+        stats = self._effective_stats() if self.model.survey else self._store.stats
+        return family.posterior(family.prior, stats)
 
     @property
     def params(self) -> dict[str, float]:
@@ -114,7 +121,7 @@ class ScalarEstimator(Estimator):
 
     def get(self) -> float:
         """The mean. Until there is one it is 0, as in River's `stats.Mean`, to stay a feature."""
-        mean = self.mean
+        mean = self.family.moments(self.posterior_params)[0]
         return mean if mean == mean else 0.0
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
@@ -207,9 +214,20 @@ class ScalarEstimator(Estimator):
         raise InputError(f"{values.shown(value)} {self.model.family.objection(value, size)}")
 
     def _flush(self) -> None:
-        if self._pending:
-            rows, self._pending = self._pending, []
-            self._store.take(rows)
+        rows, sizes = self._pending, self._sizes
+        if not rows:
+            return
+        self._pending = []
+        if sizes:
+            self._sizes = []
+            if len(sizes) == len(rows) > FEW_ROWS:
+                self._store.take_columns(packed(rows), (packed(sizes), None, None))
+                return
+            sizes.reverse()
+            rows = [
+                x if type(x) is tuple else (float(x), float(sizes.pop()), 1.0, 0.0) for x in rows
+            ]
+        self._store.take(rows)
 
     def _remove(self, row: Row) -> None:
         assert isinstance(self._store, Totals)

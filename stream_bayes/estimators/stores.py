@@ -18,16 +18,21 @@ from stream_bayes.estimators.ledger import MOST_ROWS, Ledger
 from stream_bayes.families.base import EMPTY, Stats
 from stream_bayes.types import Floats
 
-_FEW_ROWS = 48
+FEW_ROWS = 48
 _BACKLOG = 256
 _CHUNK = 1 << 16
 _ONE_SLOT = frozen(np.zeros(_CHUNK), np.int64)
 
 
+def packed(numbers: Sequence[float]) -> Floats:
+    """Several times quicker than `np.array`."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+
+
 def to_columns(rows: Sequence[Any]) -> tuple[Floats, Columns]:
     """Each row is a `Row`, or just a value. Weights that are all 1 are left out."""
     try:
-        return np.frombuffer(struct.pack(f"{len(rows)}d", *rows)), (None, None, None)
+        return packed(rows), (None, None, None)
     except struct.error:
         whole = (row if type(row) is tuple else (row, 1.0, 1.0, 0.0) for row in rows)
         values, sizes, weights, times = np.array(list(zip(*whole, strict=True)), np.float64)
@@ -56,7 +61,7 @@ class Recent:
         self.stats: Stats = tuple(table.room(1, 0)[0][0, :STEP].tolist())
 
     def take(self, rows: Sequence[Any]) -> None:
-        if len(rows) > _FEW_ROWS:
+        if len(rows) > FEW_ROWS:
             self.take_columns(*to_columns(rows))
             return
         model = self.model
@@ -104,7 +109,7 @@ class Totals:
         self._backlog = self._backlog if ledger else []
 
     def ledger(self) -> Ledger | None:
-        if len(self._backlog) > _FEW_ROWS:
+        if len(self._backlog) > FEW_ROWS:
             self._book(*to_columns(self._backlog))
         elif self._ledger:
             for row in self._backlog:
@@ -113,7 +118,7 @@ class Totals:
         return self._ledger
 
     def take(self, rows: Sequence[Any]) -> None:
-        if len(rows) > _FEW_ROWS:
+        if len(rows) > FEW_ROWS:
             self.take_columns(*to_columns(rows))
             return
         family, stats, size = self.model.family, self.stats, self._last_size

@@ -1,7 +1,9 @@
 """The posterior after every row of a frame."""
 
 import copy
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -24,7 +26,6 @@ from stream_bayes.inputs.times import TimeParser
 from stream_bayes.types import Floats, Ids
 
 _CHUNK = 1 << 15  # rows whose states stay in the processor's cache
-_BLOCK = 1 << 18  # rows whose keys are looked up at once
 
 
 class _Observed(NamedTuple):
@@ -61,10 +62,10 @@ def trajectory(
     [0.75, 0.8182, 0.8182, 0.7812]
     """
     table = Frame(frame)
-    by = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    by = [] if by is None else [by] if isinstance(by, str) else list(by)
     columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     leading = list(dict.fromkeys([*by, *([time] if time else [])]))
-    _check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
+    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
     table.require(leading)
     roles = {"value": value, "size": exposure if trials is None else trials, "weight": weight}
     roles["time"] = time if model.model.timed else None
@@ -83,7 +84,7 @@ def trajectory(
     return table.beside(leading, out)
 
 
-def _check_request(
+def check_request(
     model: Any, sizes: dict[str, Any], time: str | None, leading: list[str], columns: list[str]
 ) -> None:
     if not isinstance(model, Estimator):
@@ -142,35 +143,22 @@ def _key_index() -> KeyIndex:
 def _trace(
     model: ScalarEstimator, observed: _Observed, keys: pl.DataFrame, out: dict[str, Any]
 ) -> None:
-    table, index, count = model.table(), _key_index(), len(observed.values)
-    start_is_empty = not table.states.used.any()
-    reusable = Trace.of(min(count, _CHUNK), before="log_predictive" in out)
+    table, index = model.table(), _key_index()
+    if keys.width and table.states.used.any():
+        index.ids(keys)
+        _repeat(table, 1, len(index))
 
-    def slots_from(start: int) -> Ids:
-        if not keys.width:
-            return np.zeros(min(_BLOCK, count - start), np.int64)
-        return index.ids(keys.slice(start, _BLOCK))
-
-    def take(start: int, slots: Ids) -> None:
-        rows = slice(start, start + len(slots))
-        xs, *details = observed.part(rows)
+    def take(rows: slice, trace: Trace) -> tuple[Floats, Floats | None]:
+        xs, sizes, weights, times = observed.part(rows)
         try:
-            xs = values.usable_values(model.model.family, xs, *details)
+            xs = values.usable_values(model.model.family, xs, sizes, weights, times)
         except values.RowError as error:
-            raise values.RowError(start + error.index, error.part, error.reason) from None
-        trace = Trace(reusable.before[: len(slots)], reusable.after[: len(slots)])
-        table.update(slots, xs, *details, trace=trace)
-        _fill(model, trace, xs, details[0], {name: column[rows] for name, column in out.items()})
+            raise values.RowError(rows.start + error.index, error.part, error.reason) from None
+        slots = index.ids(keys.slice(rows.start, len(xs))) if keys.width else np.zeros(len(xs), int)
+        table.update(slots, xs, sizes, weights, times, trace=trace)
+        return xs, sizes
 
-    starts = range(0, count, _BLOCK)
-    with ThreadPoolExecutor(1) as pool:
-        blocks = (pool.map if len(starts) > 1 else map)(slots_from, starts)
-        if not start_is_empty:
-            blocks = iter(list(blocks))
-            _repeat(table, 1, len(index))
-        for start, slots in zip(starts, blocks, strict=True):
-            for offset in range(0, len(slots), _CHUNK):
-                take(start + offset, slots[offset : offset + _CHUNK])
+    _in_chunks(model, len(observed.values), take, out)
 
 
 def _trace_categories(
@@ -204,12 +192,12 @@ def _trace_categories(
         categories = rows.select(latest.cast(pl.Int64)).to_series().to_numpy()
     cells = _open_cells(table, list(places), slots, categories)
 
-    for start in range(0, len(xs), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        trace = Trace.of(len(xs[part]), before="log_predictive" in out)
-        times = observed.part(part).times
-        table.update(cells[part], weights[part], times, trace, evidence="log_evidence" in out)
-        _fill(model, trace, xs[part], None, {name: column[part] for name, column in out.items()})
+    def take(rows: slice, trace: Trace) -> tuple[Floats, None]:
+        times = observed.part(rows).times
+        table.update(cells[rows], weights[rows], times, trace, evidence="log_evidence" in out)
+        return xs[rows], None
+
+    _in_chunks(model, len(xs), take, out)
 
 
 def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories: Ids) -> Ids:
@@ -229,12 +217,42 @@ def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories:
     return cells
 
 
-def _fill(
-    model: Estimator, trace: Trace, xs: Floats, sizes: Floats | None, out: dict[str, Any]
+def _in_chunks(
+    estimator: Estimator,
+    count: int,
+    take: Callable[[slice, Trace], tuple[Floats, Floats | None]],
+    out: dict[str, Any],
 ) -> None:
-    if "log_predictive" in out:
-        out.pop("log_predictive")[:] = measures.log_predictive(model.model, trace.before, xs, sizes)
-    measures.fill(model.model, trace.after, out)
+    """`take` gets the chunks in order, and returns their values and sizes. While one thread is
+    at that, the other works out the measures of the chunk that it took."""
+    model, turn = estimator.model, threading.Lock()
+    starts = deque(range(0, count, _CHUNK))
+
+    def work() -> None:
+        room = Trace.of(min(count, _CHUNK), before="log_predictive" in out)
+        while True:
+            with turn:
+                if not starts:
+                    return
+                rows = slice(starts[0], starts.popleft() + _CHUNK)
+                trace = Trace._make(states[: count - rows.start] for states in room)
+                try:
+                    xs, sizes = take(rows, trace)
+                except BaseException:
+                    starts.clear()
+                    raise
+            part = {name: column[rows] for name, column in out.items()}
+            if len(trace.before):
+                part.pop("log_predictive")[:] = measures.log_predictive(
+                    model, trace.before, xs, sizes
+                )
+            measures.fill(model, trace.after, part)
+
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(work) if len(starts) > 2 else None
+        work()
+        if second:
+            second.result()
 
 
 def _repeat(table: Table, filled: int, count: int) -> None:

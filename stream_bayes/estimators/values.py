@@ -122,7 +122,7 @@ def to_series(values: Any) -> pl.Series:
     if not set(map(type, column)) <= {str, type(None)}:
         column = [None if is_absent(value) else value for value in column]
     kinds = set(map(type, column)) - {type(None)}
-    if kinds <= PLAIN or (len(kinds) == 1 and issubclass(*kinds, str | dt.date)):
+    if kinds <= PLAIN or (len(kinds) == 1 and issubclass(kinds.pop(), str | dt.date)):
         return pl.Series(column, strict=False)
     return pl.Series([None if value is None else str(value) for value in column], dtype=pl.String)
 

@@ -23,9 +23,10 @@ def _pool(n1: float, mean1: float, n2: float, mean2: float) -> tuple[float, floa
     gap = mean2 - mean1
     # Moving from the heavier mean keeps its digits when the lighter one is a faded spike.
     first_is_heavier = n1 >= n2
-    share = min(n1, n2) / (total if total > 0.0 else math.inf)
+    lighter, heavier = (n2, n1) if first_is_heavier else (n1, n2)
+    share = lighter / (total if total > 0.0 else math.inf)
     mean = mean1 + gap * share if first_is_heavier else mean2 - gap * share
-    return (total, mean, gap * share * gap * max(n1, n2))
+    return (total, mean, gap * share * gap * heavier)
 
 
 def _t_parts(params: Any, noise_share: float) -> tuple[Any, Any, Any]:
