@@ -1,5 +1,7 @@
 """Posteriors on standard output, for people to read."""
 
+import os
+import sys
 from typing import Literal
 
 import numpy as np
@@ -12,7 +14,7 @@ from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.views import table
 
 _HINT = "For them all, add a file sink or --output, or raise the console's `max_rows`."
-_BURST = 1000
+_BURST, _END_OF_BURST = 1000, 3  # more rows at once than anybody reads, and those still shown
 
 
 class ConsoleSettings(RowSinkSettings):
@@ -24,7 +26,13 @@ class ConsoleSettings(RowSinkSettings):
     )
 
     def open(self, run: RunInfo) -> Sink:
-        return (LineConsole if run.live else ReplayConsole)(self, run)
+        if not run.live:
+            return ReplayConsole(self, run)
+        if self.rows == "alerts" or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+            return LineConsole(self, run)
+        from stream_bayes.sinks.console_live import TerminalConsole
+
+        return TerminalConsole(self, run)
 
 
 class Console(Sink):
@@ -81,7 +89,7 @@ class LineConsole(Console):
     def write(self, rows: Rows) -> None:
         rows = self._settings.select(rows)
         if len(rows) > max(_BURST, self._settings.max_rows):
-            newest = np.arange(len(rows)) >= len(rows) - min(self._settings.max_rows, 3)
+            newest = np.arange(len(rows)) >= len(rows) - _END_OF_BURST
             if "alert" in rows.extras:
                 newest |= rows.extras["alert"].is_not_null().to_numpy()
             print(f"... {len(rows) - newest.sum():,} rows of a burst are not shown")

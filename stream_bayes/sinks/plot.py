@@ -24,7 +24,7 @@ class PlotSettings(DrawingSettings):
 
 class PlotSink(DrawingSink):
     def __init__(self, settings: PlotSettings, run: RunInfo) -> None:
-        self._kind, self._title = settings.path.suffix[1:].lower(), settings.title
+        self._kind = settings.path.suffix[1:].lower()
         if self._kind not in ("png", "svg"):
             raise ConfigError(
                 f"a plot's path ends in .png or .svg, unlike {settings.path.name}. "

@@ -102,7 +102,7 @@ class DrawingSink(ViewSink):
 
     def __init__(self, settings: DrawingSettings, run: RunInfo) -> None:
         super().__init__(run, settings.truth)
-        self._path, self._refresh = settings.path, settings.refresh
+        self._path, self._refresh, self._title = settings.path, settings.refresh, settings.title
         self._file: Replacement | None = None
         self._busy: Future[None] | None = None
         self._due, self._shown, self._drawn = 0.0, (0, 0), False

@@ -17,6 +17,7 @@ Z = 1.959963984540054  # a normal 95% interval's half-width, in standard deviati
 
 _MOST_DENSITIES = 7
 _DENSITY_SPAN = 36  # in rows from the first density to the last, which is then six times as tall
+_VAGUEST = 6  # times as wide as the narrow densities; a wider one would squeeze them
 _DENSITY_TAIL = 2e-4
 
 
@@ -30,6 +31,12 @@ class Axis:
         if self.kind == "step":
             return np.array(trace["step"])
         return np.fmax.accumulate(trace["time"]) / (DAY if self.kind == "number" else 1.0)
+
+
+def needs_log(axis: Axis, traces: Sequence[Points]) -> bool:
+    """Whether a short series would be squeezed into the corner beside a long one."""
+    lengths = [trace["step"][-1] for trace in traces]
+    return axis.kind == "step" and max(lengths) > 10 * min(lengths)
 
 
 def axis_for(scene: Scene, traces: Sequence[Points]) -> Axis:
@@ -98,6 +105,8 @@ def densities(
         else:
             wanted = np.linspace(last, 0, most, endpoint=False)
         trace = trace[np.unique(np.searchsorted(trace["step"], wanted).clip(max=len(trace) - 1))]
+        widths = trace["upper"] - trace["lower"]
+        trace = trace[widths <= _VAGUEST * np.quantile(widths, 0.25)]
     if not len(trace):
         return []
     if scene.family and not np.isnan(trace["p0"]).any():
@@ -124,16 +133,13 @@ def curve(shape: Any, lower: Any, upper: Any, points: int) -> tuple[Floats, Floa
 
 
 def prior_density(family: Family, around: Range, points: int = 200) -> Density | None:
-    """The prior, if it is proper: all of it when that leaves the posteriors room."""
-    parameters = np.array(family.prior[: len(family.defaults)])
+    """The prior, if it is proper, over this range; or over all of [0, 1] if that is little more."""
     with np.errstate(all="ignore"):
-        shape = family.distribution(parameters)
-        lower, upper = shape.interval(0.95)
-    if not np.isfinite(upper - lower):
+        shape = family.distribution(np.array(family.prior[: len(family.defaults)]))
+    if np.isnan(shape.support()[0]):
         return None
-    if max(upper, around[1]) - min(lower, around[0]) < 2.5 * (around[1] - around[0]):
-        around = min(lower, around[0]), max(upper, around[1])
-        return Density(0, *curve(shape, *around, points))
+    if np.ptp(family.support) < 2.5 * np.ptp(around):
+        around = family.support
     quarter = (around[1] - around[0]) / 4
     return Density(0, *curve(shape, around[0] + quarter, around[1] - quarter, points))
 

@@ -1,6 +1,5 @@
 """The PNG or SVG figure: mean and band, variance, densities, and the series side by side."""
 
-import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps, dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -19,12 +19,10 @@ from stream_bayes.views import curves
 from stream_bayes.views.scene import COLOURS, Scene
 from stream_bayes.views.summary import Points
 
-log = logging.getLogger(__name__)
-
 GREY, INK = "#8a8f98", "#22262b"
 _MARKERS = "osD^vP"  # so that no series is told by its colour alone
 _MOST_COMPARED = 15
-_MOST_DOTS = 30
+_MOST_DOTS = 15
 
 
 def plain(text: str, width: int = 36) -> str:
@@ -52,10 +50,12 @@ def save_figure(scene: Scene, path: Path, kind: str, title: str | None = None) -
 
 
 def draw(scene: Scene, title: str | None = None) -> Figure:
-    places = scene.featured(len(COLOURS))
+    places = scene.foremost(len(COLOURS))[0]
     traces = [scene.bounded(trace) for trace in scene.traces(places)]
     lower = ["variance", "density", *["compare"] * (len(scene) > 3)]
-    figure = Figure((4 + 3.2 * len(lower), 7.4), layout="constrained")
+    figure = Figure(
+        (11 if len(lower) == 2 else 14, 7.6), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.1)
+    )
     top, bottom = figure.subfigures(2, height_ratios=[1.25, 1])
     axes = dict(zip(lower, bottom.subplots(1, len(lower)), strict=True))
     if title:
@@ -79,6 +79,7 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
     axis = curves.axis_for(scene, traces)
     chosen = f", for {len(places)} of {len(scene):,} series" if len(places) < len(scene) else ""
     dress(ax, f"Posterior {scene.quantity}{chosen}", axis.label, scene.quantity)
+    ax.margins(x=0.015)
     if not traces:
         ax.text(0.5, 0.5, "No rows yet", ha="center", color=GREY, transform=ax.transAxes)
         return
@@ -92,8 +93,7 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
             x = dates.date2num((x * 1e6).astype("datetime64[us]"))
         edges = [trace[end].clip(2 * low - high, 2 * high - low) for end in ("lower", "upper")]
         ax.fill_between(x, *edges, color=colour, alpha=0.2 if len(traces) < 4 else 0.1, lw=0)
-        if len(trace) == 1:
-            ax.vlines(x, *edges, color=colour, alpha=0.3, lw=6)
+        ax.vlines(x[-1], edges[0][-1], edges[1][-1], color=colour, alpha=0.7, lw=1.2)
         legend.append((ax.plot(x, trace["mean"], lw=1.7, **_style(order, trace))[0], plain(label)))
         for field, name, marker in (("changed", "change point", "X"), ("alert", "alert", "*")):
             if (at := ~np.isnan(trace[field])).any():
@@ -105,10 +105,12 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
     legend += [(handle, name) for name, handle in marks.items()]
     ax.legend(*zip(*legend, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.set_ylim(low, high)
-    ax.margins(x=0.015)
     if axis.kind == "moment":
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3))
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif curves.needs_log(axis, traces):
+        _logarithmic(ax, "x")
+        ax.set_xlabel(f"{axis.label} (log scale)")
     elif np.ptp(ax.get_xlim()) >= 2:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter("{x:,.0f}" if axis.kind == "step" else "{x:.0f}")
@@ -122,10 +124,17 @@ def _draw_variances(ax: Axes, traces: Sequence[Points]) -> None:
         if len(trace):
             ax.plot(trace[field], trace["variance"], lw=1.5, **_style(order, trace))
     if ax.lines:
-        if ax.dataLim.x1 > 20 * ax.dataLim.x0:
-            ax.set_xscale("log")
-        if ax.dataLim.y1 > 20 * ax.dataLim.y0:
-            ax.set_yscale("log")
+        if field == "n" and ax.dataLim.x1 > 20 * ax.dataLim.x0:
+            _logarithmic(ax, "x")
+        if ax.dataLim.y1 > 30 * ax.dataLim.y0:
+            _logarithmic(ax, "y")
+
+
+def _logarithmic(ax: Axes, name: str) -> None:
+    ax.set(**{f"{name}scale": "log"})
+    axis = ax.xaxis if name == "x" else ax.yaxis
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _draw_densities(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -> None:
@@ -155,14 +164,16 @@ def _draw_densities(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points
     ax.set_ylim(0, 1.06 * max(np.nanmax(density.y, initial=1e-300) for density in drawn))
     ax.margins(x=0.01)
     ax.locator_params("x", nbins=5)
-    if ax.get_legend_handles_labels()[0]:
+    if len(traces) == 1:
+        ax.legend(frameon=False, fontsize=8.5, loc="upper left", bbox_to_anchor=(1, 1))
+    elif prior:
         ax.legend(frameon=False, fontsize=8.5)
 
 
-def _draw_comparison(ax: Axes, scene: Scene, featured: Ids) -> None:
-    others = scene.foremost(_MOST_COMPARED)[0]
-    places = np.concatenate([featured, others[~np.isin(others, featured)]])[:_MOST_COMPARED]
-    colours = [*COLOURS[: len(featured)], *[GREY] * _MOST_COMPARED]
+def _draw_comparison(ax: Axes, scene: Scene, drawn: Ids) -> None:
+    places = scene.foremost(_MOST_COMPARED)[0]
+    colour_of = dict(zip(drawn, COLOURS, strict=False))
+    colours = [colour_of.get(place, GREY) for place in places]
     latest = scene.bounded(scene.latest[places])
     heights = np.argsort(np.argsort(latest["mean"], kind="stable"))
     dress(ax, "Side by side", f"{scene.quantity} and 95% interval", "")

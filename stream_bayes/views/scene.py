@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.rows import FUSED
 from stream_bayes.families.base import TAIL, Family
 from stream_bayes.status import Counts
 from stream_bayes.text import printable
@@ -18,6 +17,7 @@ from stream_bayes.views.summary import PARAMETERS, History, Points
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _LONGEST_LABEL = 80
+_STILL_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Scene:
         flags = {word: np.zeros(len(self), np.bool_) for word in ("alert", "biased", "changed")}
         flags["alert"][places[points["alert"] >= 0]] = True
         flags["changed"][places[points["changed"] > 0]] = True
-        for word in {"alert", "biased", "decided"} & set(self.extras.columns):
+        for word in {"alert", "biased", "winner"} & set(self.extras.columns):
             column = self.extras[word]
             now = column.is_not_null() if word == "alert" else column.fill_null(False)
             flags[word] = flags.get(word, False) | now.to_numpy()
@@ -128,22 +128,14 @@ class Scene:
         """The places of the series that matter most among those that match, and how many match.
 
         Series with an event come first, newest first; then flagged ones, then those with most
-        data. When all fit, they keep their own order, so that a live table holds still.
+        data. A few keep their own order, so that a live table holds still.
         """
         places = self._matching(search) if search else np.arange(len(self))
-        if len(places) <= min(limit, 20):
-            return places, len(places)
-        return _highest(self._merits, places, limit), len(places)
+        return self.highest(places, limit), len(places)
 
-    def featured(self, limit: int) -> Ids:
-        """Like `foremost`, but among series of like size, those whose history is fullest."""
-        if len(self) <= limit:
-            return np.arange(len(self))
-        series = np.nan_to_num(self.latest["series"], nan=-1).astype(np.int64)
-        kept = np.bincount(self._owners, minlength=series.max() + 2)[series] * (series >= 0)
-        full = kept >= kept.max() / 4
-        merits = np.where(self._merits > 1, self._merits + 1, self._merits + full)
-        return _highest(merits, np.arange(len(self)), limit)
+    def highest(self, places: Ids, limit: int) -> Ids:
+        few = len(places) <= min(limit, _STILL_ROWS)
+        return places if few else _highest(self._merits, places, limit)
 
     @cached_property
     def _owners(self) -> Ids:
@@ -154,7 +146,9 @@ class Scene:
         sizes = np.nan_to_num(self.latest["n"])
         if self.names.columns[-1] == "category":
             sizes = sizes * np.nan_to_num(self.latest["mean"])
-        merits: Floats = sizes / (sizes.max(initial=0) + 1)
+        # Sizes count only roughly. Ties go to the earlier series, whose history is the fuller,
+        # and a live table's rows don't swap places at every update.
+        merits: Floats = np.floor(np.log2(sizes / (sizes.max(initial=0) + 1) + 1e-300)) / 1000
         merits[self.flags["biased"] | self.flags["alert"]] += 2
         _, places = self.events
         np.maximum.at(merits, places, 4.0 + np.arange(len(places))[::-1])
@@ -169,9 +163,6 @@ class Scene:
             )
             matches &= np.logical_or.reduce(list(found)) | (word == "/")
         return np.flatnonzero(matches)
-
-    def is_fused(self, place: int) -> bool:
-        return bool(self.names.item(place, 0) == FUSED)
 
 
 def quantity_of(family: Family | None) -> str:

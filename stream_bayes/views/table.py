@@ -13,6 +13,7 @@ from stream_bayes.types import Flags, Ids
 from stream_bayes.views import numbers
 
 _ESTIMATES = {"mean", "lower", "upper", "predictive_lower", "predictive_upper", "mu"}
+_COUNTS = {"n", "effective_n"}
 _LONGEST_TEXT = 200
 _DECIMALS = "\0decimals"
 
@@ -28,11 +29,8 @@ def print_rows(
     print_frame(framed(shown, columns))
     if len(shown) < len(rows):
         chosen = f"{'flags or ' * bool(flagged(shown).any())}the most data"
-        print(
-            f"These are the {len(shown):,} posteriors with {chosen}; "
-            f"{len(rows) - len(shown):,} more are left out.\n{hint}",
-            flush=True,
-        )
+        left_out = f"{len(rows) - len(shown):,} of {len(rows):,} posteriors are left out"
+        print(f"{left_out}; those above have {chosen}.\n{hint}", flush=True)
 
 
 def framed(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
@@ -91,22 +89,22 @@ def foremost(rows: Rows, limit: int) -> Ids:
 def cells_of(frame: pl.DataFrame) -> dict[str, list[str]]:
     """What `framed` gave, as text by column."""
     shared = numbers.lined_up(frame[_DECIMALS].to_list())
-    cells = {}
-    for column in frame.get_columns()[:-1]:
-        values = column.to_list()
-        if column.dtype == pl.Boolean:
-            texts = [{True: "yes", False: "no", None: "-"}[value] for value in values]
-        elif not column.dtype.is_float():
-            texts = ["-" if v is None else printable(str(v), _LONGEST_TEXT) for v in values]
-        elif column.name in _ESTIMATES:
-            texts = list(map(numbers.spell, values, shared))
-        elif column.name == "n" or all(v is None or v % 1 == 0 for v in values):
-            texts = list(map(numbers.count, values))
-        else:
-            decimals = numbers.lined_up(list(map(numbers.places, values)))
-            texts = list(map(numbers.spell, values, decimals))
-        cells[column.name] = texts
-    return cells
+    return {column.name: spelt(column, shared) for column in frame.get_columns()[:-1]}
+
+
+def spelt(column: pl.Series, estimate_decimals: Sequence[int | None] = ()) -> list[str]:
+    values = column.to_list()
+    if column.dtype == pl.Boolean:
+        return [{True: "yes", False: "no", None: "-"}[value] for value in values]
+    if not column.dtype.is_float():
+        return ["-" if v is None else printable(str(v), _LONGEST_TEXT) for v in values]
+    if column.name in _ESTIMATES:
+        return list(map(numbers.spell, values, estimate_decimals))
+    if column.name in _COUNTS or all(v is None or v % 1 == 0 for v in values):
+        return list(map(numbers.count, values))
+    if column.name.startswith("prob_"):
+        return ["-" if v is None else f"{v:.4f}" for v in values]
+    return list(map(numbers.spell, values, numbers.lined_up(list(map(numbers.places, values)))))
 
 
 def _pad(cells: list[str], *, right: bool) -> list[str]:

@@ -1,0 +1,44 @@
+"""The console sink on a live feed in a terminal."""
+
+import time
+
+from stream_bayes.sinks.base import RunInfo
+from stream_bayes.sinks.console import Console, ConsoleSettings
+from stream_bayes.sinks.viewing import ViewSink
+from stream_bayes.views.terminal import Terminal
+
+_SHORTEST_SECONDS = 0.2  # between two tables
+_WORK_PER_TABLE = 20
+
+
+class TerminalConsole(Console, ViewSink):
+    rank = 0
+
+    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
+        Console.__init__(self, settings, run)
+        ViewSink.__init__(self, run)
+        self.measures = ()
+        self._terminal = Terminal(run.status, settings.max_rows)
+        self._shown: object = None
+        self._table_due = self._footer_due = self._cost = 0.0
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        if now < self._footer_due:
+            return
+        self._footer_due = now + _SHORTEST_SECONDS
+        if (
+            now >= self._table_due
+            and (news := (self._progress(), self._terminal.size)) != self._shown
+        ):
+            start, final = time.thread_time(), self._run.final()
+            chosen = self._columns if self._settings.columns else None
+            self._terminal.lay_out(self._scene(final), final, chosen)
+            # The lesser of two costs, since a first use makes one an outlier.
+            earlier, self._cost = self._cost, time.thread_time() - start
+            self._shown, self._table_due = news, now + _WORK_PER_TABLE * min(earlier, self._cost)
+        self._terminal.show()
+
+    def close(self) -> None:
+        self._terminal.close()
+        super().close()

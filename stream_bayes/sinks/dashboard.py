@@ -1,0 +1,71 @@
+"""A live page, with Prometheus metrics and a health check on the same port."""
+
+import logging
+from typing import Literal
+
+from pydantic import Field
+
+from stream_bayes.errors import require
+from stream_bayes.settings import Names
+from stream_bayes.sinks.base import RunInfo, Sink
+from stream_bayes.sinks.viewing import ViewSettings, ViewSink
+from stream_bayes.types import State
+
+log = logging.getLogger(__name__)
+
+
+class DashboardSettings(ViewSettings):
+    """A read-only page that follows a live run, beside `/metrics` and `/healthz`."""
+
+    type: Literal["dashboard"] = "dashboard"
+    port: int = Field(8050, ge=0, le=65535, description="0 takes any free port.")
+    host: str = Field(
+        "127.0.0.1",
+        min_length=1,
+        description="The address to listen on. There is no login: whoever reaches it sees all.",
+    )
+    allowed_hosts: Names = Field(
+        (), description="Names that a request's Host may have, besides localhost and the address."
+    )
+    max_metric_series: int = Field(
+        100, ge=0, description="How many posteriors `/metrics` gives: those that appeared first."
+    )
+
+    def open(self, run: RunInfo) -> Sink:
+        return DashboardSink(self, run)
+
+
+class DashboardSink(ViewSink):
+    def __init__(self, settings: DashboardSettings, run: RunInfo) -> None:
+        for module in ("aiohttp", "prometheus_client"):
+            require(module, "dashboard")
+        from stream_bayes.views.server import Server
+        from stream_bayes.views.snapshots import Snapshots
+
+        super().__init__(run, settings.truth)
+        self._settings = settings
+        self._snapshots = Snapshots(self._progress)
+        self._server = Server(
+            self._snapshots,
+            run.status,
+            title=settings.title,
+            hosts=(settings.host, *settings.allowed_hosts),
+            most_series=settings.max_metric_series,
+        )
+
+    def start(self, state: State | None) -> None:
+        super().start(state)
+        log.info(
+            "The dashboard is at %s", self._server.start(self._settings.host, self._settings.port)
+        )
+        if not self._run.live:
+            log.warning(
+                "On a replay the dashboard only counts rows, and ends with it. "
+                "Set `follow: true` on the file, or use a sink of type report."
+            )
+
+    def tick(self) -> None:
+        self._snapshots.offer(lambda: self._scene(self._run.final()))
+
+    def close(self) -> None:
+        self._server.stop()

@@ -1,0 +1,149 @@
+"""A scene from a trajectory that a file sink wrote, read in bounded memory."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.engine.arrays import KeyedArray
+from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.engine.rows import FUSED
+from stream_bayes.errors import InputError, suggestion
+from stream_bayes.families import FAMILIES
+from stream_bayes.inputs.times import TimeParser
+from stream_bayes.types import Ids
+from stream_bayes.views.rebuilt import rebuilt
+from stream_bayes.views.scene import Scene, Setting
+from stream_bayes.views.summary import POINT, Points, Summary, blank_points
+
+# Given columns and those of them that are numbers, yields the file's frames from its start.
+Reader: TypeAlias = Callable[[Sequence[str], frozenset[str]], Iterable[pl.DataFrame]]
+
+_FIGURES = (
+    *("bias", "bias_lower", "bias_upper", "effective_n", "change_step"),
+    *("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"),
+)
+_FLAGS = ("biased", "changed", "decided", "winner")
+_NUMBERS = frozenset((*DEFAULT_MEASURES, *_FIGURES))
+
+
+def saved_scene(
+    header: Sequence[str], read: Reader, time: str | None, truth: float | None
+) -> Scene:
+    """`time` names the time column, is "" if there is none, and is None to let the rows tell."""
+    if "source" not in header[:1] or "mean" not in header:
+        raise InputError(
+            "this is not a trajectory: one starts with the column `source`, and has `mean`. "
+            "A file sink or `stream-bayes fit --output` writes one."
+        )
+    measures = _NUMBERS.union(*(measure_names(FAMILIES[n].from_terms({})) for n in FAMILIES))
+    first = next(place for place, name in enumerate(header) if name in measures)
+    leading, rest = list(header[:first]), header[first:]
+    if time is None:
+        time = _time_column(leading, rest, read)
+    elif time and time not in leading[1:]:
+        raise InputError(f"the time cannot be {time!r}. {suggestion(time, leading[1:])}")
+    wanted = [name for name in rest if name in {*_NUMBERS, *_FLAGS, "alert"}]
+    gatherer = _Gatherer([name for name in leading if name != time], time, wanted)
+    for frame in read([*leading, *wanted], _NUMBERS.intersection(wanted)):
+        gatherer.add(frame)
+    return gatherer.scene(truth)
+
+
+def _time_column(leading: list[str], rest: Sequence[str], read: Reader) -> str:
+    """The last leading column is a time, not a key, if the counting goes on when it changes."""
+    *keys, last = [name for name in leading if name != "category"]
+    counter = next((name for name in ("step", "n") if name in rest), None)
+    if not keys:
+        return ""
+    for frame in read([*leading, *filter(None, [counter])], frozenset()):
+        if not len(frame):
+            continue
+        try:
+            times, _ = TimeParser().parse(frame[last])
+        except InputError:
+            return ""
+        if np.isnan(times).any():
+            return ""
+        counts = frame[counter].cast(pl.Float64, strict=False).to_numpy() if counter else times
+        groups = KeyIndex().ids(_texts(frame, keys))
+        order = np.argsort(groups, kind="stable")
+        moved = (np.diff(groups[order]) == 0) & (np.diff(times[order]) != 0)
+        if moved.any():
+            # Forgetting can hold n still, but then the times rise, as keys' names seldom do.
+            going_on = np.diff(counts[order]) > 0
+            rising = counter == "n" and not (counts % 1 == 0).all() and np.diff(times[order]) > 0
+            return last if (going_on | rising)[moved].all() else ""
+    return ""
+
+
+def _texts(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame([frame[name].cast(pl.String).fill_null("") for name in names])
+
+
+class _Gatherer:
+    def __init__(self, keys: list[str], time: str, columns: list[str]) -> None:
+        self._keys, self._time, self._columns = keys, time, columns
+        self._index, self._times, self._summary = KeyIndex(), TimeParser(), Summary()
+        self._latest = KeyedArray(dtype=POINT)
+        self._extras: list[pl.DataFrame] = []
+
+    def add(self, frame: pl.DataFrame) -> None:
+        if not len(frame):
+            return
+        series = self._index.ids(_texts(frame, self._keys))
+        latest = self._latest.grow(len(self._index))
+        values = pl.DataFrame([_typed(frame[name]) for name in self._columns])
+        if "step" not in self._columns:
+            counted = pl.DataFrame({"s": series}).select(pl.col("s").cum_count().over("s"))
+            values = values.with_columns(step=latest["step"][series] + counted["s"].to_numpy())
+        describe = partial(self._points, frame, values)
+        changed, alerts = (values.get_column(n, default=None) for n in ("changed", "alert"))
+        self._summary.add(series, values["mean"].to_numpy(), changed, alerts, describe)
+
+        last = np.flatnonzero(pl.Series(series).is_last_distinct().to_numpy())
+        latest[series[last]] = describe(last)
+        extras = values.drop(DEFAULT_MEASURES, strict=False)
+        if extras.width:
+            self._extras.append(extras[last].with_columns(series=series[last]))
+            if sum(map(len, self._extras)) > 2 * len(self._index):
+                self._extras = [self._latest_extras()]
+
+    def scene(self, truth: float | None) -> Scene:
+        if not len(self._index):
+            raise InputError("this trajectory has no rows")
+        self._summary.thin()
+        latest = self._latest.used
+        latest["series"] = np.arange(len(latest))
+        # A CSV has an apostrophe before any key that a spreadsheet would take for a formula.
+        names = self._index.keys.select(pl.all().str.replace(r"^'([=+\-@\t\r])", "$1"))
+        extras = self._latest_extras().drop("series") if self._extras else pl.DataFrame()
+        setting = Setting(self._time or None, self._times.kind, truth=truth)
+        scene = Scene(names, latest, extras, self._summary.history(), None, setting)
+        return rebuilt(scene, fused=(names["source"] == FUSED).to_numpy())
+
+    def _points(self, frame: pl.DataFrame, values: pl.DataFrame, at: Ids) -> Points:
+        points = blank_points(len(at))
+        for name in set(DEFAULT_MEASURES).intersection(values.columns):
+            points[name] = values[name][at].to_numpy()
+        if self._time:
+            points["time"] = self._times.parse(frame[self._time][at])[0]
+        return points
+
+    def _latest_extras(self) -> pl.DataFrame:
+        return pl.concat(self._extras).unique("series", keep="last").sort("series")
+
+
+def _typed(column: pl.Series) -> pl.Series:
+    if column.name in _NUMBERS:
+        try:
+            return (column.replace("", None) if column.dtype == pl.String else column).cast(float)
+        except pl.exceptions.PolarsError:
+            raise InputError(
+                f"the column `{column.name}` holds something else than numbers"
+            ) from None
+    text = column.cast(pl.String).replace("", None)
+    return text.str.to_lowercase() == "true" if column.name in _FLAGS else text

@@ -1,0 +1,60 @@
+"""Hands scenes from the run's thread to the server's. The run never waits for the server."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Hashable, Iterator
+
+from stream_bayes.views.scene import Scene
+
+_SHORTEST_SECONDS = 0.2  # between two scenes
+_WORK_PER_SCENE = 14  # so that making and serving scenes takes a fourteenth of the time at most
+_PATIENCE_SECONDS = 1.0
+
+
+class Snapshots:
+    """A scene is made only while somebody waits for one."""
+
+    def __init__(self, progress: Callable[[], Hashable]) -> None:
+        self._progress = progress
+        self._latest: tuple[str, Hashable, Scene | None] = ("none", None, None)
+        self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
+        self._made_at, self._cost, self._usual_cost = 0.0, 0.0, 0.0
+
+    def offer(self, scene: Callable[[], Scene]) -> None:
+        """In the run's thread, at any moment when a scene can be made."""
+        # The lesser of two costs, since a first use or a busy machine makes one an outlier.
+        rest = max(_SHORTEST_SECONDS, _WORK_PER_SCENE * min(self._cost, self._usual_cost))
+        progress = self._progress()
+        if (
+            not self._waiting
+            or progress == self._latest[1]
+            or time.monotonic() < self._made_at + rest
+        ):
+            return
+        self._made_at, self._cost, self._usual_cost = time.monotonic(), 0.0, self._cost
+        with self.counted():
+            self._latest = (secrets.token_hex(6), progress, scene())
+        for event, loop in self._waiting.copy().items():
+            loop.call_soon_threadsafe(event.set)
+
+    async def fresh(self, seen: str = "") -> tuple[str, Scene | None]:
+        """A version and its scene. Waits a little if the one at hand is stale, or already seen."""
+        event = asyncio.Event()
+        self._waiting[event] = asyncio.get_running_loop()
+        try:
+            if self._latest[0] == seen or self._latest[1] != self._progress():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(event.wait(), _PATIENCE_SECONDS)
+        finally:
+            del self._waiting[event]
+        version, _, scene = self._latest
+        return version, scene
+
+    @contextlib.contextmanager
+    def counted(self) -> Iterator[None]:
+        """Work on a scene, which puts off the next one."""
+        start = time.thread_time()
+        yield
+        self._cost += time.thread_time() - start
