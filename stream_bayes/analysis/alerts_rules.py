@@ -1,0 +1,169 @@
+"""What an alert rule says, and on which rows its episode may begin and must end."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+import polars as pl
+from pydantic import Field, model_validator
+
+from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.engine.rows import FUSED, Layout, Rows
+from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.settings import Settings
+from stream_bayes.types import Flags, Floats
+
+# Each flag that a rule may name, the column that it reads, and the section that makes it.
+_FLAGS = {
+    "biased": ("biased", "audit"),
+    "changed": ("changed", "changes"),
+    "decided": ("winner", "compare"),  # once for a comparison, not once for each of its arms
+    "winner": ("winner", "compare"),
+}
+_BAND = 0.1  # of a column's threshold
+
+
+class Rule(Settings):
+    name: str | None = Field(
+        None,
+        pattern=r"^[^,]+$",
+        description="What the `alert` column says; no commas. By default, the rule in words.",
+    )
+    when: str | None = Field(
+        None,
+        description="`biased`, `changed` or `decided`; or a numeric column, with `above` or "
+        "`below`. Left out, the rule is on the probability that the parameter is past the line.",
+    )
+    above: float | None = Field(None, description="Fire above this line.")
+    below: float | None = Field(None, description="Fire below this line.")
+    probability: float = Field(
+        0.95, gt=0, lt=1, description="How probable it must be that the parameter is past the line."
+    )
+    clears_at: float | None = Field(
+        None,
+        description="Where an episode ends. By default half of `probability` or, for a column, "
+        "a tenth of the line's value back from the line.",
+    )
+    source: str | None = Field(None, description="Watch only this source, or `fused`.")
+    min_n: float = Field(0, ge=0, description="Don't fire on a posterior with a smaller `n`.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        lines = (self.above is not None) + (self.below is not None)
+        if self.when in _FLAGS:
+            if lines or self.clears_at is not None:
+                raise ConfigError(f"`{self.when}` is true or false, so it takes no line")
+        elif lines != 1:
+            raise ConfigError(
+                "give either `above` or `below`, or `when` with biased, changed or decided"
+            )
+        if self.when and "probability" in self.model_fields_set:
+            raise ConfigError("`probability` is about the parameter, so leave out `when`")
+        if self.clears_at is not None:
+            if not self.when and not 0 < self.clears_at <= self.probability:
+                raise ConfigError("`clears_at` is a probability, above 0 and up to `probability`")
+            if self.when and self._sign * (self.clears_at - self._line) > 0:
+                raise ConfigError("`clears_at` must lie on the quiet side of the line")
+        return self
+
+    @property
+    def _sign(self) -> float:
+        return 1.0 if self.below is None else -1.0
+
+    @property
+    def _line(self) -> float:
+        return self.above or self.below or 0.0
+
+    @property
+    def title(self) -> str:
+        if self.name:
+            return self.name
+        side = "above" if self.below is None else "below"
+        line = None if self.when in _FLAGS else f"{side} {self._line:.12g}"
+        return " ".join(filter(None, (self.source, self.when, line)))
+
+    @property
+    def column(self) -> str | None:
+        return _FLAGS[self.when][0] if self.when in _FLAGS else self.when
+
+    def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
+        sources = [*layout.sources, *[FUSED] * ("biased" in columns)]
+        low, high = layout.model.family.support
+        if self.source not in (None, *sources):
+            problem = f"there is no such source. {suggestion(str(self.source), sources)}"
+        elif self.when in _FLAGS and self.column not in columns:
+            problem = f"it needs the `{_FLAGS[self.when][1]}` section"
+            problem += ", and a model that doesn't forget" * (self.column == "winner")
+        elif self.column and self.column not in columns:
+            problem = f"there is no column {self.when!r}. {suggestion(self.column, columns)}"
+        elif not self.when and not low < self._line < high:
+            problem = f"the parameter lies between {low:g} and {high:g}, and so must the line"
+        else:
+            return
+        raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
+
+    def judge(self, rows: Rows) -> tuple[Flags, Flags]:
+        """The rows on which an episode may begin, and those on which it ends."""
+        if self.when in _FLAGS:
+            flags = rows.extras[_FLAGS[self.when][0]]
+            begins, ends = flags.fill_null(False).to_numpy(), ~flags.fill_null(True).to_numpy()
+        elif self.when:
+            begins, ends = self._judge_column(rows, self.when)
+        else:
+            begins, ends = self._judge_parameter(rows)
+        if self.source:
+            begins = begins & (rows.source_ids == rows.layout.source_names.index(self.source))
+        return (begins & (rows.measure("n") >= self.min_n) if self.min_n else begins), ends
+
+    def _judge_column(self, rows: Rows, name: str) -> tuple[Flags, Flags]:
+        column = rows.extras.get(name)
+        values = rows.measure(name) if column is None else column.cast(pl.Float64).to_numpy()
+        back = self._line - self._sign * _BAND * abs(self._line)
+        back = back if self.clears_at is None else self.clears_at
+        # An infinite value only says that there is no posterior yet.
+        informed = np.isfinite(values) & (rows.measure("n") > 0)
+        return informed & self._past(values), self._sign * (values - back) <= 0
+
+    def _past(self, values: Floats) -> Flags:
+        return self._sign * (values - self._line) > 0
+
+    def _bound(self, rows: Rows, params: Floats, probability: float) -> Floats:
+        """The value that the parameter is past with this probability."""
+        q = 1 - probability if self.below is None else probability
+        bounds = rows.model.family.quantile(params, q)
+        if rows.fused:
+            with np.errstate(invalid="ignore"):
+                spread = NormalDist().inv_cdf(q) * np.sqrt(rows.measure("variance"))
+            return np.where(_is_fused(rows), rows.measure("mean") + spread, bounds)
+        return bounds
+
+    def _judge_parameter(self, rows: Rows) -> tuple[Flags, Flags]:
+        params = rows.parameters()
+        clearing = self._bound(rows, params, self.clears_at or self.probability / 2)
+        ends = self._sign * (clearing - self._line) <= 0
+        suspects = np.flatnonzero(self._past(clearing))
+        rows, begins = rows.take(suspects), np.zeros(len(ends), np.bool_)
+        # A flat prior already puts 98% above a rate of 2%, so the data must make the case too.
+        bounds = [
+            self._bound(rows, view, self.probability)
+            for view in (params[:, suspects], self._from_data_alone(rows))
+        ]
+        begins[suspects] = self._past(bounds[0]) & self._past(bounds[1])
+        return begins, ends
+
+    def _from_data_alone(self, rows: Rows) -> Floats:
+        """The parameters whose quantile is the exact one-sided confidence bound."""
+        n, first, second = data_stats(rows.model, rows.states)
+        name, rising = rows.model.family.name, self.below is None
+        if name == "normal_gamma":
+            # Values that are all the same still have a side.
+            return np.array([first, n, (n - 1) / 2, np.maximum(second / 2, 1e-300)])
+        if name == "beta_binomial":
+            return np.array([first + (not rising), second + rising])
+        return np.array([first + (name == "gamma_poisson" and not rising), second])
+
+
+def _is_fused(rows: Rows) -> Flags:
+    flags: Flags = rows.source_ids == len(rows.layout.sources)
+    return flags

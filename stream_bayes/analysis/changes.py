@@ -1,0 +1,63 @@
+"""Detects changes in each key's parameter, and can restart its posterior there."""
+
+from collections.abc import Sequence
+
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.analysis.base import Stage, StageSettings
+from stream_bayes.analysis.changes_tracks import FALSE_ALARM_ROWS, Tracks
+from stream_bayes.engine.memory import STEP
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import Rows
+from stream_bayes.settings import Count
+from stream_bayes.types import Flags, Floats, Ids, State
+
+
+class ChangeSettings(StageSettings):
+    restart: bool = Field(
+        False, description="At a change, keep only the rows since it began in the posterior."
+    )
+    false_alarm_rows: Count = Field(
+        FALSE_ALARM_ROWS,
+        description="Where nothing changes, a key gets at most about one false alarm in this many "
+        "rows. A lower number finds changes sooner.",
+    )
+
+    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+        return Changes(self, posteriors)
+
+
+class Changes(Stage):
+    columns = default_columns = ("changed", "change_step")
+
+    def __init__(self, settings: ChangeSettings, posteriors: Posteriors) -> None:
+        self._restart, self._posteriors = settings.restart, posteriors
+        self._tracks = Tracks(posteriors.layout.model, settings.false_alarm_rows)
+
+    def restarts(self, placed: Rows) -> Floats | None:
+        assert placed.values is not None
+        self._found = self._tracks.update(
+            placed.slots, placed.values, placed.sizes, placed.weights, restart=self._restart
+        )
+        return self._found.restarts if self._restart else None
+
+    def annotate(self, rows: Rows) -> Rows:
+        return _with_columns(rows, self._found.changed, self._found.ages)
+
+    def annotate_final(self, rows: Rows) -> Rows:
+        return _with_columns(rows, *self._tracks.latest(rows.slots))
+
+    def retain(self, kept: Ids) -> None:
+        self._tracks.array.retain(self._posteriors.slots_of(kept))
+
+    def state(self) -> State:
+        return {"tracks": self._tracks.array.used}
+
+    def restore(self, state: State) -> None:
+        self._tracks.array.restore(state["tracks"])
+
+
+def _with_columns(rows: Rows, changed: Flags, ages: Floats) -> Rows:
+    began = pl.Series(rows.states[:, STEP] - ages, nan_to_null=True).cast(pl.Int64)
+    return rows.with_extras(changed=pl.Series(changed), change_step=began)

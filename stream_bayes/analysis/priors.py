@@ -1,0 +1,123 @@
+"""Learns the prior from all keys, so that a key with little data borrows from the rest."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.analysis.base import Stage, StageSettings
+from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.engine.memory import STATE_WIDTH
+from stream_bayes.engine.model import Model
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import Rows
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.families.base import Family
+from stream_bayes.types import Floats, Ids, State
+
+log = logging.getLogger(__name__)
+_FIRST_FIT = 8  # rows
+_LONGEST_WAIT = 1_000_000  # rows, so that the prior keeps up on a feed that runs for months
+_SAMPLED_KEYS = 20_000  # plenty for a prior that will soon be fitted again
+
+
+def learn_prior(estimators: Iterable[Any] | Mapping[Any, Any]) -> Any:
+    """A fresh estimator, whose prior is the one that makes these estimators' data most probable.
+
+    >>> from stream_bayes import BetaBinomial
+    >>> students = [BetaBinomial() for _ in range(6)]
+    >>> for student, correct in zip(students, [12, 35, 28, 20, 38, 30]):
+    ...     student.update(correct, trials=40)
+    >>> round(learn_prior(students).mean, 2)
+    0.68
+    """
+    every = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
+    if len({type(one) for one in every}) != 1 or not hasattr(every[0], "posterior_params"):
+        raise ConfigError("learn_prior takes estimators of a rate or a mean, all of one class")
+    family = _fit(every[0].model, np.array([one.stats for one in every]))
+    if family is None:
+        raise InputError(
+            "there is too little to learn a prior from. It takes three keys with data, and values "
+            "that vary; for means, values that vary within a key."
+        )
+    return every[0].clone(family.terms)
+
+
+def _fit(model: Model, states: Floats) -> Family | None:
+    from stream_bayes.analysis.priors_fit import fit_prior
+
+    return fit_prior(model.family, data_stats(model, states))
+
+
+class LearnPriorSettings(StageSettings):
+    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+        layout = posteriors.layout
+        if not layout.by:
+            raise ConfigError("`learn_prior` learns across keys, and the model has no `by`")
+        if layout.model.categorical:
+            raise ConfigError(
+                "`learn_prior` needs a rate or a mean. For one category's share, use beta_binomial "
+                "with a condition as its value, such as `plan == 'paid'`."
+            )
+        return LearnedPrior(posteriors)
+
+
+class LearnedPrior(Stage):
+    """A row's prior is fitted to earlier rows only, anew each time that their number doubles."""
+
+    def __init__(self, posteriors: Posteriors) -> None:
+        self._posteriors = posteriors
+        self._model = posteriors.layout.model
+        self.columns = tuple(f"prior_{name}" for name in self._model.family.defaults)
+        self._seen, self._next_fit = 0, 0
+        self._final: Model | None = None
+        self._told = False
+
+    def room(self) -> int:
+        return max(self._next_fit - self._seen, 0) or self._wait()
+
+    def _wait(self) -> int:
+        return min(max(self._seen, _FIRST_FIT), _LONGEST_WAIT)
+
+    def restarts(self, placed: Rows) -> None:
+        if self._seen >= self._next_fit:
+            states = self._states()
+            self._model = self._refitted(states[:: 1 + len(states) // _SAMPLED_KEYS])
+            self._next_fit = self._seen + self._wait()
+
+    def annotate(self, rows: Rows) -> Rows:
+        self._seen += len(rows)
+        self._final = None
+        return self._under(self._model, rows)
+
+    def annotate_final(self, rows: Rows) -> Rows:
+        self._final = self._final or self._refitted(self._states())
+        if self._final == self._posteriors.layout.model and len(rows) and not self._told:
+            self._told = True
+            log.info("There is too little yet to learn a prior from, so the model's own stands.")
+        return self._under(self._final, rows)
+
+    def _states(self) -> Floats:
+        return self._posteriors.states().reshape(-1, STATE_WIDTH)
+
+    def _refitted(self, states: Floats) -> Model:
+        family = _fit(self._model, states) if len(states) else None
+        return replace(self._model, family=family) if family else self._model
+
+    def _under(self, model: Model, rows: Rows) -> Rows:
+        terms = zip(self.columns, model.family.prior, strict=False)
+        constants = {name: pl.repeat(value, len(rows), eager=True) for name, value in terms}
+        return replace(rows, model=model).with_extras(**constants)
+
+    def retain(self, kept: Ids) -> None:
+        self._final = None
+
+    def state(self) -> State:
+        return {"model": self._model.state(), "seen": self._seen, "next_fit": self._next_fit}
+
+    def restore(self, state: State) -> None:
+        self._model = Model.from_state(state["model"])
+        self._seen, self._next_fit = state["seen"], state["next_fit"]

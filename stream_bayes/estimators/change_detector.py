@@ -1,0 +1,96 @@
+"""Change points as a River drift detector."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import numpy as np
+from river import base
+
+from stream_bayes.analysis import changes_loop as loop
+from stream_bayes.analysis.changes_tracks import FALSE_ALARM_ROWS, Tracks
+from stream_bayes.engine.table import Table
+from stream_bayes.errors import ConfigError
+from stream_bayes.estimators.base import Details
+from stream_bayes.estimators.conjugate import NormalGamma
+from stream_bayes.estimators.scalar import ScalarEstimator
+from stream_bayes.estimators.values import to_numbers
+from stream_bayes.types import Floats, Ids
+
+
+class ChangeDetector(base.DriftDetector):
+    """Detects changes in the rate or the mean that `model` estimates, by default a mean.
+
+    `posterior` is a copy of `model` that restarts at each change, with the rows since it began.
+    Where nothing changes, there is at most about one false alarm in `false_alarm_rows`.
+
+    >>> from stream_bayes import BetaBinomial
+    >>> detector = ChangeDetector(BetaBinomial())
+    >>> for step, failed in enumerate([0, 0, 0, 1] * 100 + [1] * 20, start=1):
+    ...     detector.update(failed)
+    ...     if detector.drift_detected:
+    ...         print(step, detector.change_step)
+    411 400
+    """
+
+    def __init__(
+        self, model: ScalarEstimator | None = None, false_alarm_rows: int = FALSE_ALARM_ROWS
+    ) -> None:
+        super().__init__()
+        self.model = NormalGamma() if model is None else model
+        self.false_alarm_rows = false_alarm_rows
+        if not isinstance(self.model, ScalarEstimator):
+            raise ConfigError(
+                "ChangeDetector takes a BetaBinomial(), NormalGamma(), GammaPoisson() or "
+                "GammaExponential()"
+            )
+        self.posterior = self.model.clone()
+        self.n_detections = 0
+        self._tracks = Tracks(self.model.model, false_alarm_rows)
+        self._tracks.array.grow(1)
+
+    @property
+    def change_step(self) -> int | None:
+        """Where the latest change most probably began, counting values that were there from 1."""
+        return int(self._tracks.array.rows[0, 0, loop.BEGAN]) or None
+
+    @property
+    def change_probability(self) -> float:
+        """That a change has come since the latest one. At 0.95 it is declared, and this resets."""
+        odds = float(self._tracks.array.rows[0, 0, loop.ODDS])
+        return odds / (1.0 + odds)
+
+    def update(self, x: Any, **details: Unpack[Details]) -> None:
+        """Observe one value, with the details that the model takes. A missing one is skipped."""
+        row = self.posterior._check(x, details)
+        since = None if row is None else self._tracks.update_one(*row[:3])
+        self._drift_detected = since is not None
+        if row is None or since is None:
+            self.posterior.update(x, **details)
+        else:
+            self.n_detections += 1
+            self._restart(since, row[3])
+
+    def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> Ids:
+        """Observe a column of values, and return the places in it where a change is detected."""
+        values, columns = self.posterior._check_many(to_numbers(xs), details)
+        present = np.flatnonzero(~np.isnan(values))
+        sizes, weights, times = (None if c is None else c[present] for c in columns)
+        slots = np.zeros(len(present), np.int64)
+        found = self._tracks.update(slots, values[present], sizes, weights, restart=True)
+        changes, rest = np.flatnonzero(found.changed), 0
+        if len(changes):
+            self._restart(found.restarts[changes[-1]], 0.0 if times is None else times[changes[-1]])
+            rest = present[changes[-1]] + 1
+        self.posterior._flush()
+        sizes, weights, times = (None if c is None else c[rest:] for c in columns)
+        self.posterior._store.take_columns(values[rest:], (sizes, weights, times))
+        self.posterior.n_missing += int(np.isnan(values[rest:]).sum())
+        self.n_detections += len(changes)
+        self._drift_detected = len(changes) > 0
+        return present[changes]
+
+    def _restart(self, since: Floats, time: float) -> None:
+        table = Table(self.model.model)
+        table.update(np.zeros(1, np.int64), np.zeros(1), times=np.array([time]), restarts=since)
+        self.posterior = self.model.clone()
+        self.posterior._store.adopt(table)
