@@ -16,6 +16,7 @@ FLAG_ABOVE = 20.0
 # lets a handful of anchor rows expose a source that is far off.
 _SUBTLE, _GROSS, _GROSS_SHARE = 0.3**2, 3.0**2, 0.05
 _BORROWED_ROWS = 4.0
+NORMAL = 1e9  # degrees of freedom at which a t distribution is a Gaussian
 
 # A loop's findings have one line for each of these, and one column for each input row. A scale
 # and its degrees of freedom describe a Student t.
@@ -40,7 +41,7 @@ class Findings(NamedTuple):
 @jitable
 def _bayes_factor_at(spread: float, squared_t: float, freedom: float) -> float:
     kept = 1.0 / (1.0 + spread)
-    if freedom == math.inf:
+    if freedom >= NORMAL:
         exponent = 0.5 * squared_t * (1.0 - kept)
     else:
         ratio = (freedom + squared_t) / (freedom + squared_t * kept)

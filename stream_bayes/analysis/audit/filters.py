@@ -80,11 +80,11 @@ def advance(
     anchor_variance: float,
     switch: float,
 ) -> None:
-    """Move on by `steps`. A step is now `stretch` times as long as it was, or is new if that is 0.
+    """Move on by `steps`, each `stretch` times as long as before (0 the first time).
 
     `switch` is the chance that the pace or the habit has changed meanwhile."""
     for m in range(FILTERS):
-        bank[0, m] += switch * (_GUESSES[_CHANCE, m] - bank[0, m])
+        bank[0, m] += switch * (1.0 / FILTERS - bank[0, m])
     age = 0.0 if stretch else _TREND_AGE
     for a in range(count):
         for m in range(FILTERS):
@@ -96,10 +96,8 @@ def advance(
             ll, ls = _cell(count, a, b), _cell(count, a, count + b)
             sl, ss = _cell(count, count + a, b), _cell(count, count + a, count + b)
             for m in range(FILTERS):
-                drift, bend = (
-                    _spread(_LEVEL, m, noise, alone, missed),
-                    _spread(_SLOPE, m, noise, alone, missed),
-                )
+                drift = _spread(_LEVEL, m, noise, alone, missed)
+                bend = _spread(_SLOPE, m, noise, alone, missed)
                 slopes = bank[ss, m] * stretch * stretch + age * bend
                 one, other = bank[ls, m] * stretch, bank[sl, m] * stretch
                 bank[ll, m] += steps * (one + other + drift + steps * (slopes + bend * steps / 3))
@@ -144,8 +142,9 @@ def observe(
 ) -> None:
     """Take in a reading of one source's level, and weigh each filter by how well it foresaw it.
 
-    The level has jumped with about the given `chance`. With probability `shared`, a jump took every source with it. The
-    three accounts are merged into one Gaussian, which stays wide until other sources settle it.
+    The level has jumped with about the given `chance`, and with probability `shared` a jump took
+    every source with it. The three accounts are merged into one Gaussian, which stays wide until
+    other sources settle it.
     """
     size = 2 * count
     move, by_gain, by_cross, by_jump, leap = size, size + 1, size + 2, size + 3, size + 4

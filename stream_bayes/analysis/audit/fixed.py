@@ -13,6 +13,7 @@ from stream_bayes.analysis.audit.evidence import (
     FINDINGS,
     FLAG,
     FREEDOM,
+    NORMAL,
     SCALE,
     WORTH,
     Findings,
@@ -40,7 +41,6 @@ _FLAGGED, _HELD, _WIDTH = 5, 6, 7
 # a flat part. Nothing in it is sharper than the anchor can check, so the interval's coverage is
 # the same at every size of anchor.
 _BIAS_VARIANCES, _FLAT = (1.0, 4.0, 16.0), 0.2
-_NORMAL = 1e9  # degrees of freedom
 
 # A bias, its scale and degrees of freedom, the odds that it is real, and the source's worth.
 Comparison = tuple[float, float, float, float, float]
@@ -77,13 +77,13 @@ def _compare_rates(source: Stats, anchor: Stats) -> Comparison:
     yes, no = (source[1] + anchor[1]) / (n + trusted), (source[2] + anchor[2]) / (n + trusted)
     misfit = deviance(source[1], n * yes) + deviance(source[2], n * no)
     misfit += deviance(anchor[1], trusted * yes) + deviance(anchor[2], trusted * no)
-    odds = bayes_factor(misfit, n / (n + trusted) * trusted, math.inf)
+    odds = bayes_factor(misfit, n / (n + trusted) * trusted, NORMAL)
     # Agresti and Caffo's interval, which stays honest with no successes or no failures.
     rate, truth = (source[1] + 1.0) / (n + 2.0), (anchor[1] + 1.0) / (trusted + 2.0)
     noise = truth * (anchor[2] + 1.0) / (trusted + 2.0)
     bias, anchors = rate - truth, noise / (trusted + 2.0)
     scale = math.sqrt(anchors + rate * (source[2] + 1.0) / (n + 2.0) / (n + 2.0))
-    return (bias, scale, _NORMAL, odds, noise / (bias * bias + anchors))
+    return (bias, scale, NORMAL, odds, noise / (bias * bias + anchors))
 
 
 @functools.cache
@@ -111,7 +111,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
             for slot in range(first, first + count):
                 everything = merge(everything, read(slots, slot, survey))
             return (moments(posterior(prior, everything))[0], math.inf, 1.0)
-        freedom = _NORMAL if rates else 2.0 * params[2]
+        freedom = NORMAL if rates else 2.0 * params[2]
         spread = spread if rates else noise / params[1]
         if not 0.0 < spread < math.inf:
             return (centre, math.inf, 1.0)

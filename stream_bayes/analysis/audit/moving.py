@@ -10,7 +10,21 @@ import math
 
 import numpy as np
 
-from stream_bayes.analysis.audit import filters
+from stream_bayes.analysis.audit.blocks import (
+    EVENTS_TO_START,
+    FOUND,
+    KNOWN,
+    LAG,
+    ROWS,
+    SEEN,
+    SOURCE_WIDTH,
+    TRIED,
+    block_n,
+    close_block,
+    mean_noise,
+    scatter_of,
+    typical_noise,
+)
 from stream_bayes.analysis.audit.evidence import (
     BIAS,
     BIAS_FREEDOM,
@@ -19,41 +33,36 @@ from stream_bayes.analysis.audit.evidence import (
     FINDINGS,
     FLAG,
     FREEDOM,
+    NORMAL,
     SCALE,
     WORTH,
     Findings,
     bayes_factor,
-    deviance,
     next_flag,
     t_bounds,
     t_variance,
-    wary_noise,
 )
 from stream_bayes.analysis.audit.filters import (
     FILTERS,
     STEADY_FILTERS,
     advance,
+    bank_lines,
     belief,
     introduce,
     observe,
     pace,
     start,
+    work_lines,
 )
+from stream_bayes.analysis.audit.log_odds import gap_in_rates, rate_noise, rate_reading
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.memory import load, store
 from stream_bayes.engine.rows import Rows
-from stream_bayes.families.base import EMPTY, Family
+from stream_bayes.families.base import Family
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.types import Floats, Ids
 
-# A source has the statistics of its rows in the block, and then:
-_ROWS, _LAG, _TRIED = 5, 6, 7  # their number, their weighted delay, and their weight when tried
-_KNOWN, _SEEN = 8, 9  # whether the filters have its level; its observations in earlier blocks
-_WEIGHTS, _SQUARES = 10, 11  # recent sums of weights and their squares, for Kish's effective n
-_SCATTER, _SCATTER_FREEDOM, _LAST_MEAN, _LAST_N = 12, 13, 14, 15  # for the noise of a mean
-_FOUND = 16  # its latest findings
-_SOURCE_WIDTH = _FOUND + FINDINGS
 # A key has its rows so far and in the block, its blocks, the first and the current one's times,
 # the length of a step, the noise of an answer, and per step the anchor's observations and how
 # levels move.
@@ -64,100 +73,11 @@ _GROWTH = 1.25
 # The chances, per anchor observation, that a source jumps, that the anchor is the first to show a
 # jump, and that the pace or a bias's habit changes. Counted by the block, they would cast doubt
 # on a bias faster than a sparse anchor can dispel it.
-_JUMP, _UNSEEN_JUMP, _SWITCH = 6e-5, 2e-6, 4e-4
-_MOST_CHECKS = 50.0  # anchor observations per block that count for these
+_JUMP, _UNSEEN_JUMP, _SWITCH = 6e-5, 2e-6, 1e-4
+_MOST_JUMPS, _MOST_SWITCHES = 50.0, 1000.0  # anchor observations per block that count for each
 _NEGLIGIBLE = 0.05  # movement within a block, as a share of the variance of the block's mean
-_FADE, _REMEMBERED = 0.99, 100.0  # per block, once the noise rests on this many observations
+_SILENT = 1e-280  # noise that has faded to nothing, after a long run of equal values
 _LOGIT_NOISE = 4.0  # one trial's variance on the log-odds scale, at even odds
-_EVENTS_TO_START = 3.0
-_NORMAL = 1e9  # degrees of freedom
-
-
-@jitable
-def _block_n(sources: Floats, at: int, survey: bool) -> float:
-    """Survey weights are scaled over many blocks, as a block of one row would lose its weight."""
-    n: float = sources[at, 0]
-    if survey and n > 0.0:
-        n *= (sources[at, _WEIGHTS] + n) / (sources[at, _SQUARES] + sources[at, 4])
-    return n
-
-
-@jitable
-def _scatter(sources: Floats, at: int, survey: bool) -> tuple[float, float]:
-    """A mean's squared deviations with their degrees of freedom, this block included."""
-    scatter, freedom = sources[at, _SCATTER], sources[at, _SCATTER_FREEDOM]
-    n = _block_n(sources, at, survey)
-    if sources[at, _ROWS] > 1.0:
-        own = sources[at, 0] ** 2 / sources[at, 4] if survey else n
-        return (scatter + sources[at, 2] * own / sources[at, 0], freedom + max(own - 1.0, 0.0))
-    if n > 0.0 and sources[at, _LAST_N] > 0.0:  # a lone row is held against the block before
-        gap = sources[at, 1] - sources[at, _LAST_MEAN]
-        return (scatter + gap * gap / (1.0 / n + 1.0 / sources[at, _LAST_N]), freedom + 1.0)
-    return (scatter, freedom)
-
-
-@jitable
-def _typical_noise(sources: Floats, first: int, count: int, survey: bool) -> float:
-    total = weights = 0.0
-    for at in range(first, first + count):
-        scatter, freedom = _scatter(sources, at, survey)
-        if freedom > 0.0:
-            total += min(freedom, 30.0) * scatter / freedom
-            weights += min(freedom, 30.0)
-    return total / weights if weights else 0.0
-
-
-@jitable
-def _mean_noise(sources: Floats, at: int, survey: bool, typical: float) -> tuple[float, float]:
-    scatter, freedom = _scatter(sources, at, survey)
-    return (wary_noise(scatter / freedom if freedom else 0.0, freedom, typical), freedom)
-
-
-@jitable
-def _rate_noise(log_odds: float) -> float:
-    return 2.0 + 2.0 * math.cosh(min(abs(log_odds), 300.0))
-
-
-@jitable
-def _rate_reading(yes: float, no: float, level: float, variance: float) -> tuple[float, float]:
-    """A Gaussian in the log odds with the binomial's slope and height where the level will land.
-
-    The log odds of a few trials would be infinite, or biased once smoothed."""
-    odds = math.exp(max(min(level, 300.0), -300.0))
-    for_yes, for_no = yes + (1.0 + odds) / variance, no + (1.0 + 1.0 / odds) / variance
-    n, total = yes + no, for_yes + for_no
-    expected_yes, expected_no = n * (for_yes / total), n * (for_no / total)
-    slope = yes - expected_yes if for_yes < for_no else expected_no - no
-    information = expected_yes * (expected_no / n)
-    if slope * slope > 1e-12 * information:
-        information = slope * slope / (deviance(yes, expected_yes) + deviance(no, expected_no))
-    return (math.log(for_yes / for_no) + slope / information, 1.0 / information)
-
-
-@jitable
-def _as_rate(log_odds: float, variance: float) -> tuple[float, float]:
-    """The rate, and its change per unit of log odds across the 95% range."""
-    reach = max(2.0 * math.sqrt(variance), 1e-6)
-    lower, upper = _expit(log_odds - reach), _expit(log_odds + reach)
-    return (_expit(log_odds), (upper - lower) / (2.0 * reach))
-
-
-@jitable
-def _expit(log_odds: float) -> float:
-    return 1.0 / (1.0 + math.exp(min(-log_odds, 700.0)))
-
-
-@jitable
-def _gap_in_rates(
-    level: float, its_doubt: float, truth: float, doubt: float, gap_doubt: float
-) -> tuple[float, float, float]:
-    """From log odds and their variances: the bias as a rate, its scale, and the source's worth."""
-    (rate, its_slope), (true_rate, slope) = _as_rate(level, its_doubt), _as_rate(truth, doubt)
-    twice_covariance, bias = its_doubt + doubt - gap_doubt, rate - true_rate
-    truths = slope * slope * doubt
-    variance = its_slope * (its_slope * its_doubt - slope * twice_covariance) + truths
-    worth = true_rate * (1.0 - true_rate) / max(bias * bias + truths, 1e-300)
-    return (bias, math.sqrt(max(variance, 0.0)), worth)
 
 
 @functools.cache
@@ -165,14 +85,16 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
     lift, merge, rates = family.lift, family.merge, family is BetaBinomialFamily
 
     @jitable
-    def block_is_over(key: Floats, sources: Floats, first: int, count: int, time: float) -> bool:
-        if time <= key[_NOW] or not key[_NOISE]:
+    def block_is_over(
+        key: Floats, sources: Floats, first: int, count: int, survey: bool, time: float
+    ) -> bool:
+        if not key[_NOISE]:
             return False
         if not key[_STEP] or key[_IN_BLOCK] ** 2 >= key[_COUNT]:
             return True
         steps, information = (time - key[_NOW]) / key[_STEP], 0.0
         for at in range(first, first + count):
-            information += _block_n(sources, at, sources[at, _SQUARES] > 0.0)
+            information += block_n(sources, at, survey)
         movement = steps * (key[_PACE] + steps * key[_TREND] * key[_TREND])
         return bool(movement * information >= _NEGLIGIBLE * key[_NOISE])
 
@@ -192,7 +114,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         for turn in range(count):
             source = (anchor + 1 + turn) % count
             at = first + source
-            n = _block_n(sources, at, survey)
+            n = block_n(sources, at, survey)
             if n <= 0.0:
                 continue
             if rates:
@@ -202,50 +124,28 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 )
                 reading = math.log((yes + 0.5) / (no + 0.5))
                 variance = 1.0 / (yes + 0.5) + 1.0 / (no + 0.5)
-                if sources[at, _KNOWN]:
+                if sources[at, KNOWN]:
                     level, doubt = belief(bank, count, source, -1, FILTERS)
                     # Room for a jump, once the counts are large enough to show one.
                     doubt += max((reading - level) ** 2 - 9.0 * (variance + doubt), 0.0) * (
-                        min(yes, no) >= _EVENTS_TO_START
+                        min(yes, no) >= EVENTS_TO_START
                     )
-                    reading, variance = _rate_reading(yes, no, level, doubt)
+                    reading, variance = rate_reading(yes, no, level, doubt)
             else:
                 reading = sources[at, 1]
-                variance = _mean_noise(sources, at, survey, key[_NOISE])[0] / n
+                variance = mean_noise(sources, at, survey, key[_NOISE])[0] / n
             if key[_STEP]:
                 # A late row tells of an earlier truth, and its neighbours share that error.
-                lag = sources[at, _LAG] / sources[at, 0] / key[_STEP]
+                lag = sources[at, LAG] / sources[at, 0] / key[_STEP]
                 trend = lag * key[_TREND]
                 reading += trend
                 variance += (abs(lag) * key[_PACE] + trend * trend) * (1.0 + abs(lag))
-            if sources[at, _KNOWN]:
+            if sources[at, KNOWN]:
                 chance = key[_CHECKS] * (_UNSEEN_JUMP if source == anchor else _JUMP)
                 observe(bank, work, count, source, reading, variance, key[_NOISE], chance, shared)
                 shared = 0.0
             else:
                 introduce(bank, count, source, reading, variance)
-
-    @jitable
-    def close_block(sources: Floats, at: int, survey: bool, elapsed: float) -> None:
-        n = _block_n(sources, at, survey)
-        scale = n / sources[at, 0] if n > 0.0 else 0.0
-        too_few = rates and min(sources[at, 1], sources[at, 2]) * scale < _EVENTS_TO_START
-        sources[at, _TRIED] = 0.0
-        if n <= 0.0 or (too_few and not sources[at, _KNOWN]):
-            sources[at, _LAG] += elapsed * sources[at, 0]  # its rows wait for the next block
-            return
-        fade = _FADE if sources[at, _SEEN] > _REMEMBERED else 1.0
-        if not rates:
-            scatter, freedom = _scatter(sources, at, survey)
-            sources[at, _SCATTER], sources[at, _SCATTER_FREEDOM] = fade * scatter, fade * freedom
-            sources[at, _LAST_MEAN], sources[at, _LAST_N] = sources[at, 1], n
-        if survey:
-            sources[at, _WEIGHTS] = fade * (sources[at, _WEIGHTS] + sources[at, 0])
-            sources[at, _SQUARES] = fade * (sources[at, _SQUARES] + sources[at, 4])
-        sources[at, _SEEN] += n
-        sources[at, _KNOWN] = 1.0
-        sources[at, _ROWS] = sources[at, _LAG] = 0.0
-        store(sources, at, EMPTY)
 
     @jitable
     def open_block(
@@ -261,15 +161,15 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         """A step is the mean time between blocks, so the unit of time doesn't matter."""
         elapsed = time - key[_NOW]
         for at in range(first, first + count):
-            close_block(sources, at, survey, elapsed)
+            close_block(sources, at, survey, rates, elapsed)
         key[_BLOCKS] += 1.0
         step = (time - key[_BEGAN]) / key[_BLOCKS]
         noise = (
-            key[_NOISE] if rates else _mean_noise(sources, first + anchor, survey, key[_NOISE])[0]
+            key[_NOISE] if rates else mean_noise(sources, first + anchor, survey, key[_NOISE])[0]
         )
-        checks = max(sources[first + anchor, _SEEN], 1.0) / key[_BLOCKS]
-        key[_CHECKS] = min(checks, _MOST_CHECKS)
-        switch = 1.0 - math.exp(-_SWITCH * key[_CHECKS] * elapsed / step)
+        checks = max(sources[first + anchor, SEEN], 1.0) / key[_BLOCKS]
+        key[_CHECKS] = min(checks, _MOST_JUMPS)
+        switch = 1.0 - math.exp(-_SWITCH * min(checks, _MOST_SWITCHES) * elapsed / step)
         stretch = step / key[_STEP] if key[_STEP] else 0.0
         advance(bank, count, anchor, elapsed / step, stretch, key[_NOISE], noise / checks, switch)
         key[_NOW], key[_STEP], key[_IN_BLOCK] = time, step, 0.0
@@ -286,25 +186,25 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         anchor: int,
         survey: bool,
     ) -> None:
-        trusted = sources[first + anchor, _SEEN] + _block_n(sources, first + anchor, survey)
+        trusted = sources[first + anchor, SEEN] + block_n(sources, first + anchor, survey)
         truth, doubt = belief(bank, count, anchor, -1, FILTERS)
-        noise, freedom = _rate_noise(truth), _NORMAL
+        noise, freedom = rate_noise(truth), NORMAL
         if not rates:
-            noise, freedom = _mean_noise(sources, first + anchor, survey, key[_NOISE])
+            noise, freedom = mean_noise(sources, first + anchor, survey, key[_NOISE])
         comparable = trusted > 0.0 and freedom > 0.0 and key[_NOISE] > 0.0
         for source in range(count):
             at = first + source
-            found = sources[at, _FOUND:]
+            found = sources[at, FOUND:]
             found[CENTRE], found[SCALE], found[FREEDOM] = truth, math.sqrt(doubt), freedom
             found[BIAS], found[BIAS_SCALE], found[WORTH] = math.nan, math.inf, math.nan
-            n = sources[at, _SEEN] + _block_n(sources, at, survey)
+            n = sources[at, SEEN] + block_n(sources, at, survey)
             if not comparable:  # the best guess is the row's own source, with no bounds
                 own = sources[at, 1] if sources[at, 0] and not rates else bank[1 + source, 0]
                 found[CENTRE], found[SCALE] = own if n else math.nan, math.inf
             elif source != anchor and n > 0.0:
                 bias, variance = belief(bank, count, source, anchor, FILTERS)
                 steady, steady_variance = belief(bank, count, source, anchor, STEADY_FILTERS)
-                its_freedom = _NORMAL if rates else _scatter(sources, at, survey)[1]
+                its_freedom = NORMAL if rates else scatter_of(sources, at, survey)[1]
                 found[BIAS], found[BIAS_SCALE] = bias, math.sqrt(variance)
                 found[BIAS_FREEDOM] = least = min(freedom, its_freedom + 4.0)
                 found[WORTH] = noise / (bias * bias + doubt)
@@ -319,7 +219,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 found[FLAG] = next_flag(found[FLAG], max(odds, 0.2 * fresh / (looks * looks)))
                 if rates:
                     level, its_doubt = belief(bank, count, source, -1, FILTERS)
-                    found[BIAS], found[BIAS_SCALE], found[WORTH] = _gap_in_rates(
+                    found[BIAS], found[BIAS_SCALE], found[WORTH] = gap_in_rates(
                         level, its_doubt, truth, doubt, variance
                     )
 
@@ -350,19 +250,21 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 if not keys[k, _COUNT]:
                     start(banks[k])
                     keys[k, _BEGAN] = keys[k, _NOW] = time
-                if time > keys[k, _NOW] and block_is_over(keys[k], sources, first, count, time):
+                if time > keys[k, _NOW] and block_is_over(
+                    keys[k], sources, first, count, survey, time
+                ):
                     read_block(banks[k], work, keys[k], sources, first, count, anchor, survey)
                     open_block(banks[k], keys[k], sources, first, count, anchor, survey, time)
                 row = lift(values[i], size, weight)
                 store(sources, at, merge(load(sources, at), row))
-                sources[at, _ROWS] += 1.0
-                sources[at, _LAG] += row[0] * (keys[k, _NOW] - time)
+                sources[at, ROWS] += 1.0
+                sources[at, LAG] += row[0] * (keys[k, _NOW] - time)
                 keys[k, _COUNT] += 1.0
                 keys[k, _IN_BLOCK] += 1.0
-                if sources[at, 0] >= _GROWTH * sources[at, _TRIED] or not keys[k, _NOISE]:
-                    sources[at, _TRIED] = sources[at, 0]
-                    noise = _LOGIT_NOISE if rates else _typical_noise(sources, first, count, survey)
-                    keys[k, _NOISE] = noise
+                if sources[at, 0] >= _GROWTH * sources[at, TRIED] or not keys[k, _NOISE]:
+                    sources[at, TRIED] = sources[at, 0]
+                    noise = _LOGIT_NOISE if rates else typical_noise(sources, first, count, survey)
+                    noise = keys[k, _NOISE] = noise if noise > _SILENT else 0.0
                     if noise:
                         for line in range(len(trial)):
                             for m in range(FILTERS):
@@ -370,7 +272,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                         read_block(trial, work, keys[k], sources, first, count, anchor, survey)
                     conclude(trial, keys[k], sources, first, count, anchor, survey)
             for line in range(FINDINGS):
-                out[line, i] = sources[at, _FOUND + line]
+                out[line, i] = sources[at, FOUND + line]
 
     return Kernel(scan, interpreted_rows=10)
 
@@ -380,8 +282,8 @@ class MovingTruth:
         self._sources, self._anchor = sources, anchor
         self.arrays = {
             "keys": KeyedArray(_KEY_WIDTH),
-            "sources": KeyedArray(sources, _SOURCE_WIDTH),
-            "banks": KeyedArray(filters.bank_lines(sources), FILTERS),
+            "sources": KeyedArray(sources, SOURCE_WIDTH),
+            "banks": KeyedArray(bank_lines(sources), FILTERS),
         }
 
     def scan(self, rows: Rows, keys: int) -> Findings:
@@ -390,10 +292,10 @@ class MovingTruth:
         clocks, sources, banks = (array.grow(keys) for array in self.arrays.values())
         _scan(type(family)).for_rows(len(rows))(
             clocks,
-            sources.reshape(-1, _SOURCE_WIDTH),
+            sources.reshape(-1, SOURCE_WIDTH),
             banks,
             np.ones(banks.shape[1:]),
-            np.empty((filters.work_lines(self._sources), FILTERS)),
+            np.empty((work_lines(self._sources), FILTERS)),
             self._sources,
             self._anchor,
             rows.model.survey,
@@ -410,9 +312,10 @@ class MovingTruth:
         if isinstance(family, BetaBinomialFamily):
             mean = _rate(mean)
             variance = variance * (mean * (1 - mean)) ** 2
-            bounds = tuple(np.where(np.isinf(end), end, _rate(end)) for end in bounds)
+            bounds = (_rate(bounds[0]), _rate(bounds[1]))
         return Findings(*bias, out[FLAG], out[WORTH], mean, variance, *bounds)
 
 
 def _rate(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(np.minimum(-log_odds, 700)))
+    """An infinite bound stays infinite: it says that there is no estimate yet."""
+    return np.where(np.isinf(log_odds), log_odds, 1 / (1 + np.exp(np.minimum(-log_odds, 700))))

@@ -26,7 +26,7 @@ class AuditSettings(StageSettings):
 
     anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> "AuditStage":
         sources, family = posteriors.layout.sources, posteriors.layout.model.family.name
         if family not in _FAMILIES:
             raise ConfigError(
@@ -67,26 +67,29 @@ class AuditStage(Stage):
         # A model that forgets says that the truth moves. With no time, rows are the clock.
         moving = layout.time is not None or layout.model.memory != "all"
         self._truth = (MovingTruth if moving else FixedTruth)(len(layout.sources), anchor)
-        self._arrays = {**self._truth.arrays, "latest": KeyedArray(len(layout.sources), 2)}
+        self._shape = (len(layout.sources), 2)  # of each source's latest step and n
+        self._arrays = {**self._truth.arrays, "latest": KeyedArray(*self._shape)}
+
+    def assess(self, rows: Rows) -> tuple[dict[str, pl.Series], dict[str, Floats]]:
+        """Take in the rows. For each: its source's audit, and its key's fused measures."""
+        return self._assess(rows, self._arrays["latest"].grow(self._posteriors.key_count))
 
     def annotate(self, rows: Rows) -> Rows:
-        latest = self._arrays["latest"].grow(self._posteriors.key_count)
-        return self._annotated(rows, latest, np.arange(len(rows)))
+        columns, fused = self.assess(rows)
+        return rows.with_extras(**columns).with_fused(np.arange(len(rows)), fused)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        latest = self._arrays["latest"].grow(self._posteriors.key_count).copy()
+        columns, fused = self._assess(rows, np.zeros((self._posteriors.key_count, *self._shape)))
         ends = np.flatnonzero(np.diff(rows.key_ids, append=-1))
-        result = self._annotated(rows, latest, ends)
-        if rows.times is not None and len(rows):
+        fused = {name: values[ends] for name, values in fused.items()}
+        result = rows.with_extras(**columns).with_fused(ends, fused)
+        if rows.times is not None and result.times is not None:
             # A fused row stands at the latest time of any of its key's sources.
-            places, newest = (
-                ends + np.arange(1, len(ends) + 1),
-                np.lexsort((rows.times, rows.key_ids)),
-            )
-            assert result.times is not None
-            result.times[places] = rows.times[newest[ends]]
+            places = ends + np.arange(1, len(ends) + 1)
+            newest = np.lexsort((rows.times, rows.key_ids))[ends]
+            result.times[places] = rows.times[newest]
             if result.time_text is not None and rows.time_text is not None:
-                result.time_text = result.time_text.scatter(places, rows.time_text[newest[ends]])
+                result.time_text = result.time_text.scatter(places, rows.time_text[newest])
         return result
 
     def retain(self, kept: Ids) -> None:
@@ -102,16 +105,14 @@ class AuditStage(Stage):
         for name, array in self._arrays.items():
             array.restore(state[name])
 
-    def _annotated(self, rows: Rows, latest: Floats, fused_after: Ids) -> Rows:
+    def _assess(self, rows: Rows, latest: Floats) -> tuple[dict[str, pl.Series], dict[str, Floats]]:
         found, n = self._truth.scan(rows, self._posteriors.key_count), rows.measure("n")
         totals = np.empty((2, len(rows)))
         ids = (frozen(rows.key_ids, np.int64), frozen(rows.source_ids, np.int64))
         _totals.for_rows(len(rows))(latest, *ids, frozen(rows.states), frozen(n), totals)
         fused = {"step": totals[0], "n": totals[1]}
         fused |= {name: getattr(found, name) for name in ("mean", "variance", "lower", "upper")}
-        if len(fused_after) < len(rows):
-            fused = {name: values[fused_after] for name, values in fused.items()}
-        return rows.with_extras(**self._columns(found, rows, n)).with_fused(fused_after, fused)
+        return self._columns(found, rows, n), fused
 
     def _columns(self, found: Findings, rows: Rows, n: Floats) -> dict[str, pl.Series]:
         trusted = rows.source_ids == self._anchor

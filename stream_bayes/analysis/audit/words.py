@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 
 def verdict(row: Mapping[str, Any]) -> str:
@@ -18,10 +21,11 @@ def verdict(row: Mapping[str, Any]) -> str:
         _finite(row.get(name)) for name in ("n", "bias", "bias_lower", "bias_upper", "effective_n")
     )
     bounded = lower is not None and upper is not None
-    if row.get("biased") != True:  # noqa: E712 (pandas may hold NaN for a missing flag)
+    if _finite(row.get("biased")) != 1:
         if bounded:
-            return f"not flagged; a bias between {_signed(lower)} and {_signed(upper)} is still possible"
-        if bias is None and row.get("bias_upper") != math.inf:
+            ends = f"{_signed(lower)} and {_signed(upper)}"
+            return f"not flagged; a bias between {ends} is still possible"
+        if bias is None and str(row.get("bias_upper")) != "inf":
             return ""
         return "not flagged; too little to compare yet, so any bias is still possible"
     words = "biased" if bias is None else f"biased by {_signed(bias)}"
@@ -34,7 +38,7 @@ def verdict(row: Mapping[str, Any]) -> str:
 
 
 def _finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+    return float(value) if isinstance(value, Real | np.bool_) and math.isfinite(value) else None
 
 
 def _signed(value: Any) -> str:

@@ -1,0 +1,81 @@
+"""A source's rows in the current block, and what is remembered of its earlier blocks."""
+
+from stream_bayes.analysis.audit.evidence import FINDINGS, wary_noise
+from stream_bayes.compiled import jitable
+from stream_bayes.engine.memory import store
+from stream_bayes.families.base import EMPTY
+from stream_bayes.types import Floats
+
+# A source has the statistics of its rows in the block, and then:
+ROWS, LAG, TRIED = 5, 6, 7  # their number, their weighted delay, and their weight when tried
+KNOWN, SEEN = 8, 9  # whether the filters have its level; its observations in earlier blocks
+_WEIGHTS, _SQUARES = 10, 11  # recent sums of weights and their squares, for Kish's effective n
+_SCATTER, _SCATTER_FREEDOM, _LAST_MEAN, _LAST_N = 12, 13, 14, 15  # for the noise of a mean
+FOUND = 16  # its latest findings
+SOURCE_WIDTH = FOUND + FINDINGS
+
+_FADE, _REMEMBERED = 0.99, 100.0  # per block, once the noise rests on this many observations
+EVENTS_TO_START = 3.0  # successes, and failures: with fewer, log odds are far from Gaussian
+
+
+@jitable
+def block_n(sources: Floats, at: int, survey: bool) -> float:
+    """Survey weights are scaled over many blocks, as a block of one row would lose its weight."""
+    n: float = sources[at, 0]
+    if survey and n > 0.0:
+        n *= (sources[at, _WEIGHTS] + n) / (sources[at, _SQUARES] + sources[at, 4])
+    return n
+
+
+@jitable
+def scatter_of(sources: Floats, at: int, survey: bool) -> tuple[float, float]:
+    """A mean's squared deviations with their degrees of freedom, this block included."""
+    scatter, freedom = sources[at, _SCATTER], sources[at, _SCATTER_FREEDOM]
+    n = block_n(sources, at, survey)
+    if sources[at, ROWS] > 1.0:
+        own = sources[at, 0] ** 2 / sources[at, 4] if survey else n
+        return (scatter + sources[at, 2] * own / sources[at, 0], freedom + max(own - 1.0, 0.0))
+    if n > 0.0 and sources[at, _LAST_N] > 0.0:  # a lone row is held against the block before
+        gap = sources[at, 1] - sources[at, _LAST_MEAN]
+        return (scatter + gap * gap / (1.0 / n + 1.0 / sources[at, _LAST_N]), freedom + 1.0)
+    return (scatter, freedom)
+
+
+@jitable
+def typical_noise(sources: Floats, first: int, count: int, survey: bool) -> float:
+    total = weights = 0.0
+    for at in range(first, first + count):
+        scatter, freedom = scatter_of(sources, at, survey)
+        if freedom > 0.0:
+            total += min(freedom, 30.0) * scatter / freedom
+            weights += min(freedom, 30.0)
+    return total / weights if weights else 0.0
+
+
+@jitable
+def mean_noise(sources: Floats, at: int, survey: bool, typical: float) -> tuple[float, float]:
+    scatter, freedom = scatter_of(sources, at, survey)
+    return (wary_noise(scatter / freedom if freedom else 0.0, freedom, typical), freedom)
+
+
+@jitable
+def close_block(sources: Floats, at: int, survey: bool, rates: bool, elapsed: float) -> None:
+    n = block_n(sources, at, survey)
+    scale = n / sources[at, 0] if n > 0.0 else 0.0
+    too_few = rates and min(sources[at, 1], sources[at, 2]) * scale < EVENTS_TO_START
+    sources[at, TRIED] = 0.0
+    if n <= 0.0 or (too_few and not sources[at, KNOWN]):
+        sources[at, LAG] += elapsed * sources[at, 0]  # its rows wait for the next block
+        return
+    fade = _FADE if sources[at, SEEN] > _REMEMBERED else 1.0
+    if not rates:
+        scatter, freedom = scatter_of(sources, at, survey)
+        sources[at, _SCATTER], sources[at, _SCATTER_FREEDOM] = fade * scatter, fade * freedom
+        sources[at, _LAST_MEAN], sources[at, _LAST_N] = sources[at, 1], n
+    if survey:
+        sources[at, _WEIGHTS] = fade * (sources[at, _WEIGHTS] + sources[at, 0])
+        sources[at, _SQUARES] = fade * (sources[at, _SQUARES] + sources[at, 4])
+    sources[at, SEEN] += n
+    sources[at, KNOWN] = 1.0
+    sources[at, ROWS] = sources[at, LAG] = 0.0
+    store(sources, at, EMPTY)

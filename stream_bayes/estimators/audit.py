@@ -1,0 +1,266 @@
+"""Auditing sources against a trusted one, and fusing them, from Python."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.analysis.audit import AuditSettings, verdict
+from stream_bayes.analysis.audit.stage import AuditStage
+from stream_bayes.engine.measures import DEFAULT_MEASURES
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import FUSED, Layout
+from stream_bayes.errors import ConfigError, InputError, suggestion
+from stream_bayes.estimators import values
+from stream_bayes.estimators.base import BUFFERED_ROWS, Details, Estimator
+from stream_bayes.estimators.frames import Frame
+from stream_bayes.inputs import observations as names
+from stream_bayes.inputs.keys import as_text, tidy_keys
+from stream_bayes.inputs.times import TimeParser
+from stream_bayes.types import Floats
+
+_CHUNK = 1 << 15  # rows whose states stay in the processor's cache
+_PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
+_FUSED_MEASURES = ("mean", "variance", "lower", "upper")
+
+
+class _Run:
+    """The engine and the audit, fed with columns under the names of `inputs.observations`."""
+
+    def __init__(
+        self, model: Estimator, anchor: str, sources: Sequence[str], keys: int, timed: bool
+    ) -> None:
+        if not isinstance(model, Estimator) or model.n_samples:
+            raise ConfigError("an audit takes an estimator with no data yet, such as NormalGamma()")
+        by = tuple(map(names.key_column, range(keys)))
+        layout = Layout(model.model, tuple(sources), by, "t" if timed else None)
+        self.posteriors = Posteriors(layout, _tidy)
+        self.stage = AuditSettings(anchor=anchor).open(self.posteriors, ())
+
+    def take(self, observations: pl.DataFrame, *, report: bool = False) -> list[pl.DataFrame]:
+        reports = []
+        for start in range(0, max(len(observations), 1), _CHUNK):
+            rows = self.posteriors.update(self.posteriors.place(observations.slice(start, _CHUNK)))
+            columns, fused = self.stage.assess(rows)
+            if report:
+                own = rows.with_extras(**columns).frame((*DEFAULT_MEASURES, *AuditStage.columns))
+                beside = {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
+                reports.append(own.hstack(pl.DataFrame(beside, nan_to_null=True)))
+        return reports
+
+
+class Audit:
+    """Follows several sources of one rate or mean, of which `anchor` is trusted.
+
+    `model` gives the family, the prior and the weighting. If rows come with a time `t`, the truth
+    may move. Rows with a `key` are audited apart from other keys'.
+
+    >>> from stream_bayes import BetaBinomial
+    >>> audit = Audit(BetaBinomial(), anchor="census", sources=["census", "web"])
+    >>> audit.update("census", 100, trials=200)
+    >>> audit.update("web", 6500, trials=10_000)
+    >>> audit.verdict("web")
+    'biased by +0.15 (+0.0804 to +0.22): these 10,000 answers are worth 11'
+    """
+
+    def __init__(self, model: Estimator, *, anchor: str, sources: Iterable[str]) -> None:
+        self.model, self.anchor = model, anchor
+        self.sources = tuple(dict.fromkeys([sources] if isinstance(sources, str) else sources))
+        # The first row settles whether there are times.
+        self._run = _Run(model, anchor, self.sources, 1, model.model.timed)
+        self._timed: bool | None = True if model.model.timed else None
+        self._times = TimeParser()
+        self._pending: list[tuple[int, float, float, float, float, str]] = []
+
+    def update(self, source: str, x: Any, *, key: Any = None, **details: Unpack[Details]) -> None:
+        """Observe one value from a source, with any `trials`, `weight` and time `t`."""
+        family, place = self.model.model.family, self._place(source)
+        value = x if type(x) is float else values.to_number(x)
+        size, weight, time = 1.0, 1.0, 0.0
+        if details:
+            self._refuse_unknown(details)
+            size = values.to_number(details.get("trials", 1.0))
+            weight = values.to_number(details.get("weight", 1.0))
+            time = values.to_second(details["t"], self._times) if "t" in details else 0.0
+        if not (family.accepts(value, size) and 0 <= weight <= 1e9 and time == time):
+            row = (np.array([part]) for part in (value, size, weight, time))
+            if math.isnan(values.usable_values(family, *row)[0]):
+                return
+        if self._timed is not ("t" in details):
+            self._settle("t" in details)
+        self._pending.append((place, value, size, weight, time, _key_text(key)))
+        if len(self._pending) >= BUFFERED_ROWS:
+            self._flush()
+
+    def update_many(
+        self, source: str, xs: Iterable[Any], *, key: Any = None, **details: Unpack[Details]
+    ) -> None:
+        """Observe a column of values from a source: all of them or, if one cannot be, none."""
+        self._refuse_unknown(details)
+        place, numbers = self._place(source), values.to_numbers(xs)
+        parts = [details.get(name) for name in ("trials", "weight", "t")]
+        observations = _observations(self.model, numbers, parts, self._times)
+        keys = (
+            _keys(key, len(numbers)) if values.is_column(key) and type(key) is not tuple else None
+        )
+        self._settle("t" in details)
+        self._flush()
+        key_column = pl.lit(_key_text(key)) if keys is None else keys
+        columns = {names.SOURCE: pl.lit(place), names.key_column(0): key_column}
+        self._run.take(observations.with_columns(**columns))
+
+    def result(self, source: str = FUSED, *, key: Any = None) -> dict[str, Any]:
+        """A source's posterior and audit as they stand or, by default, the fused estimate."""
+        if source != FUSED:
+            self._place(source)
+        name = _tidy(pl.Series([_key_text(key)]))[0]
+        found = self.results().filter(source=source, key=name).drop("source", "key")
+        if not len(found):
+            where = "" if key is None else f" for the key {key!r}"
+            raise InputError(f"{source!r} has had no rows{where} yet")
+        return found.row(0, named=True)
+
+    def verdict(self, source: str, *, key: Any = None) -> str:
+        """A source's audit in plain words."""
+        return verdict(self.result(source, key=key))
+
+    def results(self) -> pl.DataFrame:
+        """One row for each key and source, and a fused one for each key."""
+        self._flush()
+        rows = self._run.stage.annotate_final(self._run.posteriors.final())
+        rows.time_text = None
+        frame = rows.frame((*DEFAULT_MEASURES, *AuditStage.columns))
+        return frame.rename({names.key_column(0): "key"})
+
+    def _place(self, source: str) -> int:
+        if source not in self.sources:
+            raise InputError(f"{source!r} is not a source. {suggestion(str(source), self.sources)}")
+        return self.sources.index(source)
+
+    def _refuse_unknown(self, details: Details) -> None:
+        for name in details.keys() - {self.model.family.size_name, "weight", "t"}:
+            raise TypeError(f"an audit of {type(self.model).__name__} takes no `{name}`")
+
+    def _settle(self, timed: bool) -> None:
+        if self._timed is None:
+            self._run, self._timed = _Run(self.model, self.anchor, self.sources, 1, timed), timed
+        elif timed != self._timed:
+            raise InputError("give a time `t` with every row of an audit, or with none")
+
+    def _flush(self) -> None:
+        if self._pending:
+            columns = dict(
+                zip((*_PARTS, names.key_column(0)), zip(*self._pending, strict=True), strict=True)
+            )
+            if not self._timed:
+                del columns[names.TIME]
+            self._run.take(pl.DataFrame(columns))
+            self._pending = []
+
+
+def audit_trajectory(
+    frame: Any,
+    model: Estimator,
+    value: str,
+    *,
+    source: str,
+    anchor: Any,
+    by: str | Sequence[str] | None = None,
+    trials: str | float | None = None,
+    weight: str | None = None,
+    time: str | None = None,
+    time_format: str | None = None,
+) -> Any:
+    """After each row: its source's posterior and audit, and the fused estimate of its key.
+
+    The column `source` names each row's source, and `anchor` is the trusted one. The result is a
+    frame of the same kind, with one row per input row. Rows must be in time order.
+    """
+    table = Frame(frame)
+    by = [] if by is None else [by] if isinstance(by, str) else list(by)
+    leading = list(dict.fromkeys([source, *by, *([time] if time else [])]))
+    table.require(leading)
+    labels = _tidy(_keys(table.column(source), len(table)))
+    sources = labels.unique(maintain_order=True).to_list()
+    if "" in sources:
+        raise InputError(f"row {table.row_name(labels.index_of('') or 0)} has no {source!r}")
+    run = _Run(model, _key_text(anchor), sources, len(by), time is not None)
+    if trials is not None and model.family.size_name is None:
+        raise ConfigError(f"{type(model).__name__} takes no `trials`")
+    if model.model.timed and time is None:
+        raise ConfigError("a half_life in time needs a `time` column")
+    roles = {"value": value, "size": trials, "weight": weight, "time": time}
+    parts = [table.column(role) if isinstance(role, str) else role for role in roles.values()]
+    try:
+        numbers = values.to_numbers(parts[0])
+        observations = _observations(model, numbers, parts[1:], TimeParser(time_format))
+    except values.RowError as error:
+        place = f"row {table.row_name(error.index)}, column {roles[error.part]!r}"
+        raise InputError(f"{place}: {error.reason}") from None
+    observations = observations.with_columns(
+        labels.cast(pl.Enum(sources)).to_physical().alias(names.SOURCE),
+        *(_keys(table.column(n), len(table)).alias(names.key_column(i)) for i, n in enumerate(by)),
+    )
+    if time is not None:
+        times = pl.col(names.TIME).fill_nan(None)
+        keys = [names.key_column(place) for place in range(len(by))]
+        latest = times.cum_max().over(keys) if keys else times.cum_max()
+        if len(late := observations.select(times < latest).to_series().arg_true()):
+            raise InputError(f"row {table.row_name(late[0])} is out of order. Sort by {time!r}.")
+    found = pl.concat(run.take(observations, report=True))[:, 1 + len(by) :]
+    for name in set(found.columns) & set(leading):
+        raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
+    numbers_only = found.cast({"biased": pl.Float64})
+    return _with_flag(table.beside(leading, {c.name: c.to_numpy() for c in numbers_only}))
+
+
+def _with_flag(frame: Any) -> Any:
+    """Make `biased` Boolean again, as NumPy has no Boolean that can be missing."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.cast({"biased": pl.Boolean})
+    if hasattr(frame, "iloc"):
+        return frame.astype({"biased": "boolean"})
+    return frame.set_column(
+        frame.column_names.index("biased"), "biased", frame["biased"].cast("bool")
+    )
+
+
+def _observations(
+    model: Estimator, xs: Floats, details: list[Any], parser: TimeParser
+) -> pl.DataFrame:
+    """The sizes, weights and times are each a column, one value for every row, or None."""
+
+    def spread(part: str, given: Any) -> Floats | None:
+        if given is None:
+            return None
+        column = given if values.is_column(given) else [given]
+        is_time = part == names.TIME
+        read = values.to_seconds(column, parser) if is_time else values.to_numbers(column, part)
+        if column is given and len(read) != len(xs):
+            raise InputError(f"there are {len(xs)} values, but {len(read)} {part}s")
+        return read if column is given else np.repeat(read, len(xs))
+
+    parts = list(map(spread, _PARTS[2:], details))
+    columns = zip(
+        _PARTS[1:], (values.usable_values(model.model.family, xs, *parts), *parts), strict=True
+    )
+    return pl.DataFrame({name: column for name, column in columns if column is not None})
+
+
+def _key_text(key: Any) -> str:
+    if key is None:
+        return ""
+    return str(key) if type(key) in (str, int, tuple) else str(_keys([key], 1)[0])
+
+
+def _keys(column: Any, count: int) -> pl.Series:
+    keys = values.to_series(column)
+    if len(keys) != count:
+        raise InputError(f"there are {count} values, but {len(keys)} keys")
+    return as_text(keys).fill_null("")
+
+
+def _tidy(keys: pl.Series) -> pl.Series:
+    return tidy_keys(keys).fill_null("")
