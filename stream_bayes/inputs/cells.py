@@ -12,7 +12,7 @@ from stream_bayes.text import printable
 HEADER_WITHIN_LINES = 1000
 _HEADER_WITHIN_CHARACTERS = 4 << 20
 _LINES_IN_A_HEADER = 50
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\t,;|"  # a single column gets the first, so the comma in 2,5 splits nothing
 _DECLARED = re.compile(r'"?sep=([ -~\t])"?\r?')  # the line with which Excel names a separator
 
 
@@ -90,24 +90,31 @@ def find_header(
     if commented and candidates and not lone:
         return commented
 
-    if not candidates:
-        if final and any(line.strip() and line[0] != "#" for line in lines):
-            raise InputError(f"{printable(origin)} has a header with a quote that does not close.")
-        return None
-    best = max(candidates[:30], key=lambda header: _likeness(header, wanted))
-    below = [h for h in candidates if h.first_line > best.first_line][:3]
-    table_began = (
-        _likeness(best, wanted)[0] and [len(h.names) for h in below] == [len(best.names)] * 3
-    )
     exhausted = len(lines) >= HEADER_WITHIN_LINES or characters > _HEADER_WITHIN_CHARACTERS
-    if final or exhausted or table_began:
+    if candidates:
+        _refuse_header(candidates, needed, origin, final or exhausted)
+    if exhausted or (final and any(line.strip() and line[0] != "#" for line in lines)):
+        raise InputError(
+            f"{printable(origin)} has no header in its first {HEADER_WITHIN_LINES:,} lines or "
+            f"{_HEADER_WITHIN_CHARACTERS >> 20} MiB, or one whose quotes do not pair up."
+        )
+    return None
+
+
+def _refuse_header(
+    candidates: list[Header], needed: tuple[str, ...], origin: str, certain: bool
+) -> None:
+    """Say what the likeliest header lacks, if no better one can come or a table has begun."""
+    wanted = {plain_name(name) for name in needed}
+    best = max(candidates[:30], key=lambda header: _likeness(header, wanted))
+    widths_below = [len(other.names) for other in candidates[candidates.index(best) + 1 :][:3]]
+    if certain or (_likeness(best, wanted)[0] and widths_below == [len(best.names)] * 3):
         try:
             find_columns(needed, best.names, origin)
         except InputError as error:
             unsplit = len(best.names) == 1 and re.search(r"\W", best.names[0].strip())
             hint = " If that line holds several columns, set `separator`." if unsplit else ""
             raise InputError(f"{error}{hint}") from None
-    return None
 
 
 def _readings(lines: list[str], place: int, separator: str | None) -> list[Header]:
@@ -123,11 +130,7 @@ def _readings(lines: list[str], place: int, separator: str | None) -> list[Heade
             if names and any(name.strip() for name in names):
                 readings.append(Header(names, mark, place, count))
             break
-    readings.sort(key=lambda header: -len(header.names))
-    if readings and len(readings[0].names) == 1 and not separator:
-        # In a single column, the comma in 2,5 is no separator.
-        return [reading for reading in readings if reading.separator == ";"]
-    return readings
+    return sorted(readings, key=lambda header: -len(header.names))
 
 
 def _likeness(header: Header, wanted: set[str]) -> tuple[int, int]:

@@ -63,7 +63,10 @@ class TextCondition:
 
     def _answer(self, cell: str) -> float:
         lowered = cell.lower()
-        if cell in self._choices or (lowered in ("true", "false") and lowered in self._lowered):
+        is_flag = lowered in ("true", "false") and lowered in self._lowered
+        # pandas writes 2020 as 2020.0 once its column has a gap.
+        is_whole = cell.endswith(".0") and cell[:-2].isdigit() and cell[:-2] in self._choices
+        if cell in self._choices or is_flag or is_whole:
             return float(not self._negated)
         if lowered in MISSING_WORDS:
             return np.nan

@@ -64,8 +64,9 @@ class Decoder:
         length = len(data) - start
 
         def consumed(lines: int) -> int:
-            known = line_ends(text) if ends is None else ends
-            return start + (int(known[lines - 1]) + 1 if lines else 0)
+            if not lines:
+                return start
+            return start + int((line_ends(text) if ends is None else ends)[lines - 1]) + 1
 
         skipped = self._finish_open_line(text, final)
         if self._open_line:
@@ -85,7 +86,9 @@ class Decoder:
             self._format = self._choose_format(block)
             self._reader = self._open_reader({}) if self._format else None
         if self._reader is None or not block:
-            return None, len(data) if final else consumed(skipped) if skipped else start
+            blank_lines = block.count(b"\n")
+            self._line += blank_lines
+            return None, len(data) if final else consumed(skipped + blank_lines)
         parsed = self._reader.parse(block, self._line, final or cut)
         self._line += parsed.lines
         if parsed.lines_left:

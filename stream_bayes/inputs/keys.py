@@ -3,6 +3,9 @@
 import polars as pl
 
 _LARGEST_EXACT_INTEGER = 2.0**53
+_OTHER_SPACES = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_INVISIBLE = "[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]"
+_PADDING = " \t\n\r\v\f\0"
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -27,12 +30,12 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def tidy_keys(keys: pl.Series) -> pl.Series:
-    """Trim spaces, and write each accented letter in one Unicode form.
+    """Trim spaces, and write each space and accented letter in one Unicode form.
 
     >>> tidy_keys(pl.Series([" 007", "Jose\\u0301"])).to_list() == ["007", "Jos\\u00e9"]
     True
     """
-    keys = keys.str.strip_chars()
-    if keys.str.len_bytes().equals(keys.str.len_chars()):
-        return keys
-    return keys.str.normalize("NFC")
+    if not keys.str.len_bytes().equals(keys.str.len_chars()):
+        keys = keys.str.normalize("NFC").str.replace_all(_OTHER_SPACES, " ")
+        keys = keys.str.replace_all(_INVISIBLE, "").str.strip_chars()
+    return keys.str.strip_chars(_PADDING)

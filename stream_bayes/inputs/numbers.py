@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,6 +12,8 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "null", "nan")
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 # "None" is a fair answer to a survey's question, so it is missing only among numbers and times.
 _WORDS = TRUTH_WORDS | dict.fromkeys((*MISSING_WORDS, "none"), np.nan)
+_TYPESET = str.maketrans("\N{MINUS SIGN}－．", "--.")
+_PLAIN = re.compile(r"-?\d*\.?\d+")  # in any script's digits
 
 
 def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
@@ -38,8 +42,8 @@ def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
 
 
 def _meaning(word: str) -> float | None:
-    if word[:1] == "\N{MINUS SIGN}" and word[1:].replace(".", "", 1).isdecimal():
-        return -float(word[1:])
+    if not word.isascii() and _PLAIN.fullmatch(plain := word.translate(_TYPESET)):
+        return float(plain)
     return _WORDS.get(word.lower())
 
 
@@ -55,6 +59,6 @@ def to_numbers(column: pl.Series) -> tuple[pl.Series, Flags]:
 
 
 def why_not_a_number(text: str) -> str:
-    if text.strip(" +-").translate(str.maketrans("", "", "., ")).isdigit():
+    if re.fullmatch(r"[-+ ]*[\d. ]*,[\d., ]+", text):
         return "is not a number here. If it has a decimal mark, name that mark in `decimal`"
     return "is not a number"

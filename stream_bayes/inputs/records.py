@@ -36,8 +36,7 @@ DEEPEST_NESTING = 100
 _ROWS_BEFORE_WARNING = 100
 _NAMES_KEPT = 200
 _SMALLEST_BULK = 16 << 10
-_BACKLOG = 256 << 10  # a live feed that keeps up is never paused to load the scanner
-_WORTH_LOADING = 3 << 20
+_WORTH_LOADING = 1500 << 10
 _FOLD = str.maketrans(string.ascii_uppercase + " -", string.ascii_lowercase + "__")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _ABSENT: Any = object()
@@ -94,10 +93,10 @@ class RecordReader:
         return Parsed(batch if len(frame) or malformed else None, count)
 
     def _repays_scanning(self, size: int) -> bool:
-        """Loading the compiled scanner takes as long as a few megabytes do without it."""
+        """Loading the compiled scanner takes longer than a small input does without it."""
         if size >= _SMALLEST_BULK and not RecordReader._scanning:
             RecordReader._bytes_unscanned += size
-            RecordReader._scanning = size >= _BACKLOG and self._bytes_unscanned >= _WORTH_LOADING
+            RecordReader._scanning = self._bytes_unscanned >= _WORTH_LOADING
         distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns)
         return self._scanning and size >= _SMALLEST_BULK and distinct
 

@@ -85,7 +85,7 @@ def matching_files(path: Path) -> dict[str, Path]:
     }
 
 
-def _no_such_file(path: Path) -> InputError:
+def no_such_file(path: Path) -> InputError:
     shown = printable(str(path))
     if path.is_dir():
         return InputError(f"{shown} is a folder. Name its files with a pattern: {shown}/*.csv")
@@ -96,7 +96,7 @@ def _no_such_file(path: Path) -> InputError:
     return InputError(f"There is no file {shown}. {hint * hint.endswith('?')}".rstrip())
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     batch: Batch | None
     mark: State
     share: float = 0.0  # of the file
@@ -116,17 +116,22 @@ class Replay(Source):
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
         files = matching_files(self._settings.path)
         if not files:
-            raise _no_such_file(self._settings.path)
+            raise no_such_file(self._settings.path)
         marks: dict[str, State] = dict((position or {}).get("files", {}))
         gone = [name for name in marks if name not in files]
         sizes = {name: path.stat().st_size if path.is_file() else 0 for name, path in files.items()}
         self._total_bytes, before = sum(sizes.values()), 0
         for name, path in files.items():
-            with _explained(path):
+            with explained(path):
                 if name not in marks and (old := self._former_name(path, gone, marks)) is not None:
+                    logger.warning(
+                        "%s starts with all that was read from %s, so those rows are not read again.",
+                        printable(name),
+                        printable(old or "an earlier file"),
+                    )
                     gone.remove(old)
                     marks[name] = marks.pop(old)
-                for batch, marks[name], share in self._read(path, marks.get(name)):
+                for batch, marks[name], share in self.read(path, marks.get(name)):
                     self._done_bytes = before + share * sizes[name]
                     if batch:
                         batch.position = {"files": dict(marks)}
@@ -148,12 +153,13 @@ class Replay(Source):
             length, checksum = mark["head"]
             if mark["rows"] and zlib.crc32(head[:length]) == checksum:
                 with suppress(_Changed):
-                    next(self._read(path, mark), None)
+                    next(self.read(path, mark), None)
                     return name
         return None
 
-    def _read(self, path: Path, mark: State | None) -> Iterator[_Reading]:
-        with path.open("rb") as file:
+    def read(self, path: Path, mark: State | None) -> Iterator[Reading]:
+        """The batches of one file that come after its mark."""
+        with explained(path), path.open("rb") as file:
             magic = file.peek(4)[:4]
             if magic == b"PAR1":
                 if not file.seekable():
@@ -168,7 +174,7 @@ class Replay(Source):
 
     def _read_text(
         self, stream: BufferedIOBase, text_format: TextFormat, origin: str, mark: State | None
-    ) -> Iterator[_Reading]:
+    ) -> Iterator[Reading]:
         mark = mark or {"offset": 0, "checksum": 0, "rows": 0, "head": [0, 0], "decoder": None}
         offset, checksum, rows, head = 0, 0, mark["rows"], mark["head"]
         while block := stream.read(min(BLOCK_BYTES, mark.get("offset", 0) - offset)):
@@ -195,9 +201,9 @@ class Replay(Source):
             offset, pending = offset + used, pending[used:]
             rows += len(batch.frame) if batch else 0
             read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
-            yield _Reading(batch, read | {"decoder": decoder.state()})
+            yield Reading(batch, read | {"decoder": decoder.state()})
 
-    def _read_workbook(self, content: bytes, origin: str, mark: State | None) -> Iterator[_Reading]:
+    def _read_workbook(self, content: bytes, origin: str, mark: State | None) -> Iterator[Reading]:
         from stream_bayes.inputs.workbook import sheet_as_csv
 
         settings = self._settings
@@ -207,9 +213,9 @@ class Replay(Source):
         for reading in self._read_text(BytesIO(text), as_csv, origin, mark):
             # Saving again changes a workbook's first bytes, so only its rows can identify it.
             share = reading.mark["offset"] / max(len(text), 1)
-            yield _Reading(reading.batch, reading.mark | {"head": [0, 0]}, share)
+            yield Reading(reading.batch, reading.mark | {"head": [0, 0]}, share)
 
-    def _read_parquet(self, path: Path, head: bytes, mark: State | None) -> Iterator[_Reading]:
+    def _read_parquet(self, path: Path, head: bytes, mark: State | None) -> Iterator[Reading]:
         """A Parquet file grows by being written anew, so its checksum is that of its values."""
         known, rows, checksum = mark["rows"] if mark else 0, 0, 0
         for batch, share in read_parquet(path, self._needs):
@@ -223,7 +229,7 @@ class Replay(Source):
                 rows += len(batch.frame)
                 checksum = _row_checksum(batch.frame, checksum) if self._checkpointed else 0
                 read = {"rows": rows, "checksum": checksum, "head": [len(head), zlib.crc32(head)]}
-                yield _Reading(batch, read, share)
+                yield Reading(batch, read, share)
         if rows < known:
             raise _Changed(str(path))
 
@@ -265,7 +271,7 @@ def _row_checksum(frame: pl.DataFrame, checksum: int) -> int:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -68,7 +68,7 @@ def decode_in_pieces(pieces, columns, numeric=(), origin="data", **settings):
 
 def _comparable(column, numeric):
     if not numeric:
-        return [cell or None for cell in column]
+        return [(cell or "").strip("\r") or None for cell in column]
     values, bad = read_numbers(column)
     return [
         "bad" if b else None if v != v else v for v, b in zip(values.tolist(), bad, strict=True)

@@ -107,6 +107,7 @@ def test_a_fraction_after_a_million_integers(tmp_path):
         ("key;x\na;1,234\n", {"decimal": ","}, [1.234]),
         ('key,x\na,"1,234"\n', {"decimal": "."}, [1234]),
         ("x\n2,5\n3\n", {"by": ()}, [2.5, 3]),
+        ("x\n1.234\n", {"by": ()}, [1.234]),
         ("X\n\nkey,x\na,1\n", {"by": ()}, [1]),
         ("key x\na 1\n", {"separator": " "}, [1]),
     ],
@@ -266,3 +267,19 @@ def test_damage_reads_the_same_in_bulk_and_wherever_batches_end(seed, monkeypatc
     monkeypatch.setattr(delimited, "_SMALLEST_BULK", 1)
     assert decode_in_pieces([data], *arguments, decimal=".") == expected
     assert decode_in_pieces(cut(data, rng, 400), *arguments, decimal=".") == expected
+
+
+def test_a_header_is_not_sought_for_ever(read):
+    assert read("#\n" * 999 + "key,x\na,1\n").rows == [("a", 1)]
+    with pytest.raises(InputError, match="no header in its first 1,000 lines"):
+        read("#\n" * 1000 + "key,x\na,1\n")
+
+
+def test_an_answer_of_average_is_no_totals_row(read):
+    assert read("x,key\n1,Average\n").rows == [("Average", 1)]
+    assert read("key,x,name\nAverage,1,Ann\n").rows == [("Average", 1)]
+
+
+def test_what_cannot_be_seen_does_not_make_another_key(read):
+    result = read("key,x\nAnn\u00a0Lee,1\nAnn Lee\0,1\n\u200bAnn Lee\u3000,\uff11\n")
+    assert result.rows == [("Ann Lee", 1)] * 3
