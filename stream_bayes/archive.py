@@ -19,6 +19,7 @@ from stream_bayes.files import replacing
 from stream_bayes.types import State
 
 FORMAT_VERSION = 1
+CHECKPOINT_FILE = "checkpoint.zip"
 _MEMBER = "$member"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OSError)
 
@@ -75,3 +76,8 @@ def load(file: Path | IO[bytes], *kinds: str) -> State:
         raise StateError(f"{name} holds a saved {kind}, not {' or '.join(kinds)}")
     state: State = tree["state"]
     return state
+
+
+def load_saved(path: Path) -> State:
+    """A saved state, or the one in a checkpoint's folder, which a run only ever replaces whole."""
+    return load(path / CHECKPOINT_FILE if path.is_dir() else path, "posteriors", "checkpoint")

@@ -8,8 +8,10 @@ import sys
 
 import typer
 
+from stream_bayes.cli.compare import compare
 from stream_bayes.cli.examples import init
 from stream_bayes.cli.messages import MessageHandler, say
+from stream_bayes.cli.plot import plot
 from stream_bayes.cli.running import check, fit, run, schema
 from stream_bayes.cli.states import merge, show
 from stream_bayes.errors import StreamBayesError
@@ -21,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode="markdown",
 )
-for command in (init, run, fit, check, show, merge, schema):
+for command in (init, run, fit, check, show, merge, compare, plot, schema):
     app.command()(command)
 
 

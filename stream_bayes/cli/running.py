@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.", show_default=False)]
 
 
-def _option(panel: str, text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel=panel, show_default=False)
+def _option(panel: str, text: str, *flag: str) -> Any:
+    return typer.Option(*flag, help=text, rich_help_panel=panel, show_default=False, metavar="")
 
 
 def _execute(config: "Config") -> None:
@@ -83,13 +83,17 @@ def fit(
     ] = None,
     time: Annotated[Text, _option("Model", "The column of times or day numbers.")] = None,
     prior: Annotated[Text, _option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
-    learn_prior: Annotated[bool, _option("Model", "Fit the prior across the keys.")] = False,
+    learn_prior: Annotated[
+        bool, _option("Model", "Fit the prior across the keys.", "--learn-prior")
+    ] = False,
     weight: Annotated[Text, _option("Model", "The column of weights.")] = None,
     weights: Annotated[Text, _option("Model", "`frequency` or `survey`.")] = None,
     half_life: Annotated[Text, _option("Model", "In rows, or a duration such as `7d`.")] = None,
     window: Annotated[Text, _option("Model", "Keep each key's last so many rows.")] = None,
     where: Annotated[Text, _option("Input", "Keep rows that meet a condition.")] = None,
-    follow: Annotated[bool, _option("Input", "Keep reading as the file grows.")] = False,
+    follow: Annotated[
+        bool, _option("Input", "Keep reading as the file grows.", "--follow")
+    ] = False,
     on_error: Annotated[Text, _option("Input", "`stop` or `skip` at a bad row.")] = None,
     format: Annotated[Text, _option("Input", "If the extension doesn't say.")] = None,
     encoding: Annotated[Text, _option("Input", "If not UTF-8, such as `cp1252`.")] = None,

@@ -18,12 +18,13 @@ def show(
     ] = None,
 ) -> None:
     """Show the posteriors that a checkpoint or a saved state holds, also while a run goes on."""
+    from stream_bayes import archive
     from stream_bayes.config.paths import refuse_overwriting
-    from stream_bayes.pipeline.saved import load_posteriors, show_posteriors
+    from stream_bayes.pipeline.saved import final_rows, show_rows
 
     refuse_overwriting([state], [output] if output else [])
-    names = tuple(name.strip() for name in columns.split(",")) if columns else None
-    show_posteriors(load_posteriors(state), names, output)
+    rows, default_columns = final_rows(archive.load_saved(state))
+    show_rows(rows, columns.replace(",", " ").split() if columns else default_columns, output)
 
 
 def merge(
@@ -31,11 +32,14 @@ def merge(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file for the merged state.")],
 ) -> None:
     """Combine the states of shards: the data of all, and the prior once."""
+    from stream_bayes import archive
     from stream_bayes.config.paths import refuse_overwriting
-    from stream_bayes.pipeline.saved import load_posteriors, save_posteriors, show_posteriors
+    from stream_bayes.engine.posteriors import Posteriors
+    from stream_bayes.pipeline.saved import final_rows, load_posteriors, show_rows
 
     refuse_overwriting(states, [output])
-    merged = load_posteriors(states[0])
+    first = archive.load_saved(states[0])
+    merged = Posteriors.from_state(first["posteriors"])
     for place, path in enumerate(states[1:], 1):
         shard = load_posteriors(path)
         if any(path.samefile(earlier) for earlier in states[:place]):
@@ -44,6 +48,9 @@ def merge(
             merged.absorb(shard)
         except StateError as error:
             raise StateError(f"cannot merge {path} into {states[0]}: {error}") from None
-    save_posteriors(merged, output)
-    show_posteriors(merged)
+    # Of the analyses, only a learned prior follows from the posteriors alone.
+    analyses = {k: v for k, v in first.get("analyses", {}).items() if k == "learn_prior"}
+    state = {"posteriors": merged.state(), "analyses": analyses, "stages": {}}
+    archive.save(state, "posteriors", output)
+    show_rows(*final_rows(state))
     say(f"Merged {len(states)} states into {output}.")

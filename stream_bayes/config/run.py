@@ -116,6 +116,11 @@ class Config(Settings):
     def stages(self) -> dict[str, StageSettings]:
         return {name: stage for name in STAGES.names if (stage := getattr(self, name))}
 
+    @property
+    def analyses(self) -> dict[str, StageSettings]:
+        """The stages that a stored state is bound to. A rule may be tuned between runs."""
+        return {name: stage for name, stage in self.stages.items() if name != "alerts"}
+
     def skips_bad_rows(self, source: SourceSettings) -> bool:
         return (source.on_error or self.on_error or source.default_on_error) == "skip"
 

@@ -49,7 +49,7 @@ def fill(model: Model, states: Floats, out: Mapping[str, Floats]) -> None:
             values[:] = open_ended(family.quantile(params, q), q)
         elif q := _PREDICTIVE_BOUNDS.get(name):
             sizes = np.where(states[:, STEP] > 0, states[:, LAST_SIZE], 1.0)
-            values[:] = open_ended(family.predictive(params, sizes).ppf(q), q)
+            values[:] = open_ended(family.predictive_quantile(params, sizes, q), q)
 
 
 def log_predictive(model: Model, states: Floats, values: Floats, sizes: Floats | None) -> Floats:

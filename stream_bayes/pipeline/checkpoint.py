@@ -10,7 +10,7 @@ from stream_bayes.files import writing
 from stream_bayes.text import digest
 from stream_bayes.types import State
 
-STATE_FILE = "checkpoint.zip"
+STATE_FILE = archive.CHECKPOINT_FILE
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _WORK_PER_SAVE = 20  # so that saving takes about a twentieth of the run's time at most
 
@@ -22,9 +22,7 @@ def fingerprint(config: Config) -> dict[str, str]:
     model["prior"] = config.model.model().family.terms
     parts = {f"model.{name}": value for name, value in model.items()}
     parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
-    for name, stage in config.stages.items():
-        if name != "alerts":  # a rule may be tuned without starting again
-            parts[name] = stage.model_dump(exclude_defaults=True)
+    parts |= {name: s.model_dump(exclude_defaults=True) for name, s in config.analyses.items()}
     return {name: digest(part) for name, part in parts.items()}
 
 

@@ -12,6 +12,7 @@ from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.status import Counts, Status
+from stream_bayes.types import State
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,16 @@ class Plan:
         for stage in self.stages.values():
             rows = stage.annotate_final(rows)
         return rows
+
+    def state(self) -> State:
+        analyses = {name: stage.model_dump() for name, stage in self.config.analyses.items()}
+        stages = {name: stage.state() for name, stage in self.stages.items()}
+        return {"posteriors": self.posteriors.state(), "analyses": analyses, "stages": stages}
+
+    def restore(self, state: State) -> None:
+        self.posteriors.restore(state["posteriors"])
+        for name in self.stages.keys() & state["stages"].keys():
+            self.stages[name].restore(state["stages"][name])
 
     def _rename_colliding(self, reserved: Sequence[str]) -> None:
         taken = set(reserved)

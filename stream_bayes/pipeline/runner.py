@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stream_bayes import compiled
+from stream_bayes import archive, compiled
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.errors import StateError
 from stream_bayes.files import set_aside
@@ -16,7 +16,6 @@ from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
-from stream_bayes.pipeline.saved import load_state, save_posteriors
 from stream_bayes.status import Status
 from stream_bayes.text import digest
 from stream_bayes.types import State
@@ -85,16 +84,13 @@ class Runner:
         self._commit()
 
     def _restore(self, state: State) -> None:
-        self._plan.posteriors.restore(state["posteriors"])
+        self._plan.restore(state)
         self._interleaver.restore(state["interleaver"])
         self._processor.restore(state["processor"])
-        for name, stage in self._plan.stages.items():
-            if name in state["stages"]:
-                stage.restore(state["stages"][name])
 
     def _start_from(self, path: Path) -> State:
         """Returns where the followed files were when the state was saved, to go on from there."""
-        saved = load_state(path)
+        saved = archive.load_saved(path)
         try:
             self._plan.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
         except StateError as error:
@@ -142,6 +138,7 @@ class Runner:
                 arrived.wait(_TICK_SECONDS)
         if self._config.live:
             self._processor.take(self._interleaver.release([]), time.time())
+            self._commit_if_due(intakes)
 
     def _advance(self, intakes: list[Intake]) -> bool:
         """Take in what has arrived and can be put in order. Returns whether there was any."""
@@ -184,8 +181,7 @@ class Runner:
             "sinks": {name: sink.commit() for name, sink in self._sinks.items()},
             "sources": {name: intake.commit() for name, intake in self._intakes.items()},
             "rejects": self._rejects.commit() if skipping else None,
-            "posteriors": plan.posteriors.state(),
-            "stages": {name: stage.state() for name, stage in plan.stages.items()},
+            **plan.state(),
             "interleaver": self._interleaver.state(),
             "processor": self._processor.state(),
         }
@@ -206,7 +202,7 @@ class Runner:
         if self._config.save:
             files = [name for name, s in self._config.sources.items() if s.type == "file"]
             positions = {name: self._intakes[name].resume for name in files}
-            save_posteriors(plan.posteriors, self._config.save, positions)
+            archive.save({**plan.state(), "sources": positions}, "posteriors", self._config.save)
         for sink in plan.sinks:
             sink.publish()
         self._rejects.publish()

@@ -1,25 +1,22 @@
 """The posteriors in a saved state or a checkpoint."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from stream_bayes import archive
+from stream_bayes.analysis import STAGES
 from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
 from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.pipeline.checkpoint import STATE_FILE
+from stream_bayes.engine.rows import Rows
 from stream_bayes.sinks import SINKS
 from stream_bayes.sinks.base import RunInfo
 from stream_bayes.status import Status
 from stream_bayes.types import State
 
 
-def load_state(path: Path) -> State:
-    """Safe while a run is using the checkpoint, whose file is only ever replaced whole."""
-    return archive.load(path / STATE_FILE if path.is_dir() else path, "posteriors", "checkpoint")
-
-
 def load_posteriors(path: Path) -> Posteriors:
-    return Posteriors.from_state(load_state(path)["posteriors"])
+    return Posteriors.from_state(archive.load_saved(path)["posteriors"])
 
 
 def save_posteriors(posteriors: Posteriors, path: Path, sources: State | None = None) -> None:
@@ -27,16 +24,26 @@ def save_posteriors(posteriors: Posteriors, path: Path, sources: State | None = 
     archive.save({"posteriors": posteriors.state(), "sources": sources or {}}, "posteriors", path)
 
 
-def show_posteriors(
-    posteriors: Posteriors, columns: tuple[str, ...] | None = None, output: Path | None = None
-) -> None:
-    """Give the final rows to the console, or to a file."""
-    layout = posteriors.layout
-    measures = measure_names(layout.model.family)
-    run = RunInfo(layout, measures, DEFAULT_MEASURES, Status({}), posteriors.final)
+def final_rows(state: State) -> tuple[Rows, list[str]]:
+    """As the run that stored the state would have given them, with its default columns."""
+    posteriors = Posteriors.from_state(state["posteriors"])
+    rows, shown = posteriors.final(), list(DEFAULT_MEASURES)
+    for name, settings in state.get("analyses", {}).items():
+        stage = STAGES[name].model_validate(settings).open(posteriors, tuple(rows.extras))
+        if name in state["stages"]:
+            stage.restore(state["stages"][name])
+        rows = stage.annotate_final(rows)
+        shown += stage.default_columns
+    return rows, shown
+
+
+def show_rows(rows: Rows, columns: Sequence[str], output: Path | None = None) -> None:
+    """Give final rows to the console, or to a file."""
+    available = (*measure_names(rows.model.family), *rows.extras)
+    run = RunInfo(rows.layout, available, tuple(columns), Status({}), lambda: rows)
     settings = {"type": "file", "path": output, "rows": "final"} if output else {"type": "console"}
-    chosen = SINKS[str(settings["type"])].model_validate(settings | {"columns": columns})
+    chosen = SINKS[str(settings["type"])].model_validate(settings)
     with contextlib.closing(chosen.open(run)) as sink:
         sink.start(None)
-        sink.finish(posteriors.final())
+        sink.finish(rows)
         sink.publish()
