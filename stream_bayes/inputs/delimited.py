@@ -22,6 +22,7 @@ from stream_bayes.inputs.lines import (
 )
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
+from stream_bayes.inputs.numbers import MISSING_WORDS
 from stream_bayes.inputs.rows import RowRules, Rows
 from stream_bayes.text import printable
 from stream_bayes.types import Ids, State
@@ -104,6 +105,7 @@ class _Table:
         self._number_places = set(places) - as_text
         self._rules = RowRules(self._header, self._separator, self._number_places, settings)
         self._typed_failures = 0
+        self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
 
     def state(self) -> State:
         return {"header": self._header, "separator": self._separator, "decimal": self._decimal.mark}
@@ -213,32 +215,43 @@ class _Table:
     def _read_regular(
         self, text: bytes, count: int, typed: bool = True, exact: bool = False
     ) -> pl.DataFrame | None:
-        attempts: list[type[pl.DataType]] = [pl.String]
+        """Polars parses the numbers too, until they have been too untidy for it several times."""
+        frame = None
         if typed and self._number_places and self._typed_failures < 3:
+            mark = self._decimal.mark
             # Whole numbers read the same under either decimal mark.
-            attempts.insert(0, pl.Float64 if self._decimal.mark == "." else pl.Int64)
-        for number_type in attempts:
-            schema = {
-                str(place): number_type if place in self._number_places else pl.String
-                for place in range(self._rules.width)
-            }
-            try:
-                frame = pl.read_csv(
-                    text,
-                    has_header=False,
-                    separator=self._separator,
-                    schema=schema,
-                    columns=None if exact else sorted(set(self._places.values())),
-                    truncate_ragged_lines=not exact,
-                    extra_columns="raise" if exact else "ignore",
-                    missing_columns="insert",
-                )
-            except (pl.exceptions.PolarsError, OSError):
-                self._typed_failures += 1
-                continue
-            if len(frame) == count:
-                return pl.DataFrame({name: frame[str(at)] for name, at in self._places.items()})
-        return None
+            safe = mark == "." or (mark == "," != self._separator and b"." not in text)
+            frame = self._read(text, pl.Float64 if safe else pl.Int64, exact)
+            self._typed_failures = self._typed_failures + 1 if frame is None else 0
+        if frame is None and (frame := self._read(text, pl.String, exact)) is not None:
+            for place in self._number_places:
+                cells = frame[str(place)].head(1000).drop_nulls().to_list()
+                if word := next((c for c in cells if c.lower() in MISSING_WORDS), None):
+                    self._missing_words[str(place)] = word
+        if frame is None or len(frame) != count:
+            return None
+        return pl.DataFrame({name: frame[str(at)] for name, at in self._places.items()})
+
+    def _read(self, text: bytes, numbers: type[pl.DataType], exact: bool) -> pl.DataFrame | None:
+        schema = {
+            str(place): numbers if place in self._number_places else pl.String
+            for place in range(self._rules.width)
+        }
+        try:
+            return pl.read_csv(
+                text,
+                has_header=False,
+                separator=self._separator,
+                schema=schema,
+                columns=None if exact else sorted(set(self._places.values())),
+                null_values=self._missing_words or None,
+                decimal_comma=numbers == pl.Float64 and self._decimal.mark == ",",
+                truncate_ragged_lines=not exact,
+                extra_columns="raise" if exact else "ignore",
+                missing_columns="insert",
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            return None
 
 
 def _has_empty_row(frame: pl.DataFrame) -> bool:

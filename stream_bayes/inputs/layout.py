@@ -85,7 +85,8 @@ def _count_per_line(bits: Bits, ends: Ids) -> Ids:
     through = np.cumsum(counts, dtype=np.int64)
     words = ends >> 6
     before = through.take(words) - np.bitwise_count(bits.take(words) >> (ends & 63).view(np.uint64))
-    return np.diff(before, prepend=0)
+    per_line: Ids = np.diff(before, prepend=0)
+    return per_line
 
 
 def _later(bits: Bits) -> Bits:

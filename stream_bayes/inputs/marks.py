@@ -61,10 +61,7 @@ class DecimalMark:
         cells = text.gather(rows)
         fits, fits_other = (cells.str.contains(_number(m)) for m in (mark, _OTHER[mark]))
         plain = cells.str.replace_all(f"[{_OTHER[mark]}{_GAPS}]", "").str.replace(",", ".")
-        if self.mark is None:
-            doubtful = fits & cells.str.contains("[.,]")
-        else:
-            doubtful = fits_other & ~fits
+        doubtful = fits_other & ~fits if self.mark else fits & cells.str.contains("[.,]")
         flags = np.zeros(len(text), bool)
         flags[rows.to_numpy()] = doubtful.fill_null(False).to_numpy()
         usable = fits & ~doubtful & cells.str.contains("[0-9]")

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.errors import InputError, suggestion
+from stream_bayes.errors import InputError, StateError, suggestion
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
@@ -114,6 +114,11 @@ class Replay(Source):
         return min(self._done_bytes / self._total_bytes, 1.0) if self._total_bytes else None
 
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
+        if position and "files" not in position:
+            raise StateError(
+                "The checkpoint was made with `follow: true`. Turn that on again, or start from "
+                "an empty checkpoint folder."
+            )
         files = matching_files(self._settings.path)
         if not files:
             raise no_such_file(self._settings.path)
@@ -125,14 +130,14 @@ class Replay(Source):
             with explained(path):
                 if name not in marks and (old := self._former_name(path, gone, marks)) is not None:
                     logger.warning(
-                        "%s starts with all that was read from %s, so those rows are not read again.",
+                        "%s starts with the rows read from %s, which are not read again.",
                         printable(name),
                         printable(old or "an earlier file"),
                     )
                     gone.remove(old)
                     marks[name] = marks.pop(old)
-                for batch, marks[name], share in self.read(path, marks.get(name)):
-                    self._done_bytes = before + share * sizes[name]
+                for batch, mark, share in self.read(path, marks.get(name)):
+                    marks[name], self._done_bytes = mark, before + share * sizes[name]
                     if batch:
                         batch.position = {"files": dict(marks)}
                         yield batch

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from stream_bayes.errors import InputError
+from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs import parquet
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import LONGEST_LINE
@@ -210,7 +210,7 @@ def test_a_line_past_the_limit_costs_that_line_alone(size):
 
 UNDER_A_CAP = """
 import resource, sys
-from stream_bayes.errors import InputError
+from stream_bayes.errors import InputError, StateError
 from tests.inputs.reading import replay
 
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
@@ -247,3 +247,8 @@ def test_input_past_a_limit_is_refused_in_bounded_time_and_memory(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
     for line, words in zip(done.stdout.splitlines(), expected.values(), strict=True):
         assert words in line
+
+
+def test_a_followers_position_is_not_taken_for_a_fresh_start(tmp_path):
+    with pytest.raises(StateError, match="follow"):
+        replay(save(tmp_path / "data.csv", ROWS), {"followed": []})

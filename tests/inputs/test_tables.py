@@ -9,6 +9,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
+from stream_bayes.inputs.numbers import to_numbers
 from tests.inputs.reading import cut, decode_in_pieces, replay
 
 CLEAN = [("ann", 8.0), ("bob", 2.5)]
@@ -236,9 +237,12 @@ def test_published_tables(shared_data):
 @pytest.mark.parametrize("seed", range(20))
 def test_what_the_csv_module_writes_comes_back(seed, either_way):
     rng = random.Random(seed)
-    cell = lambda: "".join(
-        rng.choices('abc,;"\n é', [9, 9, 9, 1, 1, 1, 0.3, 1, 1], k=rng.randint(1, 6))
-    )  # noqa: E731
+
+    def cell():
+        return "".join(
+            rng.choices('abc,;"\n é', [9, 9, 9, 1, 1, 1, 0.3, 1, 1], k=rng.randint(1, 6))
+        )
+
     table = [[cell(), rng.random(), cell(), cell()] for _ in range(300)]
     text = io.StringIO()
     quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
@@ -283,3 +287,22 @@ def test_an_answer_of_average_is_no_totals_row(read):
 def test_what_cannot_be_seen_does_not_make_another_key(read):
     result = read("key,x\nAnn\u00a0Lee,1\nAnn Lee\0,1\n\u200bAnn Lee\u3000,\uff11\n")
     assert result.rows == [("Ann Lee", 1)] * 3
+
+
+@pytest.mark.parametrize("separator", ";,")
+def test_what_early_blocks_teach_holds_for_later_ones(separator):
+    def lines(*cells):
+        return "".join(f'NA{separator}"{cell}"\n' for cell in cells).replace('"NA"', "NA").encode()
+
+    filler = ["2,5", "NA"] * 1000
+    pieces = [f"k{separator}x\n".encode() + lines(*filler), lines(*filler, "1,234")]
+    pieces += [lines(*filler, "1.234"), lines(*filler, "1,2,3")]
+    rows, refusals = decode_in_pieces([b"".join(pieces)], "kx", "x")
+    assert [row[2] for row in rows] == [
+        v for last in ([], [1.234], [1234], ["bad"]) for v in [2.5, None] * 1000 + last
+    ]
+    decoder = Decoder(TextFormat(), Needs(("k", "x"), frozenset("x")), "a.csv")
+    frames = [decoder.decode(piece, False)[0].frame for piece in pieces]
+    assert {key for frame in frames for key in frame["k"]} == {"NA"}
+    assert [to_numbers(frame["x"])[0][-1] for frame in frames] == [None, 1.234, 1234, None]
+    assert not refusals
