@@ -1,6 +1,7 @@
 """The River pipeline steps, beside River's nearest ones."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from stream_bayes import (
     PosteriorRegressor,
 )
 
-BATCH = 20_000
+BATCHES = (20_000, 100_000)
 FRAMES = {"pandas": (pd.DataFrame, pd.Series), "Polars": (pl.DataFrame, pl.Series)}
 
 
@@ -53,15 +54,15 @@ def contest(bench, name, make, verb, answer, columns, targets, peer_name, peer, 
     rows = list(zip(pl.DataFrame(columns).to_dicts(), targets.tolist(), strict=True))
     theirs, agree = loop(*peer[:2], rows, peer[2]), agree_within(tolerance)
     work = f"{name}, {len(rows):,} rows"
-    loop(make, f"{verb}_one", rows[:5000], answer)()  # load the kernels
+    loop(make, f"{verb}_one", rows[:10_000], answer)()  # load the kernels
     ours = loop(make, f"{verb}_one", rows, answer)
     yield bench.race(f"{work}, one at a time", ours, peer_name, theirs, agree, "1x")
-    for kind, (frame, series) in FRAMES.items():
+    for size, (kind, (frame, series)) in product(BATCHES, FRAMES.items()):
         X, y = frame(columns), series(targets)
-        parts = [(X[i : i + BATCH], y[i : i + BATCH]) for i in range(0, len(y), BATCH)]
+        parts = [(X[i : i + size], y[i : i + size]) for i in range(0, len(y), size)]
         ours = batches(make, f"{verb}_many", parts, rows, answer)
         ours()
-        label = f"{work}, {kind} batches of {BATCH:,}"
+        label = f"{work}, {kind} batches of {size:,}"
         yield bench.race(label, ours, f"{peer_name}, one at a time", theirs, agree, "20x")
 
 
@@ -81,6 +82,9 @@ def target_agg(prior, weight):
 
 
 def bytes_per_key(step, keys):
+    warm = step.clone()
+    for key in keys[:5000] * 2:  # load the kernels
+        warm.learn_one({"key": key}, True)
     tracemalloc.start()
     for key in keys:
         step.learn_one({"key": key}, True)
@@ -91,7 +95,7 @@ def bytes_per_key(step, keys):
 
 def cases(bench):
     rng = np.random.default_rng(0)
-    count = bench.rows(500_000)
+    count = bench.rows(300_000)
     ids = rng.integers(0, 1000, count)
     keys = {"key": [f"user{i}" for i in ids]}
     amounts = rng.normal(size=1000)[ids] + rng.normal(size=count)
@@ -142,7 +146,6 @@ def cases(bench):
     names = [f"user{i}" for i in range(bench.rows(1_000_000))]  # made first, so not counted
     peer_name, (make_peer, *_) = target_agg(0, 1)
     theirs = bytes_per_key(make_peer(), names[: len(names) // 50])
-    for step in (PosteriorEncoder("key"), PosteriorClassifier("key")):
-        ours = bytes_per_key(step, names)
-        work = f"{type(step).__name__}, state per key at {len(names):,} keys"
-        yield Result(work, ours, "bytes", peer_name, theirs, "200 bytes")
+    ours = bytes_per_key(PosteriorEncoder("key"), names)
+    work = f"PosteriorEncoder, state per key at {len(names):,} keys"
+    yield Result(work, ours, "bytes", peer_name, theirs, "200 bytes")

@@ -322,7 +322,9 @@ def test_a_target_that_is_no_class_is_refused():
 
 def test_a_key_takes_under_200_bytes():
     encoder, keys = PosteriorEncoder("k"), [f"user{i}" for i in range(20_000)]
-    taught(encoder.clone(), [A] * 3000, range(3000))  # loads what is compiled
+    taught(
+        encoder.clone(), ({"k": key} for key in keys[:5000] * 2), range(10_000)
+    )  # loads what is compiled
     tracemalloc.start()
     taught(encoder, ({"k": key} for key in keys), range(len(keys)))
     used = tracemalloc.get_traced_memory()[0]

@@ -55,7 +55,7 @@ class PosteriorEncoder(SupervisedStep, base.Transformer):
         return self._mean_name
 
     def transform_one(self, x: Features) -> Features:
-        target, slot = self._target, self._slots.get(x.get(self._column)) or self._slot(x)
+        target, slot = self._target, self._slot(x)
         if isinstance(target, Labels):
             return self._by_class(target, [table.estimate(slot) for table in target.tables])
         mean, sd = target.estimate(slot)
@@ -70,7 +70,7 @@ class PosteriorEncoder(SupervisedStep, base.Transformer):
         else:
             mean, sd = target.estimates(slots)
             features = {self._mean_name: mean, self._sd_name: sd}
-        return frame_like(frame, {name: values[codes] for name, values in features.items()})
+        return frame_like(frame, {name: values.take(codes) for name, values in features.items()})
 
     def _by_class(self, target: Labels, estimates: list[Any]) -> Features:
         features = {}

@@ -1,7 +1,7 @@
 """What the keyed steps do to one row and to many, made from the engine's own functions."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.loops import Loop
@@ -23,9 +23,12 @@ SPAN, TIMED, SURVEY, POOLED = range(4, 8)
 # Rows that come one at a time are interpreted for this long, and then repay loading Numba.
 SINGLE_ROWS = 2_000
 
+RowDetails: TypeAlias = tuple[float, float, float]  # size, weight and time
+
 
 class Kernels(NamedTuple):
-    learn_one: Kernel[..., bool]
+    learn_one: Loop
+    learn_plain: Kernel[[Floats, int, float], bool]
     learn_many: Loop
     estimate_one: Kernel[[Floats, int], tuple[float, float]]
     describe_many: Loop
@@ -156,21 +159,11 @@ def _build(name: str, memory: Memory) -> Kernels:
             if not math.isnan(values[i]):
                 totals[i] += surprise(states, slots[i], values[i], sizes[i] if len(sizes) else 1.0)
 
+    # Compiling renames a function, so a kernel cannot also be one that other kernels call.
     def learn_one(
-        states: Floats,
-        queues: Floats,
-        nodes: Floats,
-        slot: int,
-        value: float,
-        size: float,
-        weight: float,
-        time: float,
-    ) -> bool:
-        """False, with nothing changed, if the value is missing or cannot be."""
-        usable: bool = accepts(value, size)
-        if usable:
-            learn(states, queues, nodes, slot, value, size, weight, time)
-        return usable
+        states: Floats, queues: Floats, nodes: Floats, slot: int, value: float, more: RowDetails
+    ) -> None:
+        learn(states, queues, nodes, slot, value, *more)
 
     def estimate_one(states: Floats, slot: int) -> tuple[float, float]:
         return estimate(states, slot)
@@ -178,8 +171,16 @@ def _build(name: str, memory: Memory) -> Kernels:
     def surprise_one(states: Floats, slot: int, value: float, size: float) -> float:
         return surprise(states, slot, value, size)
 
+    def learn_plain(states: Floats, slot: int, value: float) -> bool:
+        """For a bare value and no window. False, with nothing changed, if it is refused."""
+        usable: bool = accepts(value, 1.0)
+        if usable:
+            learn(states, states, states, slot, value, 1.0, 1.0, 0.0)
+        return usable
+
     return Kernels(
         Kernel(learn_one, SINGLE_ROWS),
+        Kernel(learn_plain, SINGLE_ROWS),
         Kernel(learn_many, SINGLE_ROWS),
         Kernel(estimate_one, SINGLE_ROWS),
         Kernel(describe_many, SINGLE_ROWS),

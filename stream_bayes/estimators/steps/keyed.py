@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Hashable
 from itertools import repeat
+from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -37,6 +38,10 @@ def listed(names: Names) -> list[Hashable]:
     return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
 
 
+def _no_key(x: Features) -> tuple[()]:
+    return ()
+
+
 class KeyedStep(base.Estimator):
     _default_family = "normal_gamma"
 
@@ -66,9 +71,7 @@ class KeyedStep(base.Estimator):
         self._by = listed(by)
         if any(isinstance(name, list) or hasattr(name, "model") for name in self._by):
             raise ConfigError("`by` is a feature's name or a list of names; `model` comes second")
-        self._single = len(self._by) == 1
-        # One-row methods first try this feature's value as the key, which spares them a call.
-        self._column = self._by[0] if self._single else None
+        self._raw_key = itemgetter(*self._by) if self._by else _no_key
         self._plain = size is None and time is None
         self._slots: dict[Any, int] = {}
         self._clock = TimeParser()
@@ -83,12 +86,14 @@ class KeyedStep(base.Estimator):
         return len(self._slots)
 
     def _key(self, x: Features) -> Any:
-        if self._single:
-            return columns.as_key(x.get(self._column))
-        return tuple(map(columns.as_key, map(x.get, self._by)))
+        parts = tuple(map(columns.as_key, map(x.get, self._by)))
+        return parts[0] if len(parts) == 1 else parts
 
     def _slot(self, x: Features) -> int:
-        return self._slots.get(self._key(x), UNSEEN)
+        try:  # a known key needs no tidying
+            return self._slots[self._raw_key(x)]
+        except KeyError:
+            return self._slots.get(self._key(x), UNSEEN)
 
     def _next_slot(self) -> int:
         return FIRST_SLOT + len(self._slots)
@@ -144,7 +149,7 @@ class KeyedStep(base.Estimator):
         slots = self._slots_of(keys)
         for place in np.flatnonzero(slots == UNSEEN).tolist():
             slots[place] = self._slots.setdefault(keys[place], self._next_slot())
-        return slots[codes]
+        return slots.take(codes)
 
     def _sizes(self, frame: Frame) -> Floats | None:
         if self.size is None:
@@ -184,14 +189,14 @@ class SupervisedStep(KeyedStep):
 
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         """Take in a row. A missing target is skipped; an impossible one raises `InputError`."""
-        slot = self._slots.get(x.get(self._column)) or self._slot(x)
+        slot = self._slot(x)
         if slot and self._plain and w == 1.0:
-            self._target.learn(slot, y, 1.0, 1.0, 0.0)
+            self._target.learn(slot, y)
         elif not is_absent(y):
             details = (self._size(x), columns.weight(w), self._time(x))
             if math.isnan(sum(details)):
                 return
-            if self._target.learn(slot or self._next_slot(), y, *details) and not slot:
+            if self._target.learn(slot or self._next_slot(), y, details) and not slot:
                 self._open(x)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
@@ -203,7 +208,7 @@ class SupervisedStep(KeyedStep):
         else:
             codes, labels = columns.distinct(y)
             gaps = np.array([math.nan if label is None else 0.0 for label in labels])
-            kept, _, details = self._checked(frame, {TARGET: gaps[codes]}, w)
+            kept, _, details = self._checked(frame, {TARGET: gaps.take(codes)}, w)
             values = target.places_of(codes[kept], labels)
         if len(values):
             target.learn_many(self._open_many(columns.rows_of(frame, kept)), values, details)

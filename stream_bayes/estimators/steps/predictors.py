@@ -40,7 +40,7 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
         self._waits = self._model.family.name == "gamma_exponential"
 
     def predict_one(self, x: Features) -> float:
-        mean = self._target.estimate(self._slots.get(x.get(self._column)) or self._slot(x))[0]
+        mean = self._target.estimate(self._slot(x))[0]
         if self._waits:
             return mean and 1.0 / mean
         return mean if self.size is None else mean * self._size(x)
@@ -51,7 +51,7 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
         means = self._target.estimates(slots)[0]
         if self._waits:
             np.reciprocal(means, out=means, where=means > 0)
-        values = means[codes] if sizes is None else means[codes] * sizes
+        values = means.take(codes) if sizes is None else means.take(codes) * sizes
         return to_native_series(values, name="prediction", like=frame)
 
     def predict_dist_one(self, x: Features) -> Any:
@@ -119,22 +119,22 @@ class PosteriorClassifier(SupervisedStep, base.Classifier):
         return self._model.categorical
 
     def predict_proba_one(self, x: Features, **kwargs: Any) -> dict[Any, float]:
-        return self._target.shares_of(self._slots.get(x.get(self._column)) or self._slot(x))
+        return self._target.shares_of(self._slot(x))
 
     def predict_one(self, x: Features, **kwargs: Any) -> Any:
-        return self._target.likeliest(self._slots.get(x.get(self._column)) or self._slot(x))
+        return self._target.likeliest(self._slot(x))
 
     def predict_proba_many(self, X: Any) -> Any:
         frame = into_frame(X)
         codes, slots = self._find(frame)
         shares = self._shares(slots)
-        return frame_like(frame, {label: share[codes] for label, share in shares.items()})
+        return frame_like(frame, {label: share.take(codes) for label, share in shares.items()})
 
     def predict_many(self, X: Any) -> Any:
         frame = into_frame(X)
         codes, slots = self._find(frame)
         shares = self._shares(slots)
-        best = np.argmax(list(shares.values()), axis=0)[codes] if shares else codes * 0
+        best = np.argmax(list(shares.values()), axis=0).take(codes) if shares else codes * 0
         return gathered_like(frame, list(shares) or [None], best)
 
     def predict_interval_one(

@@ -59,11 +59,11 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
     def learn_one(self, x: Features) -> None:
         self._warn_of_absent(x, self._on)
         if values := self._values(x):
-            slot, size, time = self._slot(x), self._size(x), self._time(x)
-            if math.isnan(time):
+            slot, details = self._slot(x), (self._size(x), 1.0, self._time(x))
+            if math.isnan(details[-1]):
                 return
             for name, value in values.items():
-                self._feature(name).learn(slot or self._next_slot(), value, size, 1.0, time)
+                self._feature(name).learn(slot or self._next_slot(), value, details)
             if not slot:
                 self._open(x)
 

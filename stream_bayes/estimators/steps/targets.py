@@ -15,7 +15,14 @@ from stream_bayes.engine.table import Table
 from stream_bayes.errors import InputError
 from stream_bayes.estimators.steps import pool
 from stream_bayes.estimators.steps.columns import TARGET, number
-from stream_bayes.estimators.steps.kernels import FIRST_SLOT, KERNELS, SETTINGS, TOTAL, WITHIN
+from stream_bayes.estimators.steps.kernels import (
+    FIRST_SLOT,
+    KERNELS,
+    SETTINGS,
+    TOTAL,
+    WITHIN,
+    RowDetails,
+)
 from stream_bayes.estimators.values import PLAIN, is_absent
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
@@ -37,7 +44,6 @@ class Numbers:
     def __init__(self, model: Model, pooled: bool) -> None:
         self.family = model.family
         self._kind = f"{model.family.name} {model.memory}"
-        self._windowed = model.memory == "window"
         self._table = Table(model)
         self._room(0, 0)
         settings = (model.span, model.timed, model.survey, pooled)
@@ -46,7 +52,8 @@ class Numbers:
     def _room(self, slot: int, rows: int) -> None:
         arrays = self._table.room(max(slot + 1, FIRST_SLOT), rows)
         self.states, self._queues, self._nodes = arrays
-        self._slots = self._table.states.size
+        # The slots that need no more room for a row. In a window every row does.
+        self._plain_slots = self._table.states.size * (self._table.model.memory != "window")
 
     def checked(self, value: Any, size: float, name: Hashable = TARGET) -> float:
         """The value as a float, which is NaN if it is missing."""
@@ -55,18 +62,20 @@ class Numbers:
             raise InputError(f"{name}: {value:g} {self.family.objection(value, size)}")
         return float(value)
 
-    def learn(self, slot: int, y: Any, size: float, weight: float, time: float) -> bool:
+    def learn(self, slot: int, y: Any, details: RowDetails | None = None) -> bool:
         """Whether the row was taken in, and not skipped as missing."""
-        if slot >= self._slots or self._windowed:
-            if math.isnan(self.checked(y, size)):
-                return False
+        if details is None and slot < self._plain_slots and type(y) in PLAIN:
+            learn_plain = KERNELS[self._kind].learn_plain.for_rows(1)
+            if learn_plain(self.states, slot, float(y)):
+                return True
+        details = details or (1.0, 1.0, 0.0)
+        if math.isnan(value := self.checked(y, details[0])):
+            return False
+        if slot >= self._plain_slots:
             self._room(slot, 1)
-        value = y if type(y) is float else float(y) if type(y) in PLAIN else number(y, TARGET)
         learn = KERNELS[self._kind].learn_one.for_rows(1)
-        if learn(self.states, self._queues, self._nodes, slot, value, size, weight, time):
-            return True
-        self.checked(value, size)
-        return False
+        learn(self.states, self._queues, self._nodes, slot, value, details)
+        return True
 
     def learn_many(self, slots: Ids, values: Floats, details: Details) -> None:
         self._room(int(slots.max(initial=0)), len(slots))
@@ -149,7 +158,7 @@ class Labels:
             for table, count in zip(self.tables, counts, strict=False):
                 table.states[SETTINGS, :2] = count, sum(counts) - count or family.alpha
 
-    def learn(self, slot: int, y: Any, size: float, weight: float, time: float) -> bool:
+    def learn(self, slot: int, y: Any, details: RowDetails | None = None) -> bool:
         place = self.places.get(y)
         if place is None:
             if is_absent(y):
@@ -157,7 +166,7 @@ class Labels:
             self.admit([y])
             place = self.places[y]
         for table in self.tables:
-            table.learn(slot, 0.0 if place else 1.0, size, weight, time)
+            table.learn(slot, 0.0 if place else 1.0, details)
             place -= 1
         return True
 
@@ -165,7 +174,7 @@ class Labels:
         """Each row's class, given its place among `labels`. New classes are admitted."""
         if any(label not in self.places for label in labels):
             self.admit([labels[code] for code in pl.Series(codes).unique(maintain_order=True)])
-        return np.array([self.places.get(label, -1) for label in labels], float)[codes]
+        return np.array([self.places.get(label, -1) for label in labels], float).take(codes)
 
     def learn_many(self, slots: Ids, places: Floats, details: Details) -> None:
         for place, table in enumerate(self.tables):
