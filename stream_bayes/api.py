@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from stream_bayes.config.run import Config, load_config
+from stream_bayes.errors import StateError, require
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress, Runner
@@ -24,9 +25,15 @@ class RunResult:
     counts: Mapping[str, Counts]  # by source
     rejects: Path | None  # where the skipped rows are, if there were any
     _plan: Plan = field(repr=False)
+    _gathered: bool = field(default=True, repr=False)  # Spark may hold more keys than its driver
 
     def final(self, columns: list[str] | None = None) -> pl.DataFrame:
         """The last posterior of each source and key."""
+        if not self._gathered:
+            raise StateError(
+                "there are more keys than `max_keys` lets this process hold. Write them with a "
+                "file sink and `rows: final`."
+            )
         return typed_frame(self._plan.final(), columns or self._plan.info.default_columns)
 
 
@@ -42,24 +49,38 @@ def run(
     its checkpoint if it has one, leaves earlier output as it was, and raises KeyboardInterrupt.
     """
     config = config if isinstance(config, Config) else load_config(config)
-    plan = Plan(config)
+    plan = _plan(config)
     with _stopping(plan.info.stopping, stop):
-        finished = Runner(plan, progress).run()
+        if config.engine:
+            from stream_bayes.spark.engine import run_on_spark
+
+            finished, gathered = run_on_spark(plan, progress)
+        else:
+            finished, gathered = Runner(plan, progress).run(), True
     if not finished:
         raise KeyboardInterrupt
-    return RunResult(
-        plan.status.counts, config.rejects if plan.status.total.refused else None, plan
-    )
+    rejects = config.rejects if plan.status.total.refused else None
+    return RunResult(plan.status.counts, rejects, plan, gathered)
 
 
 def check(config: str | os.PathLike[str] | Mapping[str, Any]) -> str:
     """Raise what a run would raise at its start, and otherwise describe the run."""
-    plan = Plan(load_config(config))
+    plan = _plan(load_config(config))
     for name in plan.config.sources:
         try_first_rows(plan.config, name)
     layout = plan.layout
     keys = f" by {', '.join(layout.by)}" if layout.by else ""
-    return f"It fits {layout.model.family.name}{keys} to {', '.join(layout.sources)}."
+    where = ", on Spark" if plan.config.engine else ""
+    return f"It fits {layout.model.family.name}{keys} to {', '.join(layout.sources)}{where}."
+
+
+def _plan(config: Config) -> Plan:
+    if config.engine:
+        require("pyspark", "spark")
+        from stream_bayes.spark.limits import refuse_unsupported
+
+        refuse_unsupported(config)
+    return Plan(config)
 
 
 @contextlib.contextmanager

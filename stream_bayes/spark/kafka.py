@@ -1,0 +1,154 @@
+"""Kafka by ranges of offsets, through confluent-kafka: PySpark ships with no connector for it."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from stream_bayes.brokers.kafka import KafkaLink
+from stream_bayes.errors import InputError, StateError
+from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.sources.base import SourceSettings
+from stream_bayes.sources.kafka import KafkaSourceSettings
+from stream_bayes.sources.live import BATCH_MESSAGES, WAIT_SECONDS
+from stream_bayes.spark.arrivals import Arrivals
+from stream_bayes.spark.splits import Split
+from stream_bayes.spark.tasks import warnings_into
+from stream_bayes.text import digest
+from stream_bayes.types import State
+
+log = logging.getLogger(__name__)
+_FIXED = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "earliest",
+    "enable.partition.eof": True,
+}
+_MESSAGE_BYTES = 200  # a guess, by which batches and tasks are sized
+_REQUEST_SECONDS = 5.0
+
+
+class _Topic:
+    def __init__(self, settings: SourceSettings) -> None:
+        assert isinstance(settings, KafkaSourceSettings)
+        self.name, self.link = settings.topic, KafkaLink(settings, _FIXED)
+        defaults = {"group.id": "stream-bayes", "fetch.wait.max.ms": 50}
+        self.consumer = self.link.client("Consumer", defaults)
+
+    def at(self, partition: int, offset: int = -1) -> Any:
+        return self.link.library.TopicPartition(self.name, partition, offset)
+
+    def ranges(self) -> dict[str, tuple[int, int]] | None:
+        """Each partition's first offset and the one after its last, or None during an outage."""
+        try:
+            topic = self.consumer.list_topics(self.name, _REQUEST_SECONDS).topics[self.name]
+            if topic.error and topic.error.code() != topic.error.UNKNOWN_TOPIC_OR_PART:
+                raise self.link.library.KafkaException(topic.error)
+            found = {
+                str(number): self.consumer.get_watermark_offsets(self.at(number), _REQUEST_SECONDS)
+                for number in sorted(topic.partitions)
+            }
+        except self.link.library.KafkaException as error:
+            self.consumer.poll(0)  # runs the callbacks, which know more of the cause
+            self.link.failed(error.args[0])
+            self.link.check()
+            return None
+        self.link.succeeded()
+        return None if None in found.values() else found
+
+    def close(self) -> None:
+        self.consumer.close()
+
+
+class NewMessages(Arrivals):
+    """An offset has the topic's digest, and the next offset of each partition."""
+
+    def __init__(self, name: str, settings: KafkaSourceSettings) -> None:
+        self._name, self._settings = name, settings
+        self._reachable = True
+
+    @cached_property
+    def _topic(self) -> _Topic:
+        """Made in the process that plans: a client cannot be sent there."""
+        return _Topic(self._settings)
+
+    def first(self) -> State:
+        with contextlib.closing(_Topic(self._settings)) as topic:
+            ranges = topic.ranges()
+        at_end = self._settings.start == "end"
+        if ranges is None and at_end:
+            raise InputError(f"cannot reach {topic.link.name}, to find where the topic ends")
+        places = {partition: ends[at_end] for partition, ends in (ranges or {}).items()}
+        return {"topic": digest(topic.name), "places": places}
+
+    def after(self, start: State, size: int) -> State:
+        if start["topic"] != digest(self._settings.topic):
+            raise StateError("the checkpoint was made with another Kafka topic")
+        with warnings_into([]):  # they name the brokers, and this process cannot redact secrets
+            ranges = self._topic.ranges()
+        if self._reachable and ranges is None:
+            log.warning("Cannot reach Kafka for source %r. Waiting for it.", self._name)
+        self._reachable, places = ranges is not None, dict(start["places"])
+        for partition, (low, high) in (ranges or {}).items():
+            if (place := places.get(partition, 0)) > high:
+                raise InputError(
+                    f"partition {partition} of source {self._name!r} ends before offset {place:,}, "
+                    "which was reached earlier. It was made anew or has lost messages."
+                )
+            if high > place:
+                share = size // _MESSAGE_BYTES // len(ranges or ()) + 1
+                places[partition] = min(high, max(place, low) + share)
+        return start | {"places": places}
+
+    def between(self, start: State, end: State) -> list[Split]:
+        return [
+            Messages(source=self._name, name=n, size=(b - a) * _MESSAGE_BYTES, span=(a, b))
+            for n, b in end["places"].items()
+            if b > (a := start["places"].get(n, 0))
+        ]
+
+    def position(self, first: State, marks: State) -> State:
+        offsets = first["places"] | {name: mark["offset"] for name, mark in marks.items()}
+        return first | {"places": {name: [offset, 0, False] for name, offset in offsets.items()}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Messages(Split):
+    span: tuple[int, int]
+
+    def batches(self, settings: SourceSettings, needs: Needs, mark: State) -> Iterator[Batch]:
+        with contextlib.closing(_Topic(settings)) as topic:
+            origin = f"topic {topic.name}, partition {self.name}"
+            reader, mark["offset"] = RecordReader(needs, origin), self.span[1]
+            for messages in self._fetch(topic, origin):
+                # A tombstone has no value, and is passed over as a blank line is.
+                payloads = [message.value() or b"" for message in messages]
+                yield reader.read_messages(payloads, [message.offset() for message in messages])
+
+    def _fetch(self, topic: _Topic, origin: str) -> Iterator[list[Any]]:
+        """Offsets need not be consecutive, so only a later one shows that the span is over."""
+        (start, end), consumer = self.span, topic.consumer
+        consumer.assign([topic.at(int(self.name), start)])
+        reached, earliest = start, end
+        while reached < end:
+            first, rows = consumer.poll(WAIT_SECONDS), []
+            for message in () if first is None else (first, *consumer.consume(BATCH_MESSAGES, 0)):
+                if (error := message.error()) is None:
+                    reached = message.offset() + 1
+                    rows += [message] if start < reached <= end else []
+                elif error.code() == error._PARTITION_EOF:
+                    reached = message.offset()
+                else:
+                    topic.link.failed(error)
+            topic.link.check()
+            if rows:
+                earliest = min(earliest, rows[0].offset())
+                yield rows
+        if earliest > start and (ranges := topic.ranges()):
+            kept = min(ranges[self.name][0], earliest)
+            if kept > start:
+                log.warning(
+                    f"Gap: offsets {start:,} to {kept - 1:,} of {origin} were deleted unread."
+                )

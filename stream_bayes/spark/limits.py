@@ -1,0 +1,57 @@
+"""What a config may ask of Spark."""
+
+import glob
+import os
+import shutil
+
+from stream_bayes.config.run import Config
+from stream_bayes.errors import ConfigError
+from stream_bayes.sinks.file import FileSinkSettings
+from stream_bayes.sources.base import SourceSettings
+from stream_bayes.sources.file import FileSourceSettings
+from stream_bayes.sources.generated import GeneratedSettings
+from stream_bayes.sources.kafka import KafkaSourceSettings
+
+
+def streams(config: Config) -> bool:
+    """Whether it runs as Structured Streaming, and not as one batch job."""
+    return config.live or config.checkpoint is not None
+
+
+def refuse_unsupported(config: Config) -> None:
+    reasons = [f"`{name}`: analyses run only in the embedded engine" for name in config.stages]
+    if config.expire_after:
+        reasons.append("`expire_after`: it needs one clock for all keys")
+    if config.start_from and streams(config):
+        reasons.append("`start_from`: a stream's state comes only from Spark's own checkpoint")
+    for name, source in config.sources.items():
+        if reason := _objection(source, config):
+            reasons.append(f"source {name!r}: {reason}")
+    for sink in config.sinks:
+        if sink.type not in ("file", "console"):
+            reasons.append(f"the {sink.type} sink: only file and console sinks are supported")
+        elif isinstance(sink, FileSinkSettings) and sink.to_standard_output:
+            reasons.append("a file sink to standard output: executors write to files")
+    if reasons:
+        listed = "".join(f"\n- {reason}" for reason in reasons)
+        raise ConfigError(
+            f"Spark cannot run this config. Change these, or remove `engine`:{listed}"
+        )
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise ConfigError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
+
+
+def _objection(source: SourceSettings, config: Config) -> str | None:
+    if source.record:
+        return "`record` needs the rows in one place and order"
+    if isinstance(source, GeneratedSettings):
+        return "made-up rows cannot be part of a stream" if streams(config) else None
+    if isinstance(source, FileSourceSettings):
+        if source.follow and not glob.has_magic(str(source.path)):
+            return "Spark follows a folder of whole files, such as in/*.csv, not one that grows"
+        if source.path.exists() and not (source.path.is_file() or source.path.is_dir()):
+            return "executors cannot read a pipe or a device"
+        return None
+    if isinstance(source, KafkaSourceSettings):
+        return "`group`: offsets are kept only in Spark's checkpoint" if source.group else None
+    return f"executors cannot share a {source.type} source"

@@ -1,0 +1,101 @@
+"""How rows cross the shuffle: in parcels, each with one stretch of input's share of one bucket.
+
+Spark moves a few large byte strings, and never looks at a row.
+"""
+
+import io
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream_bayes import archive
+from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.engine.posteriors import Posteriors
+from stream_bayes.engine.rows import Layout
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.inputs.observations import key_column
+from stream_bayes.inputs.times import TimeKind
+from stream_bayes.types import Ids, State
+
+SCHEMA = "bucket int, position long, payload binary"
+_ROWS_AT_ONCE = 1 << 21
+_POSITIONS_PER_TASK = 1 << 32
+
+
+class Parcel(NamedTuple):
+    bucket: int
+    position: int  # sorts a bucket's parcels into the order of the input
+    payload: bytes
+
+
+def packed(state: State) -> bytes:
+    archive.dump(state, "parcel", file := io.BytesIO())
+    return file.getvalue()
+
+
+def unpacked(payload: bytes) -> State:
+    return archive.load(io.BytesIO(payload), "parcel")
+
+
+def buckets_of(keys: pl.DataFrame, buckets: int) -> Ids:
+    """For tidy keys. A checkpoint depends on this hash, so it is not Polars', which may change."""
+    texts = keys.select(pl.concat_str(pl.all(), separator="\0").cast(pl.Binary)).to_series()
+    checksums = np.fromiter(map(zlib.crc32, texts.to_list()), np.uint64, len(texts))
+    # A CRC's low bits follow patterns in the keys, so all of its bits are mixed in.
+    mixed = (checksums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    return (mixed % np.uint64(buckets)).astype(np.int64)
+
+
+def settle_time_kind(layout: Layout, kind: TimeKind | None) -> None:
+    layout.time_kind = layout.time_kind or kind
+    if kind not in (None, layout.time_kind):
+        raise InputError(
+            "some rows have day numbers in the time column, and others dates or clock times"
+        )
+
+
+class Packer:
+    """Gathers one task's observations. With `summarise`, parcels hold statistics, not rows."""
+
+    def __init__(self, layout: Layout, buckets: int, task: int, *, summarise: bool) -> None:
+        self._layout, self._buckets, self._summarise = replace(layout), buckets, summarise
+        self._position = task * _POSITIONS_PER_TASK
+        self._held: list[pl.DataFrame] = []
+        self._rows = 0
+
+    def add(self, observations: pl.DataFrame, time_kind: TimeKind | None) -> Iterator[Parcel]:
+        if len(observations):
+            settle_time_kind(self._layout, time_kind)
+            self._held.append(observations)
+            self._rows += len(observations)
+        if self._rows >= _ROWS_AT_ONCE:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Parcel]:
+        if self._held:
+            rows, self._held, self._rows = pl.concat(self._held, rechunk=True), [], 0
+            self._position += 1
+            for bucket, share in self._shares(rows):
+                yield Parcel(bucket, self._position, packed(self._contents(share)))
+
+    def _shares(self, rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        if self._buckets == 1:
+            yield 0, rows
+            return
+        index = KeyIndex(tidy_keys)
+        ids = index.ids(rows.select(map(key_column, range(len(self._layout.by)))))
+        routed = rows.with_columns(bucket=buckets_of(index.keys, self._buckets)[ids])
+        shares = routed.partition_by("bucket", include_key=False, as_dict=True)
+        yield from ((bucket, share) for (bucket,), share in shares.items())
+
+    def _contents(self, rows: pl.DataFrame) -> State:
+        if not self._summarise:
+            return {"time_kind": self._layout.time_kind, "rows": rows}
+        partial = Posteriors(self._layout, tidy_keys)
+        partial.update(partial.place(rows), None)
+        return {"time_kind": self._layout.time_kind, "posteriors": partial.state()}

@@ -1,0 +1,135 @@
+"""Cutting files and checking the cuts, in this process, against one pass over the same bytes."""
+
+import random
+import threading
+
+import polars as pl
+import pytest
+
+from stream_bayes.config.run import load_config
+from stream_bayes.pipeline.intake import make_extractor
+from stream_bayes.pipeline.plan import Plan
+
+pytestmark = pytest.mark.usefixtures("pyspark_installed")
+LINES = 120
+
+
+def read_in_splits(config, size, scratch):
+    from stream_bayes.spark.backfill import cut, whole_inputs
+    from stream_bayes.spark.chain import Chain, located
+    from stream_bayes.spark.parcels import unpacked
+    from stream_bayes.spark.tasks import Job, read_splits, reports_in
+
+    job = Job(config, Plan(config).layout, scratch, buckets=1, returns_rows=True)
+    splits = cut(config, whole_inputs(config), size)
+    for passes in range(1, 5):
+        *parcels, last = read_splits(job, 0, splits)
+        reports = reports_in([last.payload])
+        if (chain := Chain(reports)).sound:
+            rows = pl.concat(unpacked(parcel.payload)["rows"] for parcel in parcels)
+            refusals = [
+                located(refusal, report.split, shift)
+                for report, shift in zip(reports, chain.line_shifts, strict=True)
+                for batch in report.refused()
+                for refusal in batch
+            ]
+            return rows, refusals, chain.marks["a"][""], passes
+        splits = chain.corrected
+    raise AssertionError("the guesses never settled")
+
+
+def read_in_one_pass(config, name):
+    extractor = make_extractor(config, name)
+    source = config.sources[name].open(extractor.needs, checkpointed=True)
+    batches = list(source.batches(None, threading.Event()))
+    return list(map(extractor.extract, batches)), batches[-1].position["files"][""]
+
+
+def plain(line, chance):
+    return f"k{line % 7},{line},{chance.choice(['1.5', '2', '', 'oops'])},é"
+
+
+def notes_over_several_lines(line, chance):
+    return f'k{line % 7},{line},1.5,"first\nsecond, and\nthird"'
+
+
+def stray_quotes(line, chance):
+    return f"k{line % 7},{line},1.5," + chance.choice(["fine"] * 8 + ['"open', '5" disk'])
+
+
+def decimal_comma_that_shows_late(line, chance):
+    number = "7" if line < 50 else '"1,5"' if line == 50 else '"1,234"'
+    return f"k,{line},{number},"
+
+
+def day_first_that_shows_late(line, chance):
+    return f"k,{'2024-01-01' if line < 50 else '13/01/2024' if line == 50 else '01/02/2024'},1,"
+
+
+def json_lines(line, chance):
+    return chance.choice([f'{{"key": "k", "day": {line}, "x": 0.5}}'] * 5 + ["{", "{}"])
+
+
+def one_row_from_the_future(line, chance):
+    return f"k,{90 if line == 20 else line},1,"
+
+
+@pytest.mark.parametrize(
+    ("write_line", "read_again"),
+    [
+        (plain, False),
+        (json_lines, False),
+        (notes_over_several_lines, True),
+        (stray_quotes, None),
+        (decimal_comma_that_shows_late, True),
+        (day_first_that_shows_late, True),
+        (one_row_from_the_future, True),
+    ],
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_splits_give_what_one_pass_gives(tmp_path, write_line, read_again, seed):
+    chance, path = random.Random(seed), tmp_path / "data"
+    lines = [write_line(line, chance) for line in range(LINES)]
+    header = '{"key": "k", "day": 0, "x": 1}' if write_line is json_lines else "key,day,x,note"
+    path.write_bytes((["\n", "\r\n"][seed % 2].join([header, *lines, ""])).encode())
+    names = "ab" if write_line is one_row_from_the_future else "a"  # two must be in time order
+    config = load_config(
+        {
+            "sources": {name: {"type": "file", "path": path} for name in names},
+            "model": {"type": "normal_gamma", "value": "x", "by": "key", "time": "day"},
+            "on_error": "skip",
+        }
+    )
+    rows, refusals, mark, passes = read_in_splits(config, chance.randrange(150, 300), tmp_path)
+    found, expected_mark = read_in_one_pass(config, "a")
+    found *= len(names)
+    assert rows.drop("source", strict=False).equals(pl.concat(each.frame for each in found))
+    assert refusals == [refusal for each in found for refusal in each.refusals]
+    assert mark == expected_mark
+    assert read_again in (None, passes > 1)
+
+
+def test_a_keys_bucket_is_fixed_and_buckets_are_even():
+    from stream_bayes.spark.parcels import buckets_of
+
+    keys = pl.DataFrame({"key": [f"user{number}" for number in range(16_000)]})
+    buckets = buckets_of(keys, 16)
+    assert pl.Series(buckets).value_counts()["count"].is_between(880, 1120).all()
+    # Checkpoints rest on this. 0xCBF43926 is the published check value of CRC-32.
+    expected = (0xCBF43926 * 0x9E3779B97F4A7C15 % 2**64 >> 32) % 1000
+    assert buckets_of(pl.DataFrame({"key": ["123456789"]}), 1000) == [expected]
+
+
+def test_splits_of_one_batch_must_agree_on_their_times():
+    from stream_bayes.errors import InputError
+    from stream_bayes.spark.splits import WholeSource
+    from stream_bayes.spark.stream import _settle
+    from stream_bayes.spark.tasks import Report
+
+    def report(day_first):
+        state = {"times": {"numbers": "epoch", "day_first": day_first}, "latest": None}
+        return Report(WholeSource(source="a"), extractor=state)
+
+    assert _settle({}, [report(None), report(True), report(None)])["a"]["times"]["day_first"]
+    with pytest.raises(InputError, match="time_format"):
+        _settle({}, [report(True), report(False)])
