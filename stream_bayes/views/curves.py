@@ -73,6 +73,8 @@ def value_range(trace: Points, truth: float | None = None) -> Range | None:
     tight = widths <= (3 * np.median(settled) if len(settled) else -1.0)
     values = [trace["mean"][tight | ~early], trace["lower"][tight], trace["upper"][tight]]
     shown = np.concatenate([*values, [] if truth is None else [truth]])
+    near = abs(trace["mean"] - (shown.min() + shown.max()) / 2) <= np.ptp(shown)
+    shown = np.concatenate([shown, trace["mean"][near]])
     return float(shown.min()), float(shown.max())
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, dates, ticker
+from matplotlib import colormaps, dates, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -21,6 +21,12 @@ from stream_bayes.views.summary import Points
 
 GREY, INK = "#8a8f98", "#22262b"
 _MARKERS = "osD^vP"  # so that no series is told by its colour alone
+_EVENTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "changed": ("change point", {"marker": "X", "ms": 9, "mec": "white", "mew": 0.6}),
+    "alert": ("alert", {"marker": "o", "ms": 14, "mfc": "none", "mew": 1.3}),
+}
+# An SVG's text stays text, in the reader's fonts, and the same data give the same file.
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "stream-bayes"}
 _MOST_COMPARED = 15
 _MOST_DOTS = 15
 
@@ -43,10 +49,10 @@ def dress(ax: Axes, title: str, x: str, y: str) -> None:
 
 def save_figure(scene: Scene, path: Path, kind: str, title: str | None = None) -> None:
     figure = draw(scene, title)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), rc_context(_SVG):
         # A key in a script that the font lacks shows as boxes, and each letter would warn.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(path, format=kind, dpi=110, facecolor="white")
+        figure.savefig(path, format=kind, dpi=110, facecolor="white", metadata={"Date": None})
 
 
 def draw(scene: Scene, title: str | None = None) -> Figure:
@@ -56,7 +62,7 @@ def draw(scene: Scene, title: str | None = None) -> Figure:
     figure = Figure(
         (11 if len(lower) == 2 else 14, 7.6), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.1)
     )
-    top, bottom = figure.subfigures(2, height_ratios=[1.25, 1])
+    top, bottom = figure.subfigures(2, height_ratios=[1.25, 1], squeeze=False).flat
     axes = dict(zip(lower, bottom.subplots(1, len(lower)), strict=True))
     if title:
         figure.suptitle(plain(title, 90), x=0.01, ha="left", fontsize=14, fontweight="bold")
@@ -85,20 +91,20 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
         return
     truths = [scene.truth(place) for place in places.tolist()]
     low, high = curves.covering(list(map(curves.value_range, traces, truths)))
+    far = 50 * (high - low)  # off the axes, and short of what would trouble the renderer
     legend: list[tuple[Any, str]] = []
     marks: dict[str, Line2D] = {}
     for order, (trace, label) in enumerate(zip(traces, scene.labels(places), strict=True)):
         x, colour = axis.of(trace), COLOURS[order]
         if axis.kind == "moment":
-            x = dates.date2num((x * 1e6).astype("datetime64[us]"))
-        edges = [trace[end].clip(2 * low - high, 2 * high - low) for end in ("lower", "upper")]
-        ax.fill_between(x, *edges, color=colour, alpha=0.2 if len(traces) < 4 else 0.1, lw=0)
-        ax.vlines(x[-1], edges[0][-1], edges[1][-1], color=colour, alpha=0.7, lw=1.2)
+            x = (x * 1e6).astype("datetime64[us]")
+        lower, upper = (trace[end].clip(low - far, high + far) for end in ("lower", "upper"))
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.2 if len(traces) < 4 else 0.1, lw=0)
+        ax.vlines(x[-1], lower[-1], upper[-1], color=colour, alpha=0.7, lw=1.2)
         legend.append((ax.plot(x, trace["mean"], lw=1.7, **_style(order, trace))[0], plain(label)))
-        for field, name, marker in (("changed", "change point", "X"), ("alert", "alert", "*")):
+        for field, (name, style) in _EVENTS.items():
             if (at := ~np.isnan(trace[field])).any():
-                style = {"marker": marker, "ms": 10, "mec": "white", "mew": 0.6, "zorder": 4}
-                marks[name] = ax.plot(x[at], trace["mean"][at], "", color=INK, ls="", **style)[0]
+                (marks[name],) = ax.plot(x[at], trace["mean"][at], c=INK, ls="", zorder=4, **style)
     legend.append((Patch(color=GREY, alpha=0.3, lw=0), "95% credible interval"))
     for truth in dict.fromkeys(value for value in truths if value is not None):
         marks["truth"] = ax.axhline(truth, color=INK, ls="--", lw=1.1)
@@ -106,8 +112,8 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
     ax.legend(*zip(*legend, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.set_ylim(low, high)
     if axis.kind == "moment":
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        concise = dates.ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(concise)
     elif curves.needs_log(axis, traces):
         _logarithmic(ax, "x")
         ax.set_xlabel(f"{axis.label} (log scale)")

@@ -62,9 +62,9 @@ class Metrics(Collector):
         latest, names = scene.bounded(scene.latest[:shown]), scene.names[:shown]
         columns = {name: (about, latest[name]) for name, about in _POSTERIOR.items()}
         for extra in scene.extras[:shown]:
-            if extra.name != "alert":
-                values = extra.fill_null(False) if extra.dtype == pl.Boolean else extra
-                columns[extra.name] = (f"The column {extra.name}.", values.cast(float).to_numpy())
+            values = extra.is_not_null() if extra.dtype == pl.String else extra
+            values = values.fill_null(False) if values.dtype == pl.Boolean else values
+            columns[extra.name] = (f"The column {extra.name}.", values.cast(float).to_numpy())
         labels = _label_names(names.columns)
         for name, (about, numbers) in columns.items():
             gauge = GaugeMetricFamily(f"{_PREFIX}posterior_{name}", about, labels=labels)

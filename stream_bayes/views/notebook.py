@@ -25,14 +25,13 @@ class _Belief:
 
     label: str
     mean: float
-    lower: float
-    upper: float
+    interval: tuple[float, float]
     shape: Any
 
     def density(self, points: int) -> curves.Density | None:
-        if not 0 < self.upper - self.lower < math.inf:
+        if not 0 < self.interval[1] - self.interval[0] < math.inf:
             return None
-        return curves.Density(0, *curves.curve(self.shape, self.lower, self.upper, points))
+        return curves.Density(0, *curves.curve(self.shape, *self.interval, points))
 
 
 @dataclass(frozen=True)
@@ -50,11 +49,11 @@ def _beliefs(estimator: Any, most: int) -> list[_Belief]:
     mean, interval = estimator.mean, estimator.interval()
     if isinstance(mean, Mapping):
         largest = sorted(mean, key=mean.__getitem__, reverse=True)[:most]
-        return [_Belief(str(c), mean[c], *interval[c], estimator.to_scipy(c)) for c in largest]
+        return [_Belief(str(c), mean[c], interval[c], estimator.to_scipy(c)) for c in largest]
     if hasattr(estimator, "grid"):
-        return [_Belief("", mean, *interval, _GridShape(estimator))]
+        return [_Belief("", mean, interval, _GridShape(estimator))]
     proper = math.isfinite(interval[1] - interval[0])
-    return [_Belief("", mean, *interval, estimator.to_scipy() if proper else None)]
+    return [_Belief("", mean, interval, estimator.to_scipy() if proper else None)]
 
 
 def plot(estimator: Any, ax: "Axes | None" = None) -> "Axes":
@@ -78,7 +77,7 @@ def plot(estimator: Any, ax: "Axes | None" = None) -> "Axes":
             )
             # A legend leaves out any label that starts with an underscore.
             ax.plot(density.x, density.y, color=colour, label=f" {plain(label)}")
-            inside = np.linspace(belief.lower, belief.upper, 200)
+            inside = np.linspace(*belief.interval, 200)
             heights = np.interp(inside, density.x, density.y)
             ax.fill_between(inside, heights, color=colour, alpha=0.2, lw=0).sticky_edges.y.append(0)
     if len(ax.lines) > before:
@@ -98,7 +97,7 @@ def html(estimator: Any) -> str:
     head = [*["category"] * by_category, "mean", "95% interval", "density"]
     rows = ["".join(f"<th>{name}</th>" for name in head)]
     for belief, density in zip(beliefs, densities, strict=True):
-        mean, lower, upper = numbers.estimate(belief.mean, belief.lower, belief.upper)
+        mean, lower, upper = numbers.estimate(belief.mean, *belief.interval)
         cells = [escape(printable(belief.label, 60))] * by_category + [mean, f"{lower} to {upper}"]
         cells.append(_sketch(density, curves.span_of(known)) if density else "too little data")
         rows.append("".join(f"<td>{cell}</td>" for cell in cells))

@@ -14,10 +14,14 @@ def _exponent(value: float) -> int:
 
 def places(value: float | None, spread: float = math.inf) -> int | None:
     """The decimals that show four digits of a value, and two of its uncertainty."""
-    wanted = [1 - _exponent(spread)] if 0 < spread < math.inf else []
+    own = None
     if value and math.isfinite(value):
-        wanted.append(_DIGITS if 1 <= abs(value) < 10 else _DIGITS - 1 - _exponent(value))
-    return max(wanted, default=None)
+        own = _DIGITS if 1 <= abs(value) < 10 else _DIGITS - 1 - _exponent(value)
+    if not 0 < spread < math.inf:
+        return own
+    least = 1 - _exponent(spread)
+    # A value that happens to lie near 0 needs no more digits than its neighbours.
+    return least if own is None else min(max(own, least), least + 2)
 
 
 def spell(value: float | None, decimals: int | None = None) -> str:

@@ -32,6 +32,8 @@ def rebuilt(scene: Scene, fused: Flags) -> Scene:
         for points in (history, latest):
             half = Z * np.sqrt(points["variance"])
             points["lower"], points["upper"] = points["mean"] - half, points["mean"] + half
+    if scene.names.columns[-1] == "category":
+        caveat += " Each category stands as of its own last row."
     for points in (history, latest) if known else ():
         usable = ~fused[points["series"].astype(np.int64)]
         for name, values in zip(PARAMETERS, _parameters(best, points), strict=False):

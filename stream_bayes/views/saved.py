@@ -39,7 +39,7 @@ def saved_scene(
             "this is not a trajectory: one starts with the column `source`, and has `mean`. "
             "A file sink or `stream-bayes fit --output` writes one."
         )
-    measures = _NUMBERS.union(*(measure_names(FAMILIES[n].from_terms({})) for n in FAMILIES))
+    measures = _NUMBERS.union(*(measure_names(FAMILIES[n].from_terms({})) for n in FAMILIES.names))
     first = next(place for place, name in enumerate(header) if name in measures)
     leading, rest = list(header[:first]), header[first:]
     if time is None:
@@ -121,6 +121,7 @@ class _Gatherer:
         # A CSV has an apostrophe before any key that a spreadsheet would take for a formula.
         names = self._index.keys.select(pl.all().str.replace(r"^'([=+\-@\t\r])", "$1"))
         extras = self._latest_extras().drop("series") if self._extras else pl.DataFrame()
+        extras = extras.drop("alert", strict=False)  # a file does not say whether one still holds
         setting = Setting(self._time or None, self._times.kind, truth=truth)
         scene = Scene(names, latest, extras, self._summary.history(), None, setting)
         return rebuilt(scene, fused=(names["source"] == FUSED).to_numpy())

@@ -110,15 +110,17 @@ class Scene:
 
     @cached_property
     def flags(self) -> dict[str, Flags]:
-        """Which series each word applies to, gravest first."""
+        """Which series each word applies to."""
         points, places = self.events
-        flags = {word: np.zeros(len(self), np.bool_) for word in ("alert", "biased", "changed")}
-        flags["alert"][places[points["alert"] >= 0]] = True
+        words = ("alert", "biased", "winner", "alerted", "changed")
+        flags = {word: np.zeros(len(self), np.bool_) for word in words}
+        flags["alerted"][places[points["alert"] >= 0]] = True
         flags["changed"][places[points["changed"] > 0]] = True
-        for word in {"alert", "biased", "winner"} & set(self.extras.columns):
-            column = self.extras[word]
-            now = column.is_not_null() if word == "alert" else column.fill_null(False)
-            flags[word] = flags.get(word, False) | now.to_numpy()
+        for word in {"biased", "winner"} & set(self.extras.columns):
+            flags[word] = self.extras[word].fill_null(False).to_numpy()
+        if "alert" in self.extras.columns:  # a final row names the rules that still hold
+            flags["alert"] = self.extras["alert"].is_not_null().to_numpy()
+            flags["alerted"] &= ~flags["alert"]
         return flags
 
     def words(self, place: int) -> list[str]:
@@ -127,8 +129,8 @@ class Scene:
     def foremost(self, limit: int, search: str = "") -> tuple[Ids, int]:
         """The places of the series that matter most among those that match, and how many match.
 
-        Series with an event come first, newest first; then flagged ones, then those with most
-        data. A few keep their own order, so that a live table holds still.
+        Open alerts come first, then verdicts, then events from the newest, then most data.
+        A few keep their own order, so that a live table holds still.
         """
         places = self._matching(search) if search else np.arange(len(self))
         return self.highest(places, limit), len(places)
@@ -149,9 +151,10 @@ class Scene:
         # Sizes count only roughly. Ties go to the earlier series, whose history is the fuller,
         # and a live table's rows don't swap places at every update.
         merits: Floats = np.floor(np.log2(sizes / (sizes.max(initial=0) + 1) + 1e-300)) / 1000
-        merits[self.flags["biased"] | self.flags["alert"]] += 2
         _, places = self.events
-        np.maximum.at(merits, places, 4.0 + np.arange(len(places))[::-1])
+        np.maximum.at(merits, places, np.linspace(2, 1, len(places)))
+        merits[self.flags["biased"] | self.flags["winner"]] += 4
+        merits[self.flags["alert"]] += 8
         return merits
 
     def _matching(self, search: str) -> Ids:

@@ -66,7 +66,7 @@ class Server:
             site = web.TCPSite(runner, host, port)
             asyncio.run_coroutine_threadsafe(site.start(), loop).result()
         except OSError as error:
-            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise OutputError(
                 f"the dashboard cannot listen on {host}, port {port}: {reason}. "
                 "Give it another `port` or `host`."

@@ -15,7 +15,7 @@ from rich.text import Text
 from stream_bayes.engine.rows import Rows
 from stream_bayes.status import Status
 from stream_bayes.text import printable
-from stream_bayes.views import numbers, table
+from stream_bayes.views import table
 from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import Points
 

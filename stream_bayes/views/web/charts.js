@@ -39,6 +39,7 @@ const charts = (() => {
     return Plotly.react(id, traces, {
       margin: { l: 10, r: 10, t: 8, b: 10 }, showlegend: false, uirevision: revision,
       font: { family: "system-ui, sans-serif", color: INK }, hoverlabel: { namelength: -1 },
+      modebar: { bgcolor: "white" },
       ...layout,
     }, CONFIG);
   }
@@ -46,8 +47,8 @@ const charts = (() => {
   function mean(view, shown, revision) {
     const moments = view.axes.kind === "moment", bands = [], lines = [];
     const marks = {
-      changes: { name: "change point", symbol: "x", x: [], y: [] },
-      alerts: { name: "alert", symbol: "star", x: [], y: [] },
+      changes: { name: "change point", symbol: "x", size: 9, x: [], y: [] },
+      alerts: { name: "alert", symbol: "circle-open", size: 18, x: [], y: [] },
     };
     const ends = shown.flatMap((s) => s.range ?? []);
     const low = Math.min(...ends), high = Math.max(...ends), span = high - low || Math.abs(high) || 1;
@@ -74,14 +75,16 @@ const charts = (() => {
         mark.y.push(...s[field].map((i) => s.mean[i]));
       }
     });
-    const events = Object.values(marks).filter(({ x }) => x.length).map(({ name, symbol, x, y }) => ({
-      name, x, y, mode: "markers", marker: { symbol, size: 11, color: INK, line: { color: "white", width: 1 } },
+    const events = Object.values(marks).filter(({ x }) => x.length).map(({ name, symbol, size, x, y }) => ({
+      name, x, y, mode: "markers", marker: { symbol, size, color: INK },
     }));
     const squeezed = view.axes.kind === "step" && ratio(shown.map((s) => s.x.at(-1))) > 10;
+    const xs = shown.flatMap((s) => s.x);
+    const few = !squeezed && xs.every(Number.isInteger) && Math.max(...xs) - Math.min(...xs) <= 10;
     return draw("mean", [...bands, ...lines, ...events], {
       showlegend: true, legend: { tracegroupgap: 0 },
       xaxis: axis(view.axes.label + (squeezed ? " (log scale)" : ""),
-        moments ? { type: "date" } : { ...logarithmic(squeezed), exponentformat: "none" }),
+        moments ? { type: "date" } : { ...logarithmic(squeezed), exponentformat: "none", dtick: few ? 1 : undefined }),
       yaxis: axis(view.quantity, ends.length ? { range: [low - 0.06 * span, high + 0.06 * span] } : {}),
       shapes: truths(shown).map((y, i) => ({
         ...dashed, xref: "paper", x0: 0, x1: 1, y0: y, y1: y, name: "truth", showlegend: !i,
@@ -122,7 +125,7 @@ const charts = (() => {
     });
     const spread = (name) => ratio(traces.flatMap((trace) => trace[name]));
     return draw("variance", traces, {
-      xaxis: axis(view.axes.size, logarithmic(view.axes.grows && spread("x") > 20)),
+      xaxis: axis(view.axes.size, { ...logarithmic(view.axes.grows && spread("x") > 20), exponentformat: "none" }),
       yaxis: axis("posterior variance", logarithmic(spread("y") > 30)),
     }, revision);
   }
