@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.inputs.keys import as_text, tidy_keys
+from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
 from stream_bayes.inputs.numbers import MISSING_WORDS, TRUTH_WORDS, read_numbers
 from stream_bayes.text import printable
 from stream_bayes.types import Flags, Floats
@@ -53,13 +53,11 @@ class TextCondition:
         self._warned = False
 
     def test(self, column: pl.Series) -> tuple[Floats, Flags]:
-        text = as_text(column)
-        if text.has_nulls():
-            text = text.fill_null("")
-        distinct = text.unique()
-        answers = pl.Series([self._answer(cell) for cell in tidy_keys(distinct)], dtype=pl.Float64)
-        found = text.replace_strict(distinct, answers, return_dtype=pl.Float64)
-        return found.to_numpy(), np.zeros(len(text), bool)
+        found = for_each_distinct(
+            as_text(column),
+            lambda cells: [self._answer(c or "") for c in tidy_keys(cells).to_list()],
+        )
+        return found.to_numpy(), np.zeros(len(column), bool)
 
     def _answer(self, cell: str) -> float:
         lowered = cell.lower()

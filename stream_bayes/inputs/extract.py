@@ -11,7 +11,7 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.conditions import NumberCondition, parse_condition, parse_where
-from stream_bayes.inputs.keys import as_text, tidy_keys
+from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
 from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers, to_numbers, why_not_a_number
 from stream_bayes.inputs.observations import (
     SIZE,
@@ -83,6 +83,10 @@ class _Sieve:
             self.refuse(np.isinf(values), column, lambda *_: "is not finite")
             self.refuse(np.abs(values) > LARGEST, column, lambda *_: f"is beyond ±{LARGEST:g}")
         return values
+
+
+def _are_missing(labels: pl.Series) -> list[float | None]:
+    return [float((label or "").lower() in MISSING_WORDS) for label in labels.to_list()]
 
 
 class Extractor:
@@ -193,9 +197,8 @@ class Extractor:
             if self._roles.categorical:
                 return pl.Series(values == 1).cast(pl.String), np.isnan(values)
         elif self._roles.categorical:
-            labels = tidy_keys(as_text(column)).fill_null("")
-            absent = [label for label in labels.unique() if label.lower() in MISSING_WORDS]
-            return labels, labels.is_in(absent).to_numpy()
+            labels = tidy_keys(as_text(column))
+            return labels, for_each_distinct(labels, _are_missing).to_numpy() == 1
         else:
             values = sieve.numbers(self._value)
         return pl.Series(values), np.isnan(values)

@@ -1,8 +1,11 @@
 """When two pieces of text are the same key or category."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 _LARGEST_EXACT_INTEGER = 2.0**53
+FEW_ROWS = 200  # up to here, a loop in Python ends before a Polars expression has started
 _OTHER_SPACES = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _INVISIBLE = "[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]"
 _PADDING = " \t\n\r\v\f\0"
@@ -35,7 +38,24 @@ def tidy_keys(keys: pl.Series) -> pl.Series:
     >>> tidy_keys(pl.Series([" 007", "Jose\\u0301"])).to_list() == ["007", "Jos\\u00e9"]
     True
     """
+    if len(keys) <= FEW_ROWS and all(map(_is_tidy, keys.to_list())):
+        return keys
     if not keys.str.len_bytes().equals(keys.str.len_chars()):
         keys = keys.str.normalize("NFC").str.replace_all(_OTHER_SPACES, " ")
         keys = keys.str.replace_all(_INVISIBLE, "").str.strip_chars()
     return keys.str.strip_chars(_PADDING)
+
+
+def _is_tidy(key: str | None) -> bool:
+    return not key or (key.isascii() and key == key.strip(_PADDING))
+
+
+def for_each_distinct(
+    text: pl.Series, answers: Callable[[pl.Series], list[float | None]]
+) -> pl.Series:
+    """A number for each cell, from a function that in a long column sees each spelling once."""
+    if len(text) <= FEW_ROWS:
+        return pl.Series(answers(text), dtype=pl.Float64)
+    distinct = text.unique()
+    found = pl.Series(answers(distinct), dtype=pl.Float64)
+    return text.replace_strict(distinct, found, return_dtype=pl.Float64)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stream_bayes.inputs.keys import FEW_ROWS
 from stream_bayes.types import Flags
 
 _SIGN = "[-+\N{MINUS SIGN}]?"
@@ -38,7 +39,7 @@ class DecimalMark:
         return [self._rewrite(column) for column in numbers]
 
     def _evidence(self, text: pl.Series) -> tuple[int, str] | None:
-        if _is_all(text, pl.Int64):
+        if _is_plain(text, with_points=False):
             return None
         for part in (text.head(100), text):
             point, comma = (part.str.contains(_number(mark)) for mark in ".,")
@@ -50,7 +51,7 @@ class DecimalMark:
         return None
 
     def _rewrite(self, text: pl.Series) -> tuple[pl.Series, Flags | None]:
-        if _is_all(text, pl.Float64 if self.mark == "." else pl.Int64):
+        if _is_plain(text, with_points=self.mark == "."):
             return text, None
         mark = self.mark or "."
         swapped = text.str.replace(",", ".", literal=True) if mark == "," else text
@@ -73,7 +74,12 @@ class DecimalMark:
         return f'does not fit the decimal mark "{self.mark}". If that is wrong, set `decimal`'
 
 
-def _is_all(text: pl.Series, dtype: type[pl.DataType]) -> bool:
+def _is_plain(text: pl.Series, with_points: bool) -> bool:
+    """A quick test that no cell needs rewriting."""
+    if len(text) <= FEW_ROWS:
+        cells = "|".join(filter(None, text.to_list()))
+        return not any(mark in cells for mark in f",{_GAPS}{'' if with_points else '.'}")
+    dtype = pl.Float64 if with_points else pl.Int64
     return all(
         part.cast(dtype, strict=False).null_count() == part.null_count()
         for part in (text.head(20), text)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.keys import as_text
+from stream_bayes.inputs.keys import FEW_ROWS, as_text, for_each_distinct
 from stream_bayes.types import Flags, Floats
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "null", "nan")
@@ -28,17 +28,24 @@ def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
 
     values = plain.to_numpy(writable=True)
     rest = np.flatnonzero(np.isnan(values))
-    text = text.gather(rest).str.strip_chars()
-    trimmed = text.cast(pl.Float64, strict=False)
-    values[rest] = trimmed.to_numpy()
-    if trimmed.null_count() > text.null_count():
-        unread = trimmed.is_null() & text.is_not_null()
-        rest, text = rest[unread.to_numpy()], text.filter(unread)
-        words = text.unique()
-        meanings = pl.Series([_meaning(word) for word in words.to_list()], dtype=pl.Float64)
-        found = text.replace_strict(words, meanings)
-        values[rest], bad[rest] = found.to_numpy(), found.is_null().to_numpy()
+    if len(text) > FEW_ROWS:
+        text = text.gather(rest)
+        values[rest] = text.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+        unread = np.isnan(values[rest])
+        rest, text = rest[unread], text.filter(unread)
+    else:
+        rest = np.arange(len(text))
+    found = for_each_distinct(text, _read_untidy)
+    values[rest] = found.to_numpy()
+    if found.has_nulls():
+        bad[rest] = found.is_null().to_numpy()
     return values, bad
+
+
+def _read_untidy(text: pl.Series) -> list[float | None]:
+    cells = [(cell or "").strip() for cell in text.to_list()]
+    numbers = pl.Series(cells, dtype=pl.String).cast(pl.Float64, strict=False).to_list()
+    return [_meaning(cell) if n is None else n for cell, n in zip(cells, numbers, strict=True)]
 
 
 def _meaning(word: str) -> float | None:

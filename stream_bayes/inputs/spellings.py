@@ -91,7 +91,7 @@ def _read(text: pl.Series, pattern: str) -> Floats:
 
 
 def to_seconds(moments: pl.Series, ahead_of_utc: int = 0) -> Floats:
-    if moments.dtype != pl.Datetime("us"):
+    if getattr(moments.dtype, "time_unit", None) != "us":
         moments = moments.dt.epoch("us")
     microseconds: Floats = moments.cast(pl.Int64).cast(pl.Float64).to_numpy()
     return (microseconds - ahead_of_utc * 1e6) / 1e6

@@ -26,7 +26,7 @@ from stream_bayes.types import State
 
 logger = logging.getLogger(__name__)
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 3 << 20
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

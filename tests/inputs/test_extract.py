@@ -75,9 +75,13 @@ def test_native_values():
         extract({"x": [[1]]})
 
 
-def test_categories_are_tidied():
-    answers = [" yes", "None", "e\u0301", "N/A", "", None]
-    assert values({"x": answers}, categorical=True) == ["yes", "None", "\u00e9"]
+@pytest.mark.parametrize("copies", [1, 300])
+def test_untidy_cells_in_short_and_long_batches(copies):
+    answers = [" yes", "None", "e\u0301", "N/A", "", None] * copies
+    assert values({"x": answers}, categorical=True) == ["yes", "None", "\u00e9"] * copies
+    got = extract({"x": [*answers, "2 ", "nan", "1_0"]})
+    assert got.frame["value"].to_list() == [1] * copies + [2]
+    assert (got.missing, len(got.refusals)) == (4 * copies + 1, copies + 1)
 
 
 @pytest.mark.parametrize(
@@ -96,8 +100,9 @@ def test_categories_are_tidied():
         ('x == "e\u0301"', ["\u00e9"], [1]),
     ],
 )
-def test_a_value_can_be_a_condition(condition, cells, expected):
-    assert values({"x": cells}, value=condition) == expected
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_value_can_be_a_condition(condition, cells, expected, copies):
+    assert values({"x": cells * copies}, value=condition) == expected * copies
 
 
 @pytest.mark.parametrize("name", ["Rate it (1 = bad, 5 = good)", "a>b?"])
