@@ -50,17 +50,15 @@ def report_cases(bench, browser):
     yield Result(f"CSV to report, {work}, whole process", took)
     yield Result(f"size of the report, {work}", path.stat().st_size / 1e6, "MB", target="under 10")
 
-    def opening():
-        browser.get("about:blank")
-        start = time.perf_counter()
-        browser.get(path.as_uri())
-        browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
-        assert len(texts(browser, "#mean .legendtext")) == 6
-        assert texts(browser, "#forest .ytick")
-        return time.perf_counter() - start
-
-    best = min(opening() for _ in range(bench.repeats))
-    yield Result("opening that report in Chromium, until all is drawn", best, target="under 2 s")
+    # Once only: the browser would open it faster a second time, from its cache of scripts.
+    browser.get("about:blank")
+    start = time.perf_counter()
+    browser.get(path.as_uri())
+    browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
+    took = time.perf_counter() - start
+    assert len(texts(browser, "#mean .legendtext")) == 6
+    assert texts(browser, "#forest .ytick")
+    yield Result("first opening of that report in Chromium, all drawn", took, target="under 2 s")
 
 
 def cpu_seconds(process):

@@ -100,6 +100,8 @@ class _Gatherer:
         if "step" not in self._columns:
             counted = pl.DataFrame({"s": series}).select(pl.col("s").cum_count().over("s"))
             values = values.with_columns(step=latest["step"][series] + counted["s"].to_numpy())
+        if values["step"].has_nulls():
+            raise InputError("a row of this trajectory has no `step`")
         describe = partial(self._points, frame, values)
         changed, alerts = (values.get_column(n, default=None) for n in ("changed", "alert"))
         self._summary.add(series, values["mean"].to_numpy(), changed, alerts, describe)

@@ -19,7 +19,7 @@ from stream_bayes.views import table
 from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import Points
 
-_BARS = "▁▂▃▄▅▆▇█"
+_BARS = "▁▂▃▄▅▆▇"  # a full block would touch the row above
 _TREND_WIDTH = 10
 _NARROWEST_KEY = 12
 _GAP = 2
@@ -122,7 +122,8 @@ def trend(trace: Points) -> str:
         stretch = np.append(means[(steps > ends[bar - 1]) & (steps <= ends[bar])], heights[bar])
         heights[bar] = stretch[np.abs(stretch - np.median(heights)).argmax()]
     # A wobble within the posterior's own uncertainty should look flat.
-    span = max(np.ptp(heights), 4 * np.sqrt(np.nan_to_num(trace["variance"][-1], posinf=0)))
+    variance = np.interp(ends[:2][-1], steps, np.nan_to_num(trace["variance"], posinf=0))
+    span = max(np.ptp(heights), 8 * np.sqrt(variance))
     levels = (heights - (heights.min() + heights.max()) / 2) / (span or 1.0) + 0.5
     return "".join(_BARS[int(level)] for level in np.clip(levels * len(_BARS), 0, len(_BARS) - 1))
 

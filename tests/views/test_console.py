@@ -140,6 +140,6 @@ def test_a_trend_shows_a_spike_and_not_a_wobble():
     trace = blank_points(1000)
     trace["step"], trace["variance"] = np.arange(1, 1001), 1.0
     trace["mean"] = np.random.default_rng(0).uniform(-0.1, 0.1, 1000)
-    assert set(trend(trace)) <= set("▄▅")
+    assert set(trend(trace)) == {"▄"}
     trace["mean"][555] = 50
-    assert trend(trace) == "▁▁▁▁▁█▁▁▁▁"
+    assert trend(trace) == "▁▁▁▁▁▇▁▁▁▁"

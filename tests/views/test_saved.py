@@ -92,6 +92,7 @@ def test_the_command_draws_a_figure(tmp_path):
         ("t.csv", "day,score\n1,2\n", "not a trajectory"),
         ("t.csv", "source,step,mean\n", "no rows"),
         ("t.csv", "source,step,mean\na,1,high\n", "`mean`"),
+        ("t.csv", "source,step,mean\na,,1\n", "`step`"),
     ],
 )
 def test_a_wrong_file_gets_a_message_and_no_output(tmp_path, name, content, message):
