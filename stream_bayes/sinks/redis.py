@@ -1,0 +1,125 @@
+"""The `redis` sink: each posterior row becomes an entry of a Redis stream, exactly once.
+
+With a checkpoint, rows are stored in it before they are sent. Each has a number, and a script adds
+only those beyond the last that Redis has seen, so sending again after a crash does no harm.
+"""
+
+import time
+import uuid
+from typing import Literal
+
+from pydantic import Field
+
+from stream_bayes.brokers.redis import RedisLink, RedisServer
+from stream_bayes.engine.rows import Rows
+from stream_bayes.settings import Count
+from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.delivery import Patience
+from stream_bayes.sinks.formats import json_lines
+from stream_bayes.sources.live import BATCH_BYTES
+from stream_bayes.types import State
+
+_PIECE_BYTES = 256 << 10  # Redis serves nobody else while a script runs
+_DAY = 86_400
+_ADD = r"""
+local stream, counter = KEYS[1], KEYS[2]
+local number, field, limit, lifetime, lines = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local sent = tonumber(redis.call('GET', counter) or 0)
+local from = 1
+while from <= #lines do
+  local to = string.find(lines, '\n', from, true)
+  number = number + 1
+  if number > sent then redis.call('XADD', stream, '*', field, string.sub(lines, from, to - 1)) end
+  from = to + 1
+end
+if number > sent then redis.call('SET', counter, string.format('%.0f', number)) end
+if lifetime ~= '' then redis.call('EXPIRE', counter, lifetime) end
+if limit ~= '' then redis.call('XTRIM', stream, 'MAXLEN', '~', limit) end
+return redis.call('XLEN', stream)
+"""
+
+
+class RedisSinkSettings(RowSinkSettings, RedisServer):
+    """Adds each row to a Redis stream, as a JSON object in one field."""
+
+    type: Literal["redis"] = "redis"
+    field: str = Field("data", min_length=1, description="The field that holds the row.")
+    max_length: Count | None = Field(
+        None, description="Trim the stream to about this many entries. By default it only grows."
+    )
+
+    def open(self, run: RunInfo) -> Sink:
+        return RedisSink(self, run)
+
+
+class RedisSink(Sink):
+    def __init__(self, settings: RedisSinkSettings, run: RunInfo) -> None:
+        self._settings, self._run, self._link = settings, run, RedisLink(settings)
+        self._columns = settings.chosen_columns(run)
+        self.measures = None if settings.rows == "final" else self._columns
+        self._add = self._link.client.register_script(_ADD)
+        self._writer, self._sent = uuid.uuid4().hex, 0
+        self._held = bytearray()  # until a checkpoint covers it
+        self._covered = 0
+
+    def start(self, state: State | None) -> None:
+        if state:
+            self._writer, self._sent = state["writer"], state["sent"]
+            self._send(state["held"])
+        else:
+            self._send(b"")  # so that a wrong password is found now
+
+    def write(self, rows: Rows) -> None:
+        if not len(rows := self._settings.select(rows)):
+            return
+        lines = json_lines(rows, self._columns)
+        if self._run.checkpointed:
+            self._held += lines
+            if len(self._held) > BATCH_BYTES or self._settings.rows == "alerts":
+                self._run.checkpoint_soon.set()
+        else:
+            self._send(lines)
+
+    def commit(self) -> State:
+        self._covered = len(self._held)
+        return {"writer": self._writer, "sent": self._sent, "held": bytes(self._held)}
+
+    def committed(self) -> None:
+        if self._covered:
+            self._send(bytes(self._held[: self._covered]))
+            del self._held[: self._covered]
+            self._covered = 0
+
+    def finish(self, final: Rows) -> None:
+        if self._settings.rows == "final" and len(final):
+            self._writer, self._sent = uuid.uuid4().hex, 0  # each run sends its own
+            self._send(json_lines(final, self._columns))
+
+    def close(self) -> None:
+        self._link.client.close()
+
+    def _send(self, lines: bytes) -> None:
+        start = 0
+        while True:
+            end = lines.find(b"\n", start + _PIECE_BYTES) + 1 or len(lines)
+            self._send_piece(lines[start:end])
+            if (start := end) == len(lines):
+                return
+
+    def _send_piece(self, lines: bytes) -> None:
+        settings, link = self._settings, self._link
+        keys = settings.stream, f"{settings.stream}:sent:{self._writer}"
+        lasting = self._run.checkpointed and settings.rows != "final"
+        limits = settings.max_length or "", "" if lasting else _DAY
+        patience = Patience(self._run, link.name)
+        while True:
+            try:
+                self._add(keys, (self._sent, settings.field, *limits, lines))
+                break
+            except link.errors as error:
+                delay = link.failed(error)
+                patience.check()
+                if self._run.stopping.wait(delay):
+                    time.sleep(0.1)
+        link.backoff.succeeded()
+        self._sent += lines.count(b"\n")

@@ -1,0 +1,327 @@
+"""Works out which file is which, after whatever has been renamed, copied, cut or packed."""
+
+import contextlib
+import heapq
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from stream_bayes.backoff import RareWarning
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.batch import Needs
+from stream_bayes.sources.follow.content import Content, Mark, Moved, Unreadable
+from stream_bayes.sources.follow.handover import marks_of_replay
+from stream_bayes.sources.follow.listing import Entry, Listing, version
+from stream_bayes.sources.follow.reader import Reader
+from stream_bayes.text import printable
+from stream_bayes.types import State
+
+if TYPE_CHECKING:
+    from stream_bayes.sources.file import FileSourceSettings
+
+LINGER_SECONDS = 30.0  # how long a deleted or moved file stays open for late writes
+COPY_SECONDS = 5.0  # from the end of a copy to the truncation, and a second more for each 10 MB
+_WATCHED_FILES = 16
+_LOST_REMEMBERED = 64
+
+
+@dataclass
+class _Survey:
+    """What one listing shows. None of it takes effect unless the files held still meanwhile."""
+
+    entries: dict[str, Entry]
+    placed: dict[str, tuple[Mark, Reader | None]] = field(default_factory=dict)  # by inode
+    lingering: list[Reader] = field(default_factory=list)
+    lost: list[Mark] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    by_base: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
+    live: dict[str, Entry] = field(default_factory=dict)  # by name
+
+    def __post_init__(self) -> None:
+        self.entries = dict(sorted(self.entries.items(), key=lambda item: item[1].order()))
+        for entry in self.entries.values():
+            self.by_base[entry.base].append(entry)
+            if entry.live:
+                self.live[entry.name] = entry
+
+    def unplaced(self, base: str) -> list[Entry]:
+        return [entry for entry in self.by_base[base] if entry.inode not in self.placed]
+
+
+class Tracker:
+    def __init__(self, settings: "FileSourceSettings", needs: Needs) -> None:
+        self.listing_cost = 0.0  # seconds of processor time
+        self.skips_to_end = False  # while the rows that are there already are passed over
+        self._settings, self._needs = settings, needs
+        self._listing = Listing(settings.path)
+        self._warn = RareWarning()
+        self._readers: list[Reader] = []  # oldest generation first
+        self._watched: list[Reader] = []
+        self._restored: list[Mark] = []
+        self._lost: list[Mark] = []  # in case they turn up again
+        self._is_first_run = True
+        # The last listing, unless the same again could lead to another decision.
+        self._outline: dict[str, tuple[str, list[int]]] | None = None
+        self._unsettled = False
+        self._known: tuple[set[str], set[int]] = set(), set()
+
+    def restore(self, position: State) -> None:
+        self._is_first_run = "followed" not in position
+        self.skips_to_end = not position and self._settings.start == "end"
+        self._restored = [Mark(**mark) for mark in position.get("followed", ())]
+        if "files" in position:
+            self._restored = list(marks_of_replay(self._settings.path, position["files"]))
+        self._lost = [Mark(**mark) for mark in position.get("lost", ())]
+        self._note_known(self._restored)
+
+    def position(self) -> State:
+        return {
+            "followed": [vars(reader.mark) for reader in self._readers],
+            "lost": [vars(mark) for mark in self._lost],
+        }
+
+    def changed(self, just_listed: bool) -> tuple[list[Reader], bool]:
+        """The files to read, in order, and whether to list the folders again afterwards."""
+        # Newest first: what a writer put in an old file before it moved on is then always seen.
+        stale = [reader.refresh() for reader in reversed(self._watched) if reader.content]
+        readers = self._readers if just_listed else self._watched
+        return [reader for reader in readers if reader.has_news], any(stale)
+
+    def earlier(self, reader: Reader) -> tuple[Reader | None, State | None]:
+        for other in reversed(self._readers[: self._readers.index(reader)]):
+            if other.mark.base == reader.mark.base and other.mark.has_layout:
+                return other, other.mark.decoder
+        states = [m.decoder for m in self._lost if m.base == reader.mark.base and m.has_layout]
+        return None, states[-1] if states else None
+
+    def close(self) -> None:
+        for reader in self._readers:
+            reader.close()
+
+    def scan(self) -> None:
+        """Raises `Moved`, and changes nothing, if a rotation gets in the way."""
+        began = time.thread_time()
+        entries = self._listing.entries(*self._known)
+        outline = {inode: (entry.name, version(entry.status)) for inode, entry in entries.items()}
+        self.listing_cost = time.thread_time() - began
+        if outline == self._outline:
+            return
+        self._outline, self._unsettled = None, False
+        survey = _Survey(entries)
+        rowless = self._place_known(survey)
+        self._place_new(survey, rowless)
+        again = self._listing.entries(*self._known)
+        if {i: e.name for i, e in again.items()} != {i: e.name for i, e in entries.items()}:
+            raise Moved
+        self._adopt(survey)
+        self._outline = None if self._unsettled or survey.lingering else outline
+
+    def _place_known(self, survey: _Survey) -> dict[str, tuple[Mark, Reader | None]]:
+        """Find the files that have been read. Returns those with no rows yet, by inode."""
+        known = [(mark, None) for mark in self._restored] + [(r.mark, r) for r in self._readers]
+        rowless, strays, copies = {}, [], []
+        for mark, reader in known:
+            entry = survey.entries.get(mark.inode)
+            if not entry and reader and _is_intact(reader) and reader.status.st_nlink:
+                self._linger(survey, reader)
+            elif not mark.has_rows and not mark.ignored:
+                rowless[mark.inode] = mark, reader
+            elif not entry or not _is_same(entry, mark):
+                strays.append((mark, reader))
+            elif mark.ignored and mark.copied:
+                copies.append((mark, reader))  # unless its original has now been truncated
+            else:
+                survey.placed[mark.inode] = mark, reader
+
+        for mark, reader in strays:
+            if self._find(survey, mark, reader) or mark.ignored:
+                continue
+            if reader and _is_intact(reader):
+                self._linger(survey, reader)
+            else:
+                survey.lost.append(mark)
+                self._note_gap(survey, mark, was_running=reader is not None)
+        for mark, reader in copies:
+            survey.placed.setdefault(mark.inode, (mark, reader))
+        survey.lost[:0] = [
+            mark
+            for mark in self._lost
+            if not mark.has_rows or not self._find(survey, mark, None, was_lost=True)
+        ]
+        return rowless
+
+    def _linger(self, survey: _Survey, reader: Reader) -> None:
+        if reader.listed or reader.has_news or reader.idle_seconds < LINGER_SECONDS:
+            survey.lingering.append(reader)
+        else:
+            survey.lost.append(reader.mark)
+
+    def _find(
+        self, survey: _Survey, mark: Mark, reader: Reader | None, *, was_lost: bool = False
+    ) -> bool:
+        """Look for a file's content among the generations of its name."""
+        live = survey.live.get(mark.base)
+        truncated = live is not None and live.inode == mark.inode and not was_lost
+        candidates = [
+            entry
+            for entry in survey.unplaced(mark.base)
+            if not entry.live or not (mark.ignored or (was_lost and entry.inode != mark.inode))
+        ]
+        for whole in (True,) if mark.ignored or was_lost else (True, False):
+            for entry in candidates:
+                with contextlib.suppress(Unreadable), Content(entry) as content:
+                    if whole:
+                        found = mark if content.holds(mark) else None
+                    else:
+                        found = None if entry.live else content.shortened(mark)
+                    if found:
+                        copied = (mark.copied or truncated) and not mark.ignored
+                        survey.placed[entry.inode] = replace(found, copied=copied), reader
+                        return True
+        return False
+
+    def _note_gap(self, survey: _Survey, mark: Mark, *, was_running: bool) -> None:
+        """A file that was read to its end may be tidied away without remark."""
+        was_live = mark.name == mark.base
+        replaced = was_live and mark.name in survey.live
+        if mark.version is None or replaced or (was_live and not was_running):
+            line = (mark.decoder or {}).get("line", 1) - 1
+            fate = "truncated or replaced" if replaced else "removed"
+            survey.gaps.append(
+                f"Possible gap: {mark.name} was {fate}, and no copy of it was found. Any rows "
+                f"after its line {line:,} are lost."
+            )
+
+    def _place_new(self, survey: _Survey, rowless: dict[str, tuple[Mark, Reader | None]]) -> None:
+        known_live = {mark.inode for mark in self._marks() if mark.name == mark.base}
+        # Generations that we never saw can lie only behind a file that is itself new.
+        unrotated = {
+            name
+            for name, live in survey.live.items()
+            if live.inode in survey.placed or self._is_first_run
+        }
+        for inode, entry in survey.entries.items():
+            before, reader = rowless.get(inode, (None, None))
+            if inode in survey.placed:
+                continue
+            if reader and not reader.held and _is_unchanged(reader, entry):
+                survey.placed[inode] = reader.mark, reader
+                continue
+            awaited = before is not None and before.base == entry.base
+            if not (awaited or entry.matches or entry.base != entry.name):
+                continue  # listed only for an inode number that another file once had
+            past = self._is_first_run or entry.base in unrotated
+            wanted = awaited or entry.matches or not past
+            if self.skips_to_end and entry.packed:
+                wanted = False
+            live = None if entry.live else survey.live.get(entry.base)
+            try:
+                reader = self._examine(survey, entry, live, wanted=wanted)
+            except Unreadable as reason:
+                self._cannot_read(entry, reason, wanted=wanted)
+                continue
+            if wanted and live and live.inode in known_live:
+                reader.mark = replace(reader.mark, copied=True)
+            if wanted or reader.expected:
+                survey.placed[inode] = reader.mark, reader
+        for mark, reader in rowless.values():
+            is_kept = survey.placed.get(mark.inode, (None,))[0] is mark
+            if not is_kept and mark.has_layout:
+                survey.lost.append(mark)  # its header may be needed
+            may_be_packed = any(entry.packed for entry in survey.by_base[mark.base])
+            if reader is None and mark.inode not in survey.entries and not may_be_packed:
+                self._note_gap(survey, mark, was_running=False)
+
+    def _examine(
+        self, survey: _Survey, entry: Entry, live: Entry | None, *, wanted: bool
+    ) -> Reader:
+        is_copy = False
+        with Content(entry) as content:
+            start, head = content.beginning()
+            if live:
+                with contextlib.suppress(Unreadable), Content(live) as original:
+                    is_copy = content.is_start_of(original)
+                    if (placed := survey.placed.get(live.inode)) and not original.holds(placed[0]):
+                        raise Moved
+        mark = Mark(entry.name, entry.base, entry.inode, start, start)
+        if not wanted:
+            seen = version(entry.status)
+            mark = mark.advanced(head, len(head), ignored=True, copied=is_copy, version=seen)
+        reader = Reader(mark, entry, self._settings, self._needs, self._warn)
+        reader.expected = head
+        patience = COPY_SECONDS + entry.status.st_size / 1e7
+        reader.held = wanted and is_copy and reader.idle_seconds < patience
+        reader.held &= not self.skips_to_end
+        self._unsettled |= reader.held
+        return reader
+
+    def _cannot_read(self, entry: Entry, reason: Unreadable, *, wanted: bool) -> None:
+        if wanted and entry.live and self._is_first_run:
+            raise InputError(f"Cannot read {printable(entry.path)}: {reason}.")
+        if wanted:
+            self._unsettled = True
+            self._warn(f"Cannot read {entry.path} for now: {reason}.")
+
+    def _adopt(self, survey: _Survey) -> None:
+        readers = survey.lingering[:]
+        for reader in readers:
+            reader.listed = False
+        for inode, entry in survey.entries.items():
+            if inode in survey.placed:
+                mark, known = survey.placed[inode]
+                reader = known or Reader(mark, entry, self._settings, self._needs, self._warn)
+                reader.place(mark, entry)
+                readers.append(reader)
+        # A file that was renamed to something unrelated comes before its successor.
+        readers.sort(key=lambda reader: reader.listed and reader.mark.base == reader.entry.base)
+
+        listed = [r for r in readers if r.listed and not (r.mark.ignored or r.entry.packed)]
+        newest = heapq.nlargest(_WATCHED_FILES, listed, key=lambda r: r.status.st_mtime_ns)
+        watched = {*survey.lingering, *newest}
+        for reader in {*self._readers, *readers}:
+            reader.watched = reader in watched
+            if not reader.watched:
+                reader.close()
+        for reader in newest:
+            try:
+                reader.open()
+            except (Moved, Unreadable):
+                self._unsettled = True
+        self._readers, self._watched = readers, [r for r in readers if r.watched]
+        self._restored, self._lost = [], survey.lost[-_LOST_REMEMBERED:]
+        self._is_first_run = False
+        self._note_known(self._marks())
+        for gap in survey.gaps:
+            self._warn(gap)
+
+    def _marks(self) -> list[Mark]:
+        return [*self._restored, *(reader.mark for reader in self._readers)]
+
+    def _note_known(self, marks: list[Mark]) -> None:
+        inodes = {int(mark.inode.partition(":")[2]) for mark in marks}
+        self._known = {mark.base for mark in marks}, inodes
+
+
+def _is_same(entry: Entry, mark: Mark) -> bool:
+    """Whether the file with a mark's inode is still the one that was read."""
+    if mark.ignored and entry.live:
+        return False  # a link now points at it
+    if version(entry.status) == mark.version and entry.name == mark.name:
+        return True
+    try:
+        with Content(entry) as content:
+            return content.holds(mark)
+    except Unreadable:
+        return entry.name == mark.name
+
+
+def _is_intact(reader: Reader) -> bool:
+    if reader.content is None:
+        return False
+    reader.status = reader.content.status()
+    return reader.content.holds(reader.mark)
+
+
+def _is_unchanged(reader: Reader, entry: Entry) -> bool:
+    return (entry.name, version(entry.status)) == (reader.entry.name, version(reader.entry.status))

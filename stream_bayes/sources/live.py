@@ -1,0 +1,47 @@
+"""What the sources that deliver over time have in common."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import polars as pl
+
+from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.sources.base import Source, SourceSettings
+from stream_bayes.types import State
+
+BATCH_BYTES = 4 << 20
+BATCH_MESSAGES = 10_000
+WAIT_SECONDS = 0.25  # the longest that a source waits before it looks at `stop` again
+
+
+class LiveSource(Source):
+    """Tells the run of each change in position or backlog, and otherwise leaves it asleep."""
+
+    def __init__(self, needs: Needs) -> None:
+        self.needs = needs
+        self._no_rows = pl.DataFrame(schema=dict.fromkeys(needs.columns, pl.String))
+
+    @abstractmethod
+    def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
+        """As `batches`, but free to repeat an empty batch. A first run's position is empty."""
+
+    def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
+        told = None
+        for batch in self.poll(position or {}, stop):
+            news = batch.position, batch.caught_up
+            if len(batch.frame) or batch.malformed or news != told:
+                told = news
+                yield batch
+
+    def at(self, position: State, batch: Batch | None = None, *, caught_up: bool = True) -> Batch:
+        """The batch, or an empty one, marked with where the source now stands."""
+        batch = batch or Batch(self._no_rows, "")
+        batch.position, batch.caught_up = position, caught_up
+        return batch
+
+
+class LiveSettings(SourceSettings):
+    @property
+    def live(self) -> bool:
+        return True

@@ -1,0 +1,152 @@
+"""The `redis` source: a Redis stream, resumed by entry id."""
+
+import json
+import threading
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stream_bayes.backoff import RareWarning
+from stream_bayes.brokers.redis import RedisLink, RedisServer
+from stream_bayes.errors import StateError
+from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.sources.base import Source
+from stream_bayes.sources.live import (
+    BATCH_BYTES,
+    BATCH_MESSAGES,
+    WAIT_SECONDS,
+    LiveSettings,
+    LiveSource,
+)
+from stream_bayes.text import digest
+from stream_bayes.types import State
+
+Entry = tuple[bytes, dict[bytes, bytes]]
+_BEFORE_ALL = "0-0"
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class RedisSourceSettings(LiveSettings, RedisServer):
+    """A Redis stream, with a row in each entry."""
+
+    type: Literal["redis"] = "redis"
+    field: str | None = Field(
+        None,
+        description="The field that holds the row as a JSON object. By default an entry's fields "
+        "are the columns, unless its only field is a JSON object.",
+    )
+    start: Literal["beginning", "end"] = Field(
+        "beginning", description="Where to start when no checkpoint says."
+    )
+
+    def open(self, needs: Needs, *, checkpointed: bool) -> Source:
+        return RedisSource(self, needs)
+
+
+class RedisSource(LiveSource):
+    """Its position has the last id read, and the count of entries added up to that one. The count
+    shows how many were trimmed unread."""
+
+    def __init__(self, settings: RedisSourceSettings, needs: Needs) -> None:
+        super().__init__(needs)
+        self._settings, self._link = settings, RedisLink(settings)
+        self._origin = f"stream {settings.stream}"
+        self._records = RecordReader(needs, self._origin)
+        self._field = settings.field and settings.field.encode()
+        self._warn = RareWarning()
+        self._batch_size = 16  # until the size of an entry is known
+        self._is_behind_us = False
+
+    def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
+        link, stream = self._link, self._settings.stream
+        if position and position["stream"] != digest(stream):
+            raise StateError("the checkpoint was made with another Redis stream")
+        waiting = False
+        while not stop.is_set():
+            try:
+                if waiting and not link.client.xread(
+                    {stream: position["id"]}, 1, int(WAIT_SECONDS * 1000)
+                ):
+                    continue
+                batch = self._next(position)
+            except link.errors as error:
+                delay, waiting = link.failed(error), False
+                yield self.at(position)
+                stop.wait(delay)
+            else:
+                link.backoff.succeeded()
+                position, waiting = batch.position, batch.caught_up
+                yield batch
+
+    def close(self) -> None:
+        self._link.client.close()
+
+    def _next(self, position: State) -> Batch:
+        stream = self._settings.stream
+        together = self._link.client.pipeline(transaction=True)
+        together.xinfo_stream(stream)
+        together.xread({stream: position.get("id", _BEFORE_ALL)}, self._batch_size)
+        info, found = together.execute(raise_on_error=False)
+        if isinstance(found, Exception):
+            raise found
+        if isinstance(info, Exception):
+            if "no such key" not in str(info):
+                raise info
+            info = {"length": 0, "entries-added": 0, "last-generated-id": _BEFORE_ALL.encode()}
+        entries: list[Entry] = found[0][1] if found else []
+        newest, added = info["last-generated-id"].decode(), info.get("entries-added")
+
+        if position:
+            last, count = position["id"], position["count"]
+            count += self._count_gap(info, last, count)
+        elif self._settings.start == "end":
+            last, count, entries = newest, added or 0, []
+        else:
+            last, count = _BEFORE_ALL, added - info["length"] if added else 0
+        batch = self._rows(entries, count + 1) if entries else None
+        caught_up = len(entries) < self._batch_size or entries[-1][0].decode() == newest
+        if entries:
+            last, count = entries[-1][0].decode(), count + len(entries)
+            size = sum(len(value) + 16 for _, fields in entries[-16:] for value in fields.values())
+            fitting = BATCH_BYTES * len(entries[-16:]) // max(size, 1)
+            self._batch_size = max(min(fitting, 4 * self._batch_size, BATCH_MESSAGES), 1)
+        if caught_up:
+            last, count = max(last, newest, key=_parts), count if added is None else added
+        position = {"stream": digest(stream), "id": last, "count": count}
+        return self.at(position, batch, caught_up=caught_up)
+
+    def _count_gap(self, info: dict[str, Any], last: str, count: int) -> int:
+        was_behind, added = self._is_behind_us, info.get("entries-added")
+        self._is_behind_us = _parts(info["last-generated-id"].decode()) < _parts(last)
+        oldest = (info.get("first-entry") or [info["last-generated-id"]])[0].decode()
+        trimmed = _parts(oldest) > _parts(last)
+        if self._is_behind_us or (added is not None and added < count):
+            if not was_behind:
+                self._warn(
+                    f"Possible gap: {self._origin} was deleted or has lost its newest entries. "
+                    f"Reading goes on with the ids after {last}."
+                )
+        elif trimmed and added is None and last != _BEFORE_ALL:  # Redis before 7 keeps no count
+            self._warn(f"Possible gap: {self._origin} was trimmed from {last} to {oldest}.")
+        elif trimmed and added and (lost := added - info["length"] - count) > 0:
+            self._warn(f"Gap: {lost:,} entries of {self._origin} were trimmed before being read.")
+            return int(lost)
+        return 0
+
+    def _rows(self, entries: list[Entry], first: int) -> Batch:
+        return self._records.read_messages([self._payload(fields) for _, fields in entries], first)
+
+    def _payload(self, fields: dict[bytes, bytes]) -> bytes:
+        if self._field in fields:
+            return fields[self._field]
+        if len(fields) == 1 and (only := next(iter(fields.values()))).startswith(b"{"):
+            return only
+        # Latin-1 carries each byte through as it is, so that the reader judges the text.
+        texts = {name.decode("latin-1"): value.decode("latin-1") for name, value in fields.items()}
+        return _as_json(texts).encode("latin-1")
+
+
+def _parts(entry_id: str) -> tuple[int, ...]:
+    return tuple(map(int, entry_id.split("-")))
