@@ -19,6 +19,7 @@ from stream_bayes.types import Ids, State
 __all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat", "decode_messages"]
 
 _EXTENSION = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|json|log)(?![a-z])", re.IGNORECASE)
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")
 _MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
@@ -103,6 +104,11 @@ class Decoder:
         return len("\n".encode(self._encoding or "utf-8"))
 
     def _read_byte_order_mark(self, data: bytes) -> int:
+        if data.startswith(_COMPRESSED):
+            raise InputError(
+                f"{printable(self._origin)} is compressed. Unpack it first, or on the way through "
+                "a pipe. Only a replay unpacks files by itself, and only gzip."
+            )
         encoding = self._settings.encoding
         if encoding in ("utf-16", "utf-32"):
             encoding += "-be" if data.startswith(_MARK.encode(f"{encoding}-be")) else "-le"

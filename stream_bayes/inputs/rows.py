@@ -38,7 +38,7 @@ class RowRules:
         # These patterns suit both Python and Polars.
         gap = f"\\x{ord(separator):02x}"
         end = f':?(?: \\([^)\\n]*\\))?[" ]*(?:{gap}|\\r?$)'
-        totals = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]*(?i:{_TOTAL}){end}'
+        totals = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]{{0,9}}(?i:{_TOTAL}){end}'
         # Average is also an answer to a survey, so it is a label only before nothing but numbers.
         totals += f'|[" {gap}]*(?i:{_STATISTIC}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$'
         self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)

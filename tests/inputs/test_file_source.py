@@ -1,4 +1,5 @@
 import gzip
+import lzma
 import os
 import subprocess
 import sys
@@ -252,3 +253,9 @@ def test_input_past_a_limit_is_refused_in_bounded_time_and_memory(tmp_path):
 def test_a_followers_position_is_not_taken_for_a_fresh_start(tmp_path):
     with pytest.raises(StateError, match="follow"):
         replay(save(tmp_path / "data.csv", ROWS), {"followed": []})
+
+
+def test_other_compression_is_named(tmp_path):
+    (path := tmp_path / "data.csv.xz").write_bytes(lzma.compress(b"key,x\na,1\n"))
+    with pytest.raises(InputError, match="is compressed"):
+        replay(path)
