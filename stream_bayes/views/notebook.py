@@ -71,12 +71,10 @@ def plot(estimator: Any, ax: "Axes | None" = None) -> "Axes":
     for belief in _beliefs(estimator, len(COLOURS)):
         if density := belief.density(400):
             colour = COLOURS[len(ax.lines) % len(COLOURS)]
-            label = (
-                belief.label
-                or f"{type(estimator).__name__}, n = {numbers.count(estimator.n_samples)}"
-            )
+            mean = numbers.estimate(belief.mean, *belief.interval)[0]
+            label = belief.label or f"mean {mean}, n = {numbers.count(estimator.n_samples)}"
             # A legend leaves out any label that starts with an underscore.
-            ax.plot(density.x, density.y, color=colour, label=f" {plain(label)}")
+            ax.plot(density.x, density.y, color=colour, label=f" {plain(label, 50)}")
             inside = np.linspace(*belief.interval, 200)
             heights = np.interp(inside, density.x, density.y)
             ax.fill_between(inside, heights, color=colour, alpha=0.2, lw=0).sticky_edges.y.append(0)

@@ -14,7 +14,7 @@ from stream_bayes.engine.rows import FUSED
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.families import FAMILIES
 from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Ids
+from stream_bayes.types import Floats, Ids
 from stream_bayes.views.rebuilt import rebuilt
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import POINT, Points, Summary, blank_points
@@ -62,22 +62,30 @@ def _time_column(leading: list[str], rest: Sequence[str], read: Reader) -> str:
     for frame in read([*leading, *filter(None, [counter])], frozenset()):
         if not len(frame):
             continue
-        try:
-            times, _ = TimeParser().parse(frame[last])
-        except InputError:
-            return ""
-        if np.isnan(times).any():
-            return ""
-        counts = frame[counter].cast(pl.Float64, strict=False).to_numpy() if counter else times
         groups = KeyIndex().ids(_texts(frame, keys))
         order = np.argsort(groups, kind="stable")
-        moved = (np.diff(groups[order]) == 0) & (np.diff(times[order]) != 0)
-        if moved.any():
-            # Forgetting can hold n still, but then the times rise, as keys' names seldom do.
-            going_on = np.diff(counts[order]) > 0
-            rising = counter == "n" and not (counts % 1 == 0).all() and np.diff(times[order]) > 0
-            return last if (going_on | rising)[moved].all() else ""
+        spellings = KeyIndex().ids(_texts(frame, [last]))[order]
+        moved = (np.diff(groups[order]) == 0) & (np.diff(spellings) != 0)
+        if not moved.any():
+            continue
+        times = _seconds(TimeParser(), frame[last])[order]
+        counts = frame[counter].cast(float, strict=False).to_numpy()[order] if counter else times
+        if np.isnan(times).any():  # in a spelling of the user's own, so only steps can tell
+            going_on = np.diff(counts) == 1
+        elif counter == "n" and (counts % 1).any():  # forgetting holds n still
+            going_on = np.diff(times) > 0
+        else:
+            going_on = np.diff(counts) > 0
+        return last if going_on[moved].all() else ""
     return ""
+
+
+def _seconds(parser: TimeParser, column: pl.Series) -> Floats:
+    """NaN for times that need the run's `time_format`. The views then count rows instead."""
+    try:
+        return parser.parse(column)[0]
+    except InputError:
+        return np.full(len(column), np.nan)
 
 
 def _texts(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
@@ -133,7 +141,7 @@ class _Gatherer:
         for name in set(DEFAULT_MEASURES).intersection(values.columns):
             points[name] = values[name][at].to_numpy()
         if self._time:
-            points["time"] = self._times.parse(frame[self._time][at])[0]
+            points["time"] = _seconds(self._times, frame[self._time][at])
         return points
 
     def _latest_extras(self) -> pl.DataFrame:

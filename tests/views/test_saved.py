@@ -56,6 +56,12 @@ def test_keys_that_look_like_days_are_not_taken_for_a_time(tmp_path):
     assert saved["total"] == own["total"] == 3
 
 
+def test_an_ambiguous_time_is_neither_guessed_nor_taken_for_a_key(tmp_path):
+    table = {"day": ["01/02/2026", "02/02/2026", "03/02/2026"], "x": [1, 2, 4]}
+    _, saved = both_reports(tmp_path, table, model={"time": "day", "time_format": "%d/%m/%Y"})
+    assert (saved["total"], saved["axes"]["kind"]) == (1, "step")
+
+
 def test_a_file_with_few_columns_says_what_is_approximate(tmp_path):
     x = np.random.default_rng(0).normal(size=400)
     _, saved = both_reports(tmp_path, {"x": x}, columns=["mean", "variance"])
