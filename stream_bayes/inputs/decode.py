@@ -14,9 +14,9 @@ from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_un
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader, require_fields
 from stream_bayes.text import printable
-from stream_bayes.types import Ids, State
+from stream_bayes.types import State
 
-__all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat", "decode_messages"]
+__all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat"]
 
 _EXTENSION = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|json|log)(?![a-z])", re.IGNORECASE)
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")
@@ -189,13 +189,6 @@ def check_fields(states: Sequence[State], origin: str) -> None:
     """Given the last states of some files' decoders, refuse a JSON field that none of them met."""
     if all(state["format"] != "csv" for state in states):
         require_fields([state["reader"] for state in states if state["format"]], origin)
-
-
-def decode_messages(
-    payloads: Sequence[bytes], needs: Needs, origin: str, lines: int | Sequence[int] | Ids
-) -> Batch:
-    """One row from each message. A `RecordReader` that is kept also warns of a misspelt field."""
-    return RecordReader(needs, origin, {"unseen": []}).read_messages(payloads, lines)
 
 
 def _without_long_lines(block: bytes) -> bytes:

@@ -9,7 +9,7 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header
-from stream_bayes.inputs.layout import beyond_ascii, irregular_lines, line_ends, occurrences
+from stream_bayes.inputs.layout import Layout, beyond_ascii, line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     Parsed,
@@ -162,16 +162,15 @@ class _Table:
     def _in_bulk(self, text: bytes, final: bool) -> _Block | None:
         """None leaves all of the text to be read one by one."""
         rules, whole = self._rules, as_series(text)
-        suspects, frame = self._suspects(text, whole), None
-        if whole is not None and not suspects and b'"' not in text and self._reads_every_column:
-            count = occurrences(text, "\n")
-            if occurrences(text, self._separator) == count * (rules.width - 1):
-                # Polars refuses a long row here, so with this many separators none is short.
-                frame = self._read_regular(text, count, exact=True)
-                if frame is not None and not _has_empty_row(frame):
-                    return _Block(text, count, frame)
+        layout, suspects, frame = Layout(text, self._separator), self._suspects(text, whole), None
+        tidy = whole is not None and not suspects and self._reads_every_column
+        if tidy and (count := layout.lines_if_even(rules.width)):
+            # Polars refuses a long row here, so with this many separators none is short.
+            frame = self._read_regular(text, count, exact=True)
+            if frame is not None and not _has_empty_row(frame):
+                return _Block(text, count, frame)
 
-        odd, ends = irregular_lines(text, self._separator, rules.named_width, rules.width)
+        odd, ends = layout.irregular_lines(rules.named_width, rules.width)
         odd[np.searchsorted(ends, suspects)] = True
         if whole is None:
             odd |= beyond_ascii(text, ends)

@@ -12,7 +12,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.conditions import NumberCondition, parse_condition, parse_where
 from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
-from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers, to_numbers, why_not_a_number
+from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers, why_not_a_number
 from stream_bayes.inputs.observations import (
     SIZE,
     TIME,
@@ -25,8 +25,6 @@ from stream_bayes.inputs.observations import (
 from stream_bayes.inputs.times import TimeKind, TimeParser
 from stream_bayes.text import printable
 from stream_bayes.types import Flags, Floats, State
-
-__all__ = ["Extracted", "Extractor", "TimeParser", "to_numbers"]
 
 LARGEST = 1e150  # its square is still finite
 

@@ -16,39 +16,48 @@ _ONE, _TOP = np.uint64(1), np.uint64(63)
 _PIECE = 256 << 10  # so that a comparison's result stays in the processor's cache
 
 
-def irregular_lines(block: bytes, separator: str, fewest: int, most: int) -> tuple[Flags, Ids]:
-    """Which lines are not plainly rows with this many cells, and where each line ends."""
-    ends, separators, odd = _lay_out(block, separator)
-    codes, last_byte = np.frombuffer(block, np.uint8), ends - 1
-    if b"\r" in block:
-        last_byte -= codes.take(last_byte) == ord("\r")
-    odd |= separators < fewest - 1
-    if (long := separators >= most).any():
-        odd |= long & ((separators > most) | (codes.take(last_byte) != ord(separator)))
-    odd[0] |= last_byte[0] < separators[0]  # nothing but separators
-    odd[1:] |= last_byte[1:] - ends[:-1] <= separators[1:]
-    return odd, ends
+class Layout:
+    def __init__(self, block: bytes, separator: str) -> None:
+        self._block, self._separator = block, separator
+        self._separators = _where(block, separator)  # those outside quotes
+        self._doubts: Bits | None = None  # in the lines whose quotes need a closer look
+        if b'"' in block:
+            self._follow_quotes()
 
+    def lines_if_even(self, width: int) -> int | None:
+        """The number of lines, if they have `width` cells on average and plain quotes."""
+        count, separators = occurrences(self._block, "\n"), np.bitwise_count(self._separators).sum()
+        return count if self._doubts is None and separators == count * (width - 1) else None
 
-def _lay_out(block: bytes, separator: str) -> tuple[Ids, Ids, Flags]:
-    """Each line's end, its separators outside quotes, and whether its quotes need a closer look."""
-    ends, separators = line_ends(block), _where(block, separator)
-    doubtful = np.zeros(len(ends), bool)
-    if b'"' in block:
-        quotes, newlines = _where(block, '"'), _where(block, "\n")
+    def irregular_lines(self, fewest: int, most: int) -> tuple[Flags, Ids]:
+        """Which lines are not plainly rows with this many cells, and where each line ends."""
+        ends = line_ends(self._block)
+        separators = _count_per_line(self._separators, ends)
+        codes, last_byte = np.frombuffer(self._block, np.uint8), ends - 1
+        if b"\r" in self._block:
+            last_byte -= codes.take(last_byte) == ord("\r")
+        odd = separators < fewest - 1
+        if self._doubts is not None:
+            odd |= _count_per_line(self._doubts, ends + 1) > 0
+        if (long := separators >= most).any():
+            odd |= long & ((separators > most) | (codes.take(last_byte) != ord(self._separator)))
+        odd[0] |= last_byte[0] < separators[0]  # nothing but separators
+        odd[1:] |= last_byte[1:] - ends[:-1] <= separators[1:]
+        return odd, ends
+
+    def _follow_quotes(self) -> None:
+        quotes, newlines = _where(self._block, '"'), _where(self._block, "\n")
         inside = _running_parity(quotes)
-        may_adjoin = separators | newlines | quotes
-        may_precede = _later(may_adjoin)
-        if b"\r" in block:
-            may_adjoin |= _where(block, "\r") & _earlier(newlines)
-        if (quotes & ((inside & ~may_precede) | (~inside & ~_earlier(may_adjoin)))).any():
-            doubtful = _count_per_line(quotes, ends) > 0
-        else:
-            separators &= ~inside
-            if (newlines & inside).any():
-                doubtful = _count_per_line(newlines & inside, ends + 1) > 0
-                doubtful[1:] |= doubtful[:-1].copy()
-    return ends, _count_per_line(separators, ends), doubtful
+        may_adjoin = self._separators | newlines | quotes
+        may_open = _later(may_adjoin, first=1)
+        if b"\r" in self._block:
+            may_adjoin |= _where(self._block, "\r") & _earlier(newlines)
+        if (quotes & ((inside & ~may_open) | (~inside & ~_earlier(may_adjoin)))).any():
+            self._doubts = quotes
+            return
+        self._separators &= ~inside
+        if (breaks := newlines & inside).any():
+            self._doubts = breaks | _later(breaks, first=0)
 
 
 def occurrences(block: bytes, character: str) -> int:
@@ -89,9 +98,9 @@ def _count_per_line(bits: Bits, ends: Ids) -> Ids:
     return per_line
 
 
-def _later(bits: Bits) -> Bits:
-    """Each bit moved one byte on, with a set one in the first place."""
-    moved: Bits = bits << _ONE | np.append(_ONE, bits[:-1] >> _TOP)
+def _later(bits: Bits, first: int) -> Bits:
+    """Each bit moved one byte on."""
+    moved: Bits = bits << _ONE | np.append(np.uint64(first), bits[:-1] >> _TOP)
     return moved
 
 

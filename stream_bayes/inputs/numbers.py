@@ -17,7 +17,12 @@ _PLAIN = re.compile(r"-?\d*\.?\d+")  # in any script's digits
 
 
 def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
-    """Values, with NaN where there is none, and which of those held something else."""
+    """Values, with NaN where there is none, and which of those held something else.
+
+    >>> numbers, bad = read_numbers(pl.Series([" 8.0", "yes", "n/a", "eight"]))
+    >>> numbers.tolist(), bad.tolist()
+    ([8.0, 1.0, nan, nan], [False, False, False, True])
+    """
     bad = np.zeros(len(column), bool)
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         return column.cast(pl.Float64).to_numpy(), bad
@@ -52,17 +57,6 @@ def _meaning(word: str) -> float | None:
     if not word.isascii() and _PLAIN.fullmatch(plain := word.translate(_TYPESET)):
         return float(plain)
     return _WORDS.get(word.lower())
-
-
-def to_numbers(column: pl.Series) -> tuple[pl.Series, Flags]:
-    """A Float64 column with null where there is no number, and a mask of what is not missing.
-
-    >>> numbers, bad = to_numbers(pl.Series([" 8.0", "yes", "n/a", "eight"]))
-    >>> numbers.to_list(), bad.tolist()
-    ([8.0, 1.0, None, None], [False, False, False, True])
-    """
-    values, bad = read_numbers(column)
-    return pl.Series(column.name, values, nan_to_null=True), bad
 
 
 def why_not_a_number(text: str) -> str:

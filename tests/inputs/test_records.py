@@ -6,7 +6,7 @@ import pytest
 from stream_bayes.errors import InputError
 from stream_bayes.inputs import records
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.decode import RecordReader, decode_messages
+from stream_bayes.inputs.decode import RecordReader
 from tests.inputs.reading import cut, decode_in_pieces, replay
 
 
@@ -105,7 +105,7 @@ def test_a_log_may_open_with_a_banner_or_be_a_table(read):
 
 def test_messages_are_one_object_each():
     payloads = [b'{\n "x": 1\n}', b"\xff", b'{"x": 2}\n{"x": 3}', b'{"x": 4}']
-    batch = decode_messages(payloads, Needs(("x",)), "topic", [10, 12, 13, 20])
+    batch = RecordReader(Needs(("x",)), "topic").read_messages(payloads, [10, 12, 13, 20])
     assert (batch.frame["x"].to_list(), batch.lines.tolist()) == (["1", "4"], [10, 20])
     assert [refusal.line for refusal in batch.malformed] == [12, 13]
     assert batch.whole_rows([1]) == ['{"x": 4}']

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 import random
 
 import pytest
@@ -9,7 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
-from stream_bayes.inputs.numbers import to_numbers
+from stream_bayes.inputs.numbers import read_numbers
 from tests.inputs.reading import cut, decode_in_pieces, replay
 
 CLEAN = [("ann", 8.0), ("bob", 2.5)]
@@ -304,5 +305,6 @@ def test_what_early_blocks_teach_holds_for_later_ones(separator):
     decoder = Decoder(TextFormat(), Needs(("k", "x"), frozenset("x")), "a.csv")
     frames = [decoder.decode(piece, False)[0].frame for piece in pieces]
     assert {key for frame in frames for key in frame["k"]} == {"NA"}
-    assert [to_numbers(frame["x"])[0][-1] for frame in frames] == [None, 1.234, 1234, None]
+    lasts = [read_numbers(frame["x"])[0][-1] for frame in frames]
+    assert lasts == pytest.approx([math.nan, 1.234, 1234, math.nan], nan_ok=True)
     assert not refusals
