@@ -4,8 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stream_bayes.analysis.comparison import compare as compare
     from stream_bayes.analysis.comparison import prob_greater as prob_greater
+    from stream_bayes.analysis.priors import learn_prior as learn_prior
     from stream_bayes.api import run as run
+    from stream_bayes.estimators.audit import Audit as Audit
+    from stream_bayes.estimators.audit import audit_trajectory as audit_trajectory
     from stream_bayes.estimators.categorical import DirichletCategorical as DirichletCategorical
     from stream_bayes.estimators.change_detector import ChangeDetector as ChangeDetector
     from stream_bayes.estimators.conjugate import BetaBinomial as BetaBinomial
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 # Each is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
+    "Audit": "estimators.audit",
     "BayesianRegression": "estimators.steps",
     "BetaBinomial": "estimators.conjugate",
     "ChangeDetector": "estimators.change_detector",
@@ -35,6 +40,9 @@ _HOMES = {
     "PosteriorEncoder": "estimators.steps",
     "PosteriorRegressor": "estimators.steps",
     "SurpriseScorer": "estimators.steps",
+    "audit_trajectory": "estimators.audit",
+    "compare": "analysis.comparison",
+    "learn_prior": "analysis.priors",
     "load": "estimators.saved",
     "prob_greater": "analysis.comparison",
     "run": "api",

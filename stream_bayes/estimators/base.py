@@ -100,7 +100,7 @@ class Estimator(Posterior):
     def _observe(self, x: Any, details: Details) -> None:
         try:
             row = self._check(x, details)
-        except InputError:
+        except (InputError, TypeError):
             self._mend_rolling_window()
             raise
         if row is None:
@@ -153,6 +153,7 @@ class Estimator(Posterior):
         self._flush()
         posteriors, own = self._state()
         own |= {
+            "half_life": self.half_life if isinstance(self.half_life, str) else None,
             "seed": self.seed,
             "stream": self._stream,
             "copies": self._copies,

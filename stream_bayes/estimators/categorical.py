@@ -12,7 +12,7 @@ import polars as pl
 from stream_bayes.engine import measures
 from stream_bayes.engine.categories import CategoryTable
 from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.errors import InputError, StateError
+from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Details, Estimator, HalfLife, Row
 from stream_bayes.estimators.posterior import tail
@@ -47,11 +47,16 @@ class DirichletCategorical(Estimator):
         seed: int | None = None,
     ) -> None:
         if values.is_column(categories) and not isinstance(categories, Mapping):
-            categories = [values.to_label(name) for name in values.to_column(categories)]
+            categories = list(values.to_column(categories))
         prior = {"alpha": alpha, "categories": categories}
         super().__init__(prior, half_life, window, weights, seed)
         self._table = CategoryTable(self.model)
         self._cells: dict[Hashable, int] = {}
+        for name in self._table.family.declared:
+            if (label := values.to_label(name)) != name:
+                raise ConfigError(
+                    f"no value can match the category {name!r}: it reads as {label!r}"
+                )
         self._open(self._table.family.declared)
 
     @classmethod
@@ -235,7 +240,7 @@ class DirichletCategorical(Estimator):
     def _state(self) -> tuple[State, State]:
         from stream_bayes.estimators.saved import unkeyed
 
-        labels, family = list(self._cells), self._table.family
+        labels, family = [values.to_label(label) for label in self._cells], self._table.family
         names = [as_name(label) for label in labels]
         if len(set(names)) < len(names) or not set(map(type, labels)) <= {str, int, float, bool}:
             raise StateError("to be saved, categories must be text or numbers that read apart")

@@ -30,6 +30,8 @@ class BetaBinomial(ScalarEstimator):
     """
 
     family = BetaBinomialFamily
+    alpha: float
+    beta: float
 
     def __init__(
         self,
@@ -71,6 +73,10 @@ class NormalGamma(ScalarEstimator):
     """
 
     family = NormalGammaFamily
+    mu: float
+    kappa: float
+    alpha: float
+    beta: float
 
     def __init__(
         self,
@@ -98,6 +104,8 @@ class GammaPoisson(ScalarEstimator):
     """
 
     family = GammaPoissonFamily
+    alpha: float
+    beta: float
 
     def __init__(
         self,
@@ -138,6 +146,8 @@ class GammaExponential(ScalarEstimator):
     """
 
     family = GammaExponentialFamily
+    alpha: float
+    beta: float
 
     def __init__(
         self,

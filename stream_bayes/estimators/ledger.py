@@ -20,7 +20,7 @@ Ratio: TypeAlias = tuple[int, int]  # its denominator is a power of two
 MOST_ROWS = 1 << 12  # of a block
 _BITS = 20  # of a slice: the products of two, summed over a block, fit a float's 53
 _ROUNDING = 1e-14  # of statistics that were added up as floats
-_TOLERANCE = 1e-6
+_TOLERANCE = 1e-4  # for the bound on an error, which is about a hundred times the error
 
 
 class Ledger:
@@ -30,6 +30,7 @@ class Ledger:
         self.sums = [0] * 5
         self.unit = 1
         self.doubts = [0.0] * 3  # how far off each of the first three statistics may be
+        self.rounded_mean = 0.0
 
     @classmethod
     def of_rounded(cls, family: Family, stats: Stats) -> Self:
@@ -40,6 +41,7 @@ class Ledger:
         counted = family.size_name and all(v % 1 == 0 and v < 2**53 for v in stats[:3])
         if not counted:
             ledger.doubts = [_ROUNDING * abs(value) for value in stats[:3]]
+            ledger.rounded_mean = stats[1]
         return ledger
 
     def add(self, value: float, size: float, weight: float, sign: int = 1) -> None:
@@ -65,6 +67,7 @@ class Ledger:
 
     def merge(self, other: "Ledger") -> None:
         self._deposit([(total, other.unit) for total in other.sums])
+        self.rounded_mean = max(self.rounded_mean, other.rounded_mean, key=abs)
         self.doubts = [a + b for a, b in zip(self.doubts, other.doubts, strict=True)]
 
     def remove(self, family: Family, row: Iterable[float], rows_left: float) -> list[float]:
@@ -89,7 +92,8 @@ class Ledger:
                 if rows_left <= 1:
                     stats[place] = 0.0
                     continue
-                doubt += self.doubts[1] * math.sqrt(self.doubts[0] * doubt) / _ROUNDING
+                shift, last_digit = abs(stats[1] - self.rounded_mean), math.ulp(self.rounded_mean)
+                doubt += 4 * shift * last_digit * self.doubts[0] / _ROUNDING
             if value < -100 * doubt or (not rows_left and value > 100 * doubt):
                 raise InputError("it is not among the rows that were seen")
             if rows_left and doubt > _TOLERANCE * (value + bool(family.size_name)):
@@ -112,13 +116,14 @@ class Ledger:
         self.unit = unit
 
     def state(self) -> State:
-        return {"numbers": [hex(n) for n in (*self.sums, self.unit)], "doubts": self.doubts}
+        numbers = [hex(number) for number in (*self.sums, self.unit)]
+        return {"numbers": numbers, "doubts": self.doubts, "mean": self.rounded_mean}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         ledger = cls()
         *ledger.sums, ledger.unit = (int(number, 16) for number in state["numbers"])
-        ledger.doubts = state["doubts"]
+        ledger.doubts, ledger.rounded_mean = state["doubts"], state["mean"]
         return ledger
 
 

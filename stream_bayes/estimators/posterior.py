@@ -11,6 +11,8 @@ from river import proba, stats, utils
 
 from stream_bayes.errors import ConfigError
 
+_ATOMS = frozenset({int, float, str, type(None)})
+
 
 class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: ignore[misc]
     def __init__(self, seed: int | None) -> None:
@@ -27,10 +29,14 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """`Agg` copies one estimator for each group, so a copy gets random numbers of its own.
         One that is already drawing inside a larger object, such as a bandit, carries on."""
-        carries_on = bool(memo) and "_rng" in vars(self)
+        outermost = next(iter(memo.values()), None)
+        alone = outermost is None or isinstance(outermost, utils.Rolling | utils.TimeRolling)
+        carries_on = not alone and "_rng" in vars(self)
+        if model := getattr(self, "model", None):
+            memo[id(model)] = model  # it never changes
         twin = memo[id(self)] = object.__new__(type(self))
-        for name, value in copy.deepcopy(self.__getstate__(), memo).items():
-            setattr(twin, name, value)
+        for name, value in self.__getstate__().items():
+            setattr(twin, name, value if type(value) in _ATOMS else copy.deepcopy(value, memo))
         if not carries_on:
             vars(twin).pop("_rng", None)
             self._copies += 1

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from stream_bayes import archive
@@ -43,7 +44,8 @@ def load(path: str | os.PathLike[str], *, key: Any = None, source: str | None = 
     if "labels" in own:
         labels = {as_name(label): label for label in own["labels"]}
         terms["categories"] = {labels[name]: count for name, count in terms["categories"].items()}
-    fading = f"{model.span:f}".rstrip("0").rstrip(".") + "s" if model.timed else model.span
+    duration = own.get("half_life") or f"{np.format_float_positional(model.span, trim='-')}s"
+    fading = duration if model.timed else model.span
     estimator: Estimator = estimator_class(model.family.name)(
         **terms,
         half_life=fading if model.memory == "fading" else None,

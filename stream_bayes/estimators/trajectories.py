@@ -13,6 +13,7 @@ import polars as pl
 from stream_bayes.engine import measures
 from stream_bayes.engine.categories import CategoryTable
 from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.engine.memory import CLOCK, STEP
 from stream_bayes.engine.table import Table, Trace
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
@@ -68,7 +69,7 @@ def trajectory(
     check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
     table.require(leading)
     roles = {"value": value, "size": exposure if trials is None else trials, "weight": weight}
-    roles["time"] = time if model.model.timed else None
+    roles["time"] = time if model.model.memory != "all" else None
     keys = pl.DataFrame({str(i): _key(table.column(name)) for i, name in enumerate(by)})
     out = {name: np.empty(len(table), np.int64 if name == "step" else float) for name in columns}
     try:
@@ -144,19 +145,17 @@ def _trace(
     model: ScalarEstimator, observed: _Observed, keys: pl.DataFrame, out: dict[str, Any]
 ) -> None:
     table, index = model.table(), _key_index()
-    if keys.width and table.states.used.any():
+    _unset_clock(table)
+    if keys.width and table.states.used[:, STEP].any():
         index.ids(keys)
         _repeat(table, 1, len(index))
 
-    def take(rows: slice, trace: Trace) -> tuple[Floats, Floats | None]:
+    def take(rows: slice, trace: Trace) -> _Observed:
         xs, sizes, weights, times = observed.part(rows)
-        try:
-            xs = values.usable_values(model.model.family, xs, sizes, weights, times)
-        except values.RowError as error:
-            raise values.RowError(rows.start + error.index, error.part, error.reason) from None
+        xs = values.usable_values(model.model.family, xs, sizes, weights, times)
         slots = index.ids(keys.slice(rows.start, len(xs))) if keys.width else np.zeros(len(xs), int)
         table.update(slots, xs, sizes, weights, times, trace=trace)
-        return xs, sizes
+        return _Observed(xs, sizes, weights, times)
 
     _in_chunks(model, len(observed.values), take, out)
 
@@ -182,6 +181,7 @@ def _trace_categories(
     slots = _key_index().ids(keys) if keys.width else np.zeros(len(xs), np.int64)
 
     known, table = model.table()
+    _unset_clock(table.totals)
     places = {label: place for place, label in enumerate(dict.fromkeys([*known, *labels]))}
     categories = np.array([places[label] for label in labels], np.int64)[codes]
     if np.isnan(present).any():
@@ -192,10 +192,10 @@ def _trace_categories(
         categories = rows.select(latest.cast(pl.Int64)).to_series().to_numpy()
     cells = _open_cells(table, list(places), slots, categories)
 
-    def take(rows: slice, trace: Trace) -> tuple[Floats, None]:
+    def take(rows: slice, trace: Trace) -> _Observed:
         times = observed.part(rows).times
         table.update(cells[rows], weights[rows], times, trace, evidence="log_evidence" in out)
-        return xs[rows], None
+        return _Observed(xs[rows], None, None, times)
 
     _in_chunks(model, len(xs), take, out)
 
@@ -210,7 +210,7 @@ def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories:
     if len(pairs) > known:
         new_slots, places = np.divmod(pairs.keys["pair"].to_numpy()[known:], len(labels))
         table.add_cells(new_slots, [labels[place] for place in places.tolist()])
-    if table.totals.states.used.any():
+    if table.totals.states.used[:, STEP].any():
         _repeat(table.totals, 1, count)
         _repeat(table.cells, known, known * count)
         table.recount()
@@ -220,10 +220,10 @@ def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories:
 def _in_chunks(
     estimator: Estimator,
     count: int,
-    take: Callable[[slice, Trace], tuple[Floats, Floats | None]],
+    take: Callable[[slice, Trace], _Observed],
     out: dict[str, Any],
 ) -> None:
-    """`take` gets the chunks in order, and returns their values and sizes. While one thread is
+    """`take` gets the chunks in order, and returns their usable rows. While one thread is
     at that, the other works out the measures of the chunk that it took."""
     model, turn = estimator.model, threading.Lock()
     starts = deque(range(0, count, _CHUNK))
@@ -237,9 +237,13 @@ def _in_chunks(
                 rows = slice(starts[0], starts.popleft() + _CHUNK)
                 trace = Trace._make(states[: count - rows.start] for states in room)
                 try:
-                    xs, sizes = take(rows, trace)
-                except BaseException:
+                    xs, sizes, _, times = take(rows, trace)
+                    if times is not None and model.depends_on_order:
+                        _refuse_late(xs, times, trace.after)
+                except BaseException as error:
                     starts.clear()
+                    if isinstance(error, values.RowError):
+                        error.index += rows.start
                     raise
             part = {name: column[rows] for name, column in out.items()}
             if len(trace.before):
@@ -253,6 +257,18 @@ def _in_chunks(
         work()
         if second:
             second.result()
+
+
+def _unset_clock(table: Table) -> None:
+    """No row of the frame is late beside rows that came without times."""
+    if table.model.depends_on_order:
+        table.states.used[:, CLOCK] = -np.inf
+
+
+def _refuse_late(xs: Floats, times: Floats, states: Floats) -> None:
+    if (late := (times < states[:, CLOCK]) & ~np.isnan(xs)).any():
+        reason = "is earlier than a row of its key before it, and this model follows their order"
+        raise values.RowError(int(late.argmax()), "time", f"the time {reason}. Sort by time.")
 
 
 def _repeat(table: Table, filled: int, count: int) -> None:

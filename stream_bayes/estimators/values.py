@@ -1,5 +1,6 @@
 """Values as Python code holds them, read by the same rules as a file's."""
 
+import contextlib
 import datetime as dt
 import math
 import numbers
@@ -110,7 +111,8 @@ def to_column(values: Any) -> pl.Series | Sequence[Any]:
     if isinstance(values, np.ndarray):
         return pl.Series(values.astype("M8[us]") if values.dtype.kind == "M" else values)
     if hasattr(values, "iloc") or hasattr(values, "type"):  # pandas, Arrow
-        return pl.Series(values)
+        with contextlib.suppress(ImportError):  # most of pandas' types cross over by PyArrow
+            return pl.Series(values)
     return values if isinstance(values, list | tuple) else list(values)
 
 
@@ -123,7 +125,9 @@ def to_series(values: Any) -> pl.Series:
         column = [None if is_absent(value) else value for value in column]
     kinds = set(map(type, column)) - {type(None)}
     if kinds <= PLAIN or (len(kinds) == 1 and issubclass(kinds.pop(), str | dt.date)):
-        return pl.Series(column, strict=False)
+        series = pl.Series(column, strict=False)
+        if series.null_count() == column.count(None):  # an integer may be too long for it
+            return series
     return pl.Series([None if value is None else str(value) for value in column], dtype=pl.String)
 
 
@@ -132,12 +136,11 @@ def to_numbers(values: Any, part: str = "value") -> Floats:
     column = to_column(values)
     if not isinstance(column, pl.Series):
         kinds = set(map(type, column))
-        if kinds <= {float, np.float64, type(None)}:
-            return np.array(column, np.float64)
-        if kinds <= PLAIN | {type(None)} or kinds <= {str, type(None)}:
-            column = pl.Series(
-                column, dtype=pl.String if str in kinds else pl.Float64, strict=False
-            )
+        if kinds <= PLAIN | {type(None)}:
+            with contextlib.suppress(OverflowError):
+                return np.array(column, np.float64)
+        elif kinds <= {str, type(None)}:
+            column = pl.Series(column, dtype=pl.String)
     if isinstance(column, pl.Series) and not column.dtype.is_nested():
         read, bad = read_numbers(column)
         if not column.dtype.is_numeric() and bad.any():

@@ -80,6 +80,11 @@ class Family(ABC):
 
     @staticmethod
     @abstractmethod
+    def log_gain(params: Params, stats: Stats) -> float:
+        """What these statistics add to a proper `log_normaliser`, accurate at any count."""
+
+    @staticmethod
+    @abstractmethod
     def from_sums(
         weight: int, total: int, squares: int, size: int, unit: int, /
     ) -> tuple[float, float, float]:

@@ -18,7 +18,7 @@ from stream_bayes.families.base import (
     solve_positive,
 )
 from stream_bayes.families.count_quantiles import beta_binomial_quantile
-from stream_bayes.families.counts import log_factorial
+from stream_bayes.families.counts import log_factorial, log_rise
 from stream_bayes.special import beta_quantile
 from stream_bayes.types import Floats
 
@@ -61,6 +61,12 @@ class BetaBinomialFamily(Family):
     @jitable
     def log_normaliser(params: Params) -> float:
         return math.lgamma(params[0]) + math.lgamma(params[1]) - math.lgamma(params[0] + params[1])
+
+    @staticmethod
+    @jitable
+    def log_gain(params: Params, stats: Stats) -> float:
+        both = log_rise(params[0] + params[1], stats[1] + stats[2])
+        return log_rise(params[0], stats[1]) + log_rise(params[1], stats[2]) - both
 
     @staticmethod
     def from_sums(

@@ -1,4 +1,4 @@
-"""Log factorials, for the families whose values are counts."""
+"""Log factorials and their ratios."""
 
 import math
 
@@ -16,3 +16,13 @@ def log_factorial(count: float) -> float:
     if 0.0 <= count < _TABULATED and count == int(count):
         return float(_LOG_FACTORIALS[int(count)])
     return math.lgamma(count + 1.0)
+
+
+@jitable
+def log_rise(start: float, steps: float) -> float:
+    """lgamma(start + steps) - lgamma(start), by Stirling's series where those two would cancel."""
+    end = start + steps
+    if start < _TABULATED:
+        return math.lgamma(end) - math.lgamma(start)
+    leading = (start - 0.5) * math.log1p(steps / start) + steps * (math.log(end) - 1.0)
+    return leading - steps / end / (12.0 * start)

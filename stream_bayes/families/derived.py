@@ -22,7 +22,7 @@ class Derived(NamedTuple):
 
 @functools.cache
 def derived(family: type[Family]) -> Derived:
-    lift, merge, scale = family.lift, family.merge, family.scale
+    lift, merge, scale, log_gain = family.lift, family.merge, family.scale, family.log_gain
     posterior, log_normaliser, size_slot = family.posterior, family.log_normaliser, family.size_slot
 
     @jitable
@@ -45,6 +45,7 @@ def derived(family: type[Family]) -> Derived:
     def log_predictive(params: Params, value: float, size: float) -> float:
         if math.isnan(value) or math.isnan(log_normaliser(params)):
             return math.nan
-        return log_evidence(params, lift(value, size, 1.0))
+        row = lift(value, size, 1.0)
+        return log_gain(params, row) + row[3]
 
     return Derived(kish, fade, log_evidence, log_predictive)

@@ -19,6 +19,7 @@ from stream_bayes.families.base import (
     refuse_beside_range,
     solve_positive,
 )
+from stream_bayes.families.counts import log_rise
 from stream_bayes.special import gamma_quantile
 from stream_bayes.types import Floats
 
@@ -29,6 +30,12 @@ def rate_moments(params: Params) -> tuple[float, float]:
         return (math.nan, math.inf)
     mean = params[0] / params[1]
     return (mean, mean / params[1])
+
+
+@jitable
+def log_gamma_gain(alpha: float, beta: float, more_alpha: float, more_beta: float) -> float:
+    of_rate = alpha * math.log1p(more_beta / beta) + more_alpha * math.log(beta + more_beta)
+    return log_rise(alpha, more_alpha) - of_rate
 
 
 def proper_rate(params: Any) -> Any:
@@ -50,6 +57,11 @@ class GammaFamily(Family):
         if params[0] <= 0.0 or params[1] <= 0.0:
             return math.nan
         return math.lgamma(params[0]) - params[0] * math.log(params[1])
+
+    @staticmethod
+    @jitable
+    def log_gain(params: Params, stats: Stats) -> float:
+        return log_gamma_gain(params[0], params[1], stats[1], stats[2])
 
     def quantile(self, params: Floats, q: float) -> Floats:
         quantiles: Floats = gamma_quantile(params[0], q) / proper_rate(params)

@@ -10,6 +10,7 @@ import numpy as np
 from stream_bayes.compiled import jitable
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import LARGEST, TAIL, Family, Params, Stats, refuse_beside_range
+from stream_bayes.families.gamma import log_gamma_gain
 from stream_bayes.special import t_quantile
 from stream_bayes.types import Floats
 
@@ -94,6 +95,14 @@ class NormalGammaFamily(Family):
             return math.nan
         log_width = -0.5 * math.log(kappa) - _LOG_DENSITY_CONSTANT
         return math.lgamma(alpha) - alpha * math.log(beta) + log_width
+
+    @staticmethod
+    @jitable
+    def log_gain(params: Params, stats: Stats) -> float:
+        mu, kappa, alpha, beta = params
+        deviations = stats[2] + _pool(kappa, mu, stats[0], stats[1])[2]
+        of_noise = log_gamma_gain(alpha, beta, 0.5 * stats[0], 0.5 * deviations)
+        return of_noise - 0.5 * math.log1p(stats[0] / kappa)
 
     @staticmethod
     def from_sums(

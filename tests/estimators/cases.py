@@ -1,0 +1,103 @@
+"""For each family: a proper prior, and its likelihood as SciPy states it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+from stream_bayes.estimators.saved import estimator_class
+
+LABELS = np.array(["a", "b", "c"])
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    prior: dict
+    truth: object  # generator -> a parameter drawn from the prior
+    likelihood: object  # (parameter, size) -> the distribution of a value
+
+    @property
+    def size_name(self):
+        return estimator_class(self.name).family.size_name
+
+    @property
+    def categorical(self):
+        return self.name == "dirichlet_categorical"
+
+    def new(self, **options):
+        return estimator_class(self.name)(**self.prior, **options)
+
+    def rows(self, count, generator, truth=None):
+        """Columns named as `update` names its arguments."""
+        truth = self.truth(generator) if truth is None else truth
+        sizes = generator.integers(1, 9, count) if self.size_name else np.ones(count)
+        if self.categorical:
+            return pl.DataFrame({"x": generator.choice(LABELS, count, p=truth)})
+        family, parameters = self.likelihood(truth, sizes)
+        frame = pl.DataFrame({"x": family.rvs(*parameters, size=count, random_state=generator)})
+        return frame.with_columns(pl.Series(self.size_name, sizes)) if self.size_name else frame
+
+    def fit(self, rows, **options):
+        model = self.new(**options)
+        model.update_many(rows["x"], **rows.drop("x", "key", strict=False).to_dict())
+        return model
+
+
+def _mean_and_noise(generator):
+    sd = (generator.gamma(3) / 2) ** -0.5
+    return generator.normal(1, sd / 2**0.5), sd
+
+
+CASES = {
+    case.name: case
+    for case in (
+        Case(
+            "beta_binomial",
+            {"alpha": 2, "beta": 3},
+            lambda generator: generator.beta(2, 3),
+            lambda rate, trials: (stats.binom, (trials, rate)),
+        ),
+        Case(
+            "normal_gamma",
+            {"mu": 1, "kappa": 2, "alpha": 3, "beta": 2},
+            _mean_and_noise,
+            lambda truth, _: (stats.norm, truth),
+        ),
+        Case(
+            "gamma_poisson",
+            {"alpha": 3, "beta": 2},
+            lambda generator: generator.gamma(3) / 2,
+            lambda rate, exposure: (stats.poisson, (rate * exposure,)),
+        ),
+        Case(
+            "gamma_exponential",
+            {"alpha": 3, "beta": 2},
+            lambda generator: generator.gamma(3) / 2,
+            lambda rate, _: (stats.expon, (0, 1 / rate)),
+        ),
+        Case(
+            "dirichlet_categorical",
+            {"categories": {"a": 1, "b": 2, "c": 3}},
+            lambda generator: generator.dirichlet([1, 2, 3]),
+            None,
+        ),
+    )
+}
+
+
+def feed(model, rows, method="update"):
+    for row in rows.drop("key", strict=False).iter_rows(named=True):
+        getattr(model, method)(row.pop("x"), **row)
+    return model
+
+
+def summary(model):
+    params = dict(sorted(model.params.items()))
+    return [*params.values(), model.n_samples, model.log_evidence]
+
+
+def assert_same(first, second):
+    assert first.params.keys() == second.params.keys()
+    np.testing.assert_allclose(summary(first), summary(second), rtol=1e-10, atol=1e-10)
