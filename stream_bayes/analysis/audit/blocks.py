@@ -1,9 +1,15 @@
 """A source's rows in the current block, and what is remembered of its earlier blocks."""
 
-from stream_bayes.analysis.audit.evidence import FINDINGS, wary_noise
+from stream_bayes.analysis.audit.evidence import (
+    FINDINGS,
+    NORMAL,
+    bayes_factor,
+    deviance,
+    wary_noise,
+)
 from stream_bayes.compiled import jitable
-from stream_bayes.engine.memory import store
-from stream_bayes.families.base import EMPTY
+from stream_bayes.engine.memory import load, store
+from stream_bayes.families.base import EMPTY, Stats
 from stream_bayes.types import Floats
 
 # A source has the statistics of its rows in the block, and then:
@@ -11,10 +17,13 @@ ROWS, LAG, TRIED = 5, 6, 7  # their number, their weighted delay, and their weig
 KNOWN, SEEN = 8, 9  # whether the filters have its level; its observations in earlier blocks
 _WEIGHTS, _SQUARES = 10, 11  # recent sums of weights and their squares, for Kish's effective n
 _SCATTER, _SCATTER_FREEDOM, _LAST_MEAN, _LAST_N = 12, 13, 14, 15  # for the noise of a mean
-FOUND = 16  # its latest findings
+YES, NO = 16, 17  # a rate's successes and failures in this block, without late or waiting rows
+_PAIRED = 18  # five sums over the blocks that it shared with the anchor
+FOUND = 23  # its latest findings
 SOURCE_WIDTH = FOUND + FINDINGS
 
 _FADE, _REMEMBERED = 0.99, 100.0  # per block, once the noise rests on this many observations
+_ONE_ANSWER = 10.0  # a lone row with more weight than this is taken for a mean of many
 EVENTS_TO_START = 3.0  # successes, and failures: with fewer, log odds are far from Gaussian
 
 
@@ -59,11 +68,54 @@ def mean_noise(sources: Floats, at: int, survey: bool, typical: float) -> tuple[
 
 
 @jitable
+def outlying_variance(sources: Floats, at: int, survey: bool, variance: float) -> float:
+    """What a block's own scatter adds to its mean's variance, where it holds an outlier."""
+    scatter, freedom = scatter_of(sources, at, survey)
+    n, added = block_n(sources, at, survey), freedom - sources[at, _SCATTER_FREEDOM]
+    if added <= 0.0 or (sources[at, ROWS] == 1.0 and n > _ONE_ANSWER):
+        return 0.0
+    return max(float(scatter - sources[at, _SCATTER]) / (added * n * 3.0) - variance, 0.0)
+
+
+@jitable
+def _paired(sources: Floats, at: int, anchor: int, survey: bool) -> Stats:
+    """With this block: the source's surplus of successes, and then the successes and failures
+    that it and the anchor would expect if they shared each block's rate."""
+    surplus, its_yes, its_no, yes, no = load(sources[:, _PAIRED:], at)
+    n, trusted = sources[at, YES] + sources[at, NO], sources[anchor, YES] + sources[anchor, NO]
+    if n <= 0.0 or trusted <= 0.0:
+        return (surplus, its_yes, its_no, yes, no)
+    own, anchors = sources[at, YES] / n, sources[anchor, YES] / trusted
+    n *= block_n(sources, at, survey) / sources[at, 0]
+    trusted *= block_n(sources, anchor, survey) / sources[anchor, 0]
+    rate = (n * own + trusted * anchors) / (n + trusted)
+    its_yes, its_no = its_yes + n * rate, its_no + n * (1.0 - rate)
+    yes, no = yes + trusted * rate, no + trusted * (1.0 - rate)
+    return (surplus + n * (own - rate), its_yes, its_no, yes, no)
+
+
+@jitable
+def paired_odds(sources: Floats, at: int, anchor: int, survey: bool) -> float:
+    """The odds of a bias from rows of the same times. Unlike log odds, these need no events."""
+    surplus, its_yes, its_no, yes, no = _paired(sources, at, anchor, survey)
+    if yes + no <= 0.0:
+        return 0.0
+    misfit = deviance(its_yes + surplus, its_yes) + deviance(its_no - surplus, its_no)
+    misfit += deviance(yes - surplus, yes) + deviance(no + surplus, no)
+    return bayes_factor(misfit, 1.0 / (1.0 / (yes + no) + 1.0 / (its_yes + its_no)), NORMAL)
+
+
+@jitable
+def close_pair(sources: Floats, at: int, anchor: int, survey: bool) -> None:
+    store(sources[:, _PAIRED:], at, _paired(sources, at, anchor, survey))
+
+
+@jitable
 def close_block(sources: Floats, at: int, survey: bool, rates: bool, elapsed: float) -> None:
     n = block_n(sources, at, survey)
     scale = n / sources[at, 0] if n > 0.0 else 0.0
     too_few = rates and min(sources[at, 1], sources[at, 2]) * scale < EVENTS_TO_START
-    sources[at, TRIED] = 0.0
+    sources[at, TRIED] = sources[at, YES] = sources[at, NO] = 0.0
     if n <= 0.0 or (too_few and not sources[at, KNOWN]):
         sources[at, LAG] += elapsed * sources[at, 0]  # its rows wait for the next block
         return

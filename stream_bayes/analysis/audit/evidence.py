@@ -15,7 +15,8 @@ FLAG_ABOVE = 20.0
 # The biases that the flag looks for, as squared standard deviations of one answer. The gross one
 # lets a handful of anchor rows expose a source that is far off.
 _SUBTLE, _GROSS, _GROSS_SHARE = 0.3**2, 3.0**2, 0.05
-_BORROWED_ROWS = 4.0
+# How many rows another source's larger noise is worth: up to a multiple of one's own, and beyond.
+_PLAUSIBLE_EXCESS, _PLAUSIBLE_ROWS, _IMPLAUSIBLE_ROWS = 5.0, 150.0, 4.0
 NORMAL = 1e9  # degrees of freedom at which a t distribution is a Gaussian
 
 # A loop's findings have one line for each of these, and one column for each input row. A scale
@@ -66,8 +67,13 @@ def next_flag(flag: float, odds: float) -> float:
 
 @jitable
 def wary_noise(own: float, freedom: float, others: float) -> float:
-    """A few answers that happen to agree don't make a source more precise than the others."""
-    return own + max(others - own, 0.0) * _BORROWED_ROWS / (_BORROWED_ROWS + freedom)
+    """A few answers that happen to agree don't make a source more precise than the others.
+
+    A sample of skewed answers that misses the tail is both off the mean and too tight."""
+    excess = max(others - own, 0.0)
+    plausible = min(excess, _PLAUSIBLE_EXCESS * own)
+    rest = (excess - plausible) / (1.0 + freedom / _IMPLAUSIBLE_ROWS)
+    return own + plausible / (1.0 + freedom / _PLAUSIBLE_ROWS) + rest
 
 
 @jitable

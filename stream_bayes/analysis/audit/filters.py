@@ -113,6 +113,13 @@ def _spread(part: int, m: int, together: float, alone: float, missed: float) -> 
 
 
 @jitable
+def rescale(bank: Floats, count: int, factor: float) -> None:
+    for line in range(_cell(count, 0, 0), len(bank)):
+        for m in range(FILTERS):
+            bank[line, m] *= factor
+
+
+@jitable
 def introduce(bank: Floats, count: int, source: int, level: float, variance: float) -> None:
     """A source's first reading sets its level, and says nothing of the others'."""
     for m in range(FILTERS):
@@ -136,6 +143,7 @@ def observe(
     source: int,
     reading: float,
     variance: float,
+    outlying: float,
     noise: float,
     chance: float,
     shared: float,
@@ -144,7 +152,8 @@ def observe(
 
     The level has jumped with about the given `chance`, and with probability `shared` a jump took
     every source with it. The three accounts are merged into one Gaussian, which stays wide until
-    other sources settle it.
+    other sources settle it. The variance `outlying` excuses a surprise, but doesn't weaken the
+    reading: discounting outliers would bias the mean of skewed answers.
     """
     size = 2 * count
     move, by_gain, by_cross, by_jump, leap = size, size + 1, size + 2, size + 3, size + 4
@@ -156,7 +165,9 @@ def observe(
         wild = calm + jump
         # A Cauchy tail, so that no reading is too far off for a jump to explain.
         if_jumped = chance * math.sqrt(calm + _JUMP_VARIANCE * noise) / wild
-        likelihood = math.exp(-0.5 * min(error * error / calm, 200.0)) / math.sqrt(calm) + if_jumped
+        loose = calm + outlying
+        likelihood = math.exp(-0.5 * min(error * error / loose, 200.0)) / math.sqrt(loose)
+        likelihood += if_jumped
         jumped = if_jumped / likelihood
         bank[0, m] = bank[0, m] * likelihood * math.sqrt(noise) + 1e-300
         total += bank[0, m]

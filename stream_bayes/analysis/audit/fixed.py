@@ -37,10 +37,11 @@ from stream_bayes.types import Floats, Ids
 
 # After a source's statistics: its flag, and the weight that the engine last held for it.
 _FLAGGED, _HELD, _WIDTH = 5, 6, 7
-# The prior of a bias is an even mixture of these variances, in units of the anchor's own, and of
+# The prior of a bias is a mixture of these variances, in units of the anchor's own, and of
 # a flat part. Nothing in it is sharper than the anchor can check, so the interval's coverage is
 # the same at every size of anchor.
-_BIAS_VARIANCES, _FLAT = (1.0, 4.0, 16.0), 0.2
+_BIAS_VARIANCES, _FLAT = (3.0, 12.0), 0.3
+_FEW_EVENTS = 7.0  # below this many, a rate's posterior is too lopsided to be narrowed
 
 # A bias, its scale and degrees of freedom, the odds that it is real, and the source's worth.
 Comparison = tuple[float, float, float, float, float]
@@ -116,7 +117,8 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         if not 0.0 < spread < math.inf:
             return (centre, math.inf, 1.0)
         scale = math.sqrt(spread)
-        total, shift, square = _FLAT, 0.0, _FLAT  # in units of the anchor's scale
+        flat = _FLAT + ((_FEW_EVENTS / min(params[0], params[1])) ** 2 if rates else 0.0)
+        total, shift, square = flat, 0.0, flat  # in units of the anchor's scale
         for slot in range(first, first + count):
             stats = read(slots, slot, survey)
             mean, variance, _ = moments(posterior(vague, stats))
@@ -156,6 +158,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                     for other in range(first, first + count):
                         store(slots, other, EMPTY)
                         slots[other, _FLAGGED] = 0.0
+                    row = load(states, i)  # its rows since the change
                 slots[slot, _HELD] = states[i, 0]
                 store(slots, slot, merge(load(slots, slot), row))
             found = _UNKNOWN

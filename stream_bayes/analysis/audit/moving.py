@@ -15,13 +15,18 @@ from stream_bayes.analysis.audit.blocks import (
     FOUND,
     KNOWN,
     LAG,
+    NO,
     ROWS,
     SEEN,
     SOURCE_WIDTH,
     TRIED,
+    YES,
     block_n,
     close_block,
+    close_pair,
     mean_noise,
+    outlying_variance,
+    paired_odds,
     scatter_of,
     typical_noise,
 )
@@ -51,6 +56,7 @@ from stream_bayes.analysis.audit.filters import (
     introduce,
     observe,
     pace,
+    rescale,
     start,
     work_lines,
 )
@@ -67,9 +73,9 @@ from stream_bayes.types import Floats, Ids
 # the length of a step, the noise of an answer, and per step the anchor's observations and how
 # levels move.
 _COUNT, _IN_BLOCK, _BLOCKS, _BEGAN, _NOW, _STEP, _NOISE, _CHECKS, _PACE, _TREND = range(10)
-_KEY_WIDTH = 10
+_FIRST_NOISE, _KEY_WIDTH = 10, 11  # the noise as the filters know it, while that rests on few rows
 
-_GROWTH = 1.25
+_GROWTH, _FEW_ROWS = 1.25, 200
 # The chances, per anchor observation, that a source jumps, that the anchor is the first to show a
 # jump, and that the pace or a bias's habit changes. Counted by the block, they would cast doubt
 # on a bias faster than a sparse anchor can dispel it.
@@ -110,6 +116,8 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         survey: bool,
     ) -> None:
         """The anchor goes last, so that it can tell whose jump the others have shown."""
+        if key[_FIRST_NOISE]:  # earlier blocks were read with a poorer guess at the noise
+            rescale(bank, count, key[_NOISE] / key[_FIRST_NOISE])
         shared = 0.5
         for turn in range(count):
             source = (anchor + 1 + turn) % count
@@ -117,6 +125,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
             n = block_n(sources, at, survey)
             if n <= 0.0:
                 continue
+            outlying = 0.0
             if rates:
                 yes, no = (
                     sources[at, 1] * (n / sources[at, 0]),
@@ -134,6 +143,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
             else:
                 reading = sources[at, 1]
                 variance = mean_noise(sources, at, survey, key[_NOISE])[0] / n
+                outlying = outlying_variance(sources, at, survey, variance)
             if key[_STEP]:
                 # A late row tells of an earlier truth, and its neighbours share that error.
                 lag = sources[at, LAG] / sources[at, 0] / key[_STEP]
@@ -142,7 +152,18 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 variance += (abs(lag) * key[_PACE] + trend * trend) * (1.0 + abs(lag))
             if sources[at, KNOWN]:
                 chance = key[_CHECKS] * (_UNSEEN_JUMP if source == anchor else _JUMP)
-                observe(bank, work, count, source, reading, variance, key[_NOISE], chance, shared)
+                observe(
+                    bank,
+                    work,
+                    count,
+                    source,
+                    reading,
+                    variance,
+                    outlying,
+                    key[_NOISE],
+                    chance,
+                    shared,
+                )
                 shared = 0.0
             else:
                 introduce(bank, count, source, reading, variance)
@@ -160,6 +181,8 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
     ) -> None:
         """A step is the mean time between blocks, so the unit of time doesn't matter."""
         elapsed = time - key[_NOW]
+        for at in range(first, first + count * rates):
+            close_pair(sources, at, first + anchor, survey)
         for at in range(first, first + count):
             close_block(sources, at, survey, rates, elapsed)
         key[_BLOCKS] += 1.0
@@ -173,6 +196,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         stretch = step / key[_STEP] if key[_STEP] else 0.0
         advance(bank, count, anchor, elapsed / step, stretch, key[_NOISE], noise / checks, switch)
         key[_NOW], key[_STEP], key[_IN_BLOCK] = time, step, 0.0
+        key[_FIRST_NOISE] = key[_NOISE] if key[_COUNT] < _FEW_ROWS else 0.0
         key[_PACE] = pace(bank) * key[_NOISE]
         key[_TREND] = belief(bank, count, count + anchor, -1, FILTERS)[0]
 
@@ -216,12 +240,14 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 )
                 looks = max(min(trusted, n) * variance / noise, 1.0)
                 fresh = bayes_factor(bias * bias / variance, noise / variance, least)
-                found[FLAG] = next_flag(found[FLAG], max(odds, 0.2 * fresh / (looks * looks)))
+                odds = max(odds, 0.2 * fresh / (looks * looks))
                 if rates:
+                    odds = max(odds, 0.5 * paired_odds(sources, at, first + anchor, survey))
                     level, its_doubt = belief(bank, count, source, -1, FILTERS)
                     found[BIAS], found[BIAS_SCALE], found[WORTH] = gap_in_rates(
                         level, its_doubt, truth, doubt, variance
                     )
+                found[FLAG] = next_flag(found[FLAG], odds)
 
     def scan(
         keys: Floats,
@@ -258,6 +284,9 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 row = lift(values[i], size, weight)
                 store(sources, at, merge(load(sources, at), row))
                 sources[at, ROWS] += 1.0
+                if rates and time >= keys[k, _NOW]:
+                    sources[at, YES] += row[1]
+                    sources[at, NO] += row[2]
                 sources[at, LAG] += row[0] * (keys[k, _NOW] - time)
                 keys[k, _COUNT] += 1.0
                 keys[k, _IN_BLOCK] += 1.0

@@ -1,0 +1,70 @@
+"""Small runs of the simulations behind the docs."""
+
+import numpy as np
+import pytest
+
+from scripts import simulate_audit as simulate
+from stream_bayes import BetaBinomial, NormalGamma
+
+
+def skewed(random, sources, _):
+    return random.lognormal(size=len(sources))
+
+
+@pytest.mark.parametrize(
+    ("draw", "options"),
+    [
+        (simulate.gaussian(), {"looks": 2000}),
+        (skewed, {}),
+        (simulate.coin(0.005), {"model": BetaBinomial()}),
+        (simulate.wandering(trend=0.1), {"timed": True}),
+        (skewed, {"timed": True}),
+        (simulate.gaussian(), {"model": NormalGamma(window=50), "looks": 100}),
+    ],
+)
+def test_false_flags_are_rare_however_often_one_looks(draw, options):
+    times = simulate.flag_times(draw, 100, **{"looks": 400, "panel": 4} | options)
+    assert np.isfinite(times).mean() <= 0.07  # 5%, and the noise of 100 runs
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_bias_of_three_tenths_is_found_in_about_100_anchor_rows(timed):
+    draw = simulate.wandering(0.3) if timed else simulate.gaussian(0.3)
+    assert np.median(simulate.flag_times(draw, 100, looks=200, panel=30, timed=timed)) < 125
+
+
+def test_an_anchor_with_no_events_still_exposes_a_moving_rate():
+    times = simulate.flag_times(simulate.coin(0, 0.05), 10, 400, model=BetaBinomial(), timed=True)
+    assert times.max() < 250
+
+
+@pytest.mark.parametrize("options", [{}, {"anchor": 5}, {"panels": 3}, {"rate": 0.3}])
+def test_fusion_covers_a_fixed_truth_at_every_bias(options):
+    results = [simulate.fixed_truth(bias, 2000, **options) for bias in (0, 0.2, 0.3, 0.5, 1)]
+    assert min(coverage for coverage, _ in results) >= 0.92
+    assert results[0][1] < 0.97
+    assert results[-1][1] < 1.03
+
+
+def test_fusion_follows_a_moving_truth_more_closely_than_the_anchor_can():
+    covered, widths = simulate.moving_truth("Steady bias", 8)
+    assert covered.mean() >= 0.92
+    assert widths[:, 30:].mean() <= 0.6
+
+
+@pytest.mark.parametrize("story", ["Bias jumps 0.5 sd", "Truth jumps 1 sd"])
+def test_fusion_holds_through_a_jump(story):
+    covered, _ = simulate.moving_truth(story, 30, days=80)
+    assert covered[:, 41:].mean() >= 0.9
+
+
+def test_fusion_covers_waves_whose_bias_grows():
+    coverage, error = simulate.survey_waves("Growing", 40)
+    assert coverage >= 0.92
+    assert error < 0.0177  # one anchor wave's own standard error
+
+
+def test_vaccine_waves(shared_data):
+    error, covered, _ = simulate.vaccine(shared_data / "vaccine-waves.csv")
+    assert error < 0.03
+    assert covered > 25  # the best that plain Kalman filters managed
