@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import numbers
 import random
 import sys
 from types import FrameType
@@ -18,7 +19,7 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
         self.n_missing = 0
-        self._stream: int | None = seed
+        self._stream = int(seed) if isinstance(seed, numbers.Integral) else seed
         self._copies = 0
 
     @functools.cached_property

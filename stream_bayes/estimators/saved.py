@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes import archive
+from stream_bayes.analysis import STAGES
 from stream_bayes.engine.model import Model
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Layout
@@ -18,8 +19,6 @@ from stream_bayes.estimators.categorical import DirichletCategorical, as_name
 from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.types import State
-
-STATE_FILE = "checkpoint.zip"
 
 
 def unkeyed(model: Model) -> State:
@@ -36,10 +35,9 @@ def load(path: str | os.PathLike[str], *, key: Any = None, source: str | None = 
 
     `key` is the value of the run's `by` column, or a tuple of them.
     """
-    file = Path(path)
-    state = archive.load(file / STATE_FILE if file.is_dir() else file, "posteriors", "checkpoint")
+    state = archive.load_saved(Path(path))
     posteriors, own = state["posteriors"], state.get("estimator", {})
-    model = Model.from_state(posteriors["model"])
+    model = _model(state)
     terms = model.family.terms
     if "labels" in own:
         labels = {as_name(label): label for label in own["labels"]}
@@ -57,6 +55,18 @@ def load(path: str | os.PathLike[str], *, key: Any = None, source: str | None = 
     slot = _key_id(posteriors, key) * len(sources) + _source_id(sources, source)
     estimator._resume(posteriors, slot, own)
     return estimator
+
+
+def _model(state: State) -> Model:
+    """With the prior of the run's final rows, if it learned one."""
+    settings = state.get("analyses", {}).get("learn_prior")
+    if settings is None:
+        return Model.from_state(state["posteriors"]["model"])
+    posteriors = Posteriors.from_state(state["posteriors"])
+    stage = STAGES["learn_prior"].model_validate(settings).open(posteriors, ())
+    if "learn_prior" in state["stages"]:
+        stage.restore(state["stages"]["learn_prior"])
+    return stage.annotate_final(posteriors.final()).model
 
 
 def _source_id(sources: list[str], source: str | None) -> int:

@@ -63,18 +63,19 @@ def trajectory(
     [0.75, 0.8182, 0.8182, 0.7812]
     """
     table = Frame(frame)
-    by = [] if by is None else [by] if isinstance(by, str) else list(by)
+    by = [] if by is None else [by] if isinstance(by, str | int) else list(by)
     columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     leading = list(dict.fromkeys([*by, *([time] if time else [])]))
-    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
     table.require(leading)
+    if isinstance(model, DirichletCategorical) and value in table.names and value not in leading:
+        leading.append(value)
+    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
     roles = {"value": value, "size": exposure if trials is None else trials, "weight": weight}
     roles["time"] = time if model.model.memory != "all" else None
     keys = pl.DataFrame({str(i): _key(table.column(name)) for i, name in enumerate(by)})
     out = {name: np.empty(len(table), np.int64 if name == "step" else float) for name in columns}
     try:
         if isinstance(model, DirichletCategorical):
-            leading += [value] if value in table.names and value not in leading else []
             _trace_categories(model, table, roles, time_format, keys, out)
         elif isinstance(model, ScalarEstimator):
             observed = _observe(model, _values(table, value), table, roles, time_format)
@@ -105,6 +106,9 @@ def check_request(
 
 def _key(column: Any) -> pl.Series:
     keys = values.to_series(column)
+    if keys.dtype in (pl.Categorical, pl.Enum):
+        names = keys.unique().cast(pl.String)
+        return keys if _tidy(names).is_unique().all() else keys.cast(pl.String)
     return keys.fill_nan(None) if keys.dtype.is_float() else keys
 
 
@@ -137,14 +141,14 @@ def _observe(
     return _Observed(xs, numbers("size"), numbers("weight"), times)
 
 
-def _key_index() -> KeyIndex:
-    return KeyIndex(lambda keys: tidy_keys(keys).fill_null(""))
+def _tidy(keys: pl.Series) -> pl.Series:
+    return tidy_keys(keys).fill_null("")
 
 
 def _trace(
     model: ScalarEstimator, observed: _Observed, keys: pl.DataFrame, out: dict[str, Any]
 ) -> None:
-    table, index = model.table(), _key_index()
+    table, index = model.table(), KeyIndex(_tidy)
     _unset_clock(table)
     if keys.width and table.states.used[:, STEP].any():
         index.ids(keys)
@@ -178,7 +182,7 @@ def _trace_categories(
     observed = _observe(model, present, frame, roles, time_format)
     xs = values.usable_values(model.model.family, *observed)
     weights = xs if observed.weights is None else xs * observed.weights
-    slots = _key_index().ids(keys) if keys.width else np.zeros(len(xs), np.int64)
+    slots = KeyIndex(_tidy).ids(keys) if keys.width else np.zeros(len(xs), np.int64)
 
     known, table = model.table()
     _unset_clock(table.totals)

@@ -65,6 +65,8 @@ def to_number(value: Any) -> float:
         return math.nan
     elif hasattr(value, "as_py"):
         return to_number(value.as_py())
+    elif isinstance(value, np.ndarray) and not value.ndim:
+        return to_number(value.item())
     raise InputError(f"{shown(value)} is not a number")
 
 
@@ -109,9 +111,10 @@ def to_column(values: Any) -> pl.Series | Sequence[Any]:
     if isinstance(values, np.ma.MaskedArray) or getattr(values, "dtype", None) == np.object_:
         return list(values.tolist())
     if isinstance(values, np.ndarray):
-        return pl.Series(values.astype("M8[us]") if values.dtype.kind == "M" else values)
+        return to_column(pl.Series(values.astype("M8[us]") if values.dtype.kind == "M" else values))
     if hasattr(values, "iloc") or hasattr(values, "type"):  # pandas, Arrow
-        with contextlib.suppress(ImportError):  # most of pandas' types cross over by PyArrow
+        # Most of pandas' types cross over by PyArrow, which may be absent or find them mixed.
+        with contextlib.suppress(ImportError, TypeError, ValueError):
             return pl.Series(values)
     return values if isinstance(values, list | tuple) else list(values)
 

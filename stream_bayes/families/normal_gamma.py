@@ -31,11 +31,11 @@ def _pool(n1: float, mean1: float, n2: float, mean2: float) -> tuple[float, floa
 
 
 def _t_parts(params: Any, noise_share: float) -> tuple[Any, Any, Any]:
-    """Degrees of freedom, centre and scale; the first is NaN where the posterior is improper."""
+    """Degrees of freedom, centre and scale. An improper posterior has only a centre."""
     mu, kappa, alpha, beta = (np.asarray(param) for param in params)
+    alpha = np.where((kappa > 0) & (alpha > 0) & (beta > 0), alpha, np.nan)
     with np.errstate(all="ignore"):
-        scale = np.sqrt(beta / alpha * (1 / kappa + noise_share))
-    return np.where((kappa > 0) & (alpha > 0) & (beta > 0), 2 * alpha, np.nan), mu, scale
+        return 2 * alpha, mu, np.sqrt(beta / alpha * (1 / kappa + noise_share))
 
 
 def _t_quantile(params: Floats, noise_share: float, q: float) -> Floats:

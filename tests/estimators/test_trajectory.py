@@ -104,3 +104,8 @@ def test_a_window_refuses_rows_out_of_time_order(kind):
     assert trajectory(frame, model, "x", by="key", time="day")["n"].to_list() == [2, 2, 2]
     with pytest.raises(InputError, match=r"row 1, column 'day'.*Sort by time"):
         trajectory(frame, model, "x", time="day")
+
+
+def test_categorical_keys_are_tidied_as_text_is():
+    frame = pl.DataFrame(DATA).cast({"key": pl.Categorical})
+    assert trajectory(frame, NormalGamma(), "x", by="key")["step"].to_list() == [1, 1, 0, 1, 2, 1]

@@ -17,6 +17,7 @@ from stream_bayes import (
     Grid,
     NormalGamma,
     load,
+    run,
 )
 from stream_bayes.errors import ConfigError, InputError, StateError
 from tests.estimators.cases import summary
@@ -29,6 +30,8 @@ COLUMNS = {
     "text": lambda: ["1", " ", " 2.0 ", "6e0"],
     "numpy": lambda: np.array([1, np.nan, 2, 6], np.float32),
     "numpy strided": lambda: np.array([6, 2, np.nan, 1])[::-1],
+    "numpy long": lambda: np.array([1, np.nan, 2, 6], np.longdouble),
+    "pandas mixed category": lambda: pd.Series([1, None, "2", 6], dtype="category"),
     "numpy text": lambda: np.array(["1", "", "2", "6"]),
     "masked": lambda: np.ma.array([1, 99, 2, 6], mask=[0, 1, 0, 0]),
     "pandas": lambda: pd.Series([1, None, 2, 6], index=[9, 8, 7, 6]),
@@ -186,6 +189,28 @@ def test_the_command_line_merges_saved_estimators(tmp_path):
         NormalGamma.load(tmp_path / "both")
     with pytest.raises(StateError, match="no `key`"):
         load(tmp_path / "both", key="x")
+
+
+def test_a_runs_state_loads_by_source_and_key_with_its_learned_prior(tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_bayes.compiled._always", False)  # a checkpoint turns it on
+    successes = np.random.default_rng(0).integers(21, size=30)
+    for name, counts in (("a", successes), ("b", successes // 2)):
+        pl.DataFrame({"key": range(30), "x": counts}).write_csv(tmp_path / f"{name}.csv")
+    config = {
+        "sources": {name: {"type": "file", "path": tmp_path / f"{name}.csv"} for name in "ab"},
+        "model": {"type": "beta_binomial", "value": "x", "trials": 20, "by": "key"},
+        "sinks": [{"type": "file", "path": tmp_path / "out.csv"}],
+    }
+    run(config | {"checkpoint": tmp_path / "both"})
+    assert load(tmp_path / "both", key=7, source="b").params["alpha"] == 1 + successes[7] // 2
+    for arguments, words in (({"key": 7}, "sources"), ({"key": 77, "source": "a"}, "no key 77")):
+        with pytest.raises(StateError, match=words):
+            load(tmp_path / "both", **arguments)
+    del config["sources"]["a"]
+    final = run(config | {"checkpoint": tmp_path / "learned", "learn_prior": {}}).final()
+    learned = load(tmp_path / "learned", key="7")
+    assert learned.beta != 1
+    assert learned.mean == pytest.approx(final.filter(key="7")["mean"].item())
 
 
 def test_a_grid_reverts_merges_and_refuses():
