@@ -65,6 +65,7 @@ class KafkaSource(LiveSource):
         self._settings, self._link = settings, KafkaLink(settings, _FIXED | group)
         self._topic, self._checkpointed = settings.topic, checkpointed
         self._consumer: Any = None
+        self._in_use = threading.Lock()
         self._places: dict[int, tuple[int, int, bool]] | None = None
         self._readers: dict[int, RecordReader] = {}  # of the partitions that are assigned
         self._behind: set[int] = set()
@@ -75,9 +76,12 @@ class KafkaSource(LiveSource):
             if position["topic"] != digest(self._topic):
                 raise StateError("the checkpoint was made with another Kafka topic")
             self._places = {int(n): tuple(place) for n, place in position["places"].items()}
-        link = self._link
-        self._consumer = consumer = link.client("Consumer", _DEFAULTS)
-        discover_at = 0.0
+        self._consumer = self._link.client("Consumer", _DEFAULTS)
+        with self._in_use:
+            yield from self._consume(stop)
+
+    def _consume(self, stop: threading.Event) -> Iterator[Batch]:
+        link, consumer, discover_at = self._link, self._consumer, 0.0
         while not stop.is_set():
             if time.monotonic() >= discover_at:
                 found = self._discover()
@@ -104,7 +108,7 @@ class KafkaSource(LiveSource):
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def close(self) -> None:
-        if self._consumer:
+        if self._consumer and not self._in_use.locked():
             # Closing waits for the group's offsets to be taken, which they may never be.
             closing = threading.Thread(target=self._consumer.close, daemon=True)
             closing.start()

@@ -28,6 +28,7 @@ from stream_bayes.types import State
 # The messages that may await a checkpoint. Twice this fits in the 65,535 packet ids, so the id of
 # a message that is sent again cannot be mistaken for that of a new one.
 _WINDOW = 30_000
+_SMALLEST_WINDOW = 10  # a broker may allow far fewer than are asked for, and does not say
 _STAMP = struct.Struct("<HI")  # a message's packet id and checksum
 _SESSION_SECONDS, _BRIEF_SESSION_SECONDS = 7 * 86_400, 3600
 _WAIT_SECONDS, _GATHER_SECONDS = 0.1, 0.02
@@ -115,6 +116,8 @@ class MqttSource(LiveSource):
         self._stamps = b""  # of the latest messages
         self._resent: set[bytes] = set()  # those that this connection may bring again
         self._refusal: Any = None
+        self._most_unacknowledged = _SMALLEST_WINDOW
+        self.awaits_checkpoint = False
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         self._client_id = (
@@ -231,9 +234,7 @@ class MqttSource(LiveSource):
         while not stop.is_set():
             self._acknowledge()
             self._arrived, self._arrived_bytes = [], 0
-            fault = client.loop(
-                0.005 if self._unacknowledged and not self._is_v5 else _WAIT_SECONDS
-            )
+            fault = client.loop(0.002 if self.awaits_checkpoint else _WAIT_SECONDS)
             seen, until = 0, time.monotonic() + _GATHER_SECONDS
             while not fault and seen < (seen := len(self._arrived)):  # each call reads one packet
                 if seen >= BATCH_MESSAGES or self._arrived_bytes > BATCH_BYTES:
@@ -241,7 +242,9 @@ class MqttSource(LiveSource):
                 if time.monotonic() > until:
                     break
                 fault = client.loop_read()
-            batch = self._take()
+            batch, waiting = self._take(), len(self._unacknowledged)
+            self.awaits_checkpoint = waiting >= self._most_unacknowledged
+            self._most_unacknowledged = max(waiting, self._most_unacknowledged)
             yield self.at(self._position(), batch, caught_up=time.monotonic() <= until)
             if not self._checkpointed:
                 self._safe_count = self._count

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import select
 import stat
@@ -17,6 +18,7 @@ from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.live import BATCH_BYTES, WAIT_SECONDS, LiveSource
 from stream_bayes.types import State
 
+log = logging.getLogger(__name__)
 _STDIN = 0
 _GATHER_SECONDS = 0.005
 
@@ -50,6 +52,8 @@ class Stdin(LiveSource):
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         with contextlib.suppress(OSError, AttributeError):  # only a pipe on Linux can be widened
             fcntl.fcntl(_STDIN, fcntl.F_SETPIPE_SZ, 1 << 20)
+        if position:
+            log.info("Standard input has no place to resume from, so all its rows count as new.")
         pending, ended = b"", False
         while not ended and not stop.is_set():
             batch = None
@@ -57,7 +61,7 @@ class Stdin(LiveSource):
                 pending, ended = _gather(pending)
                 batch, used = self._decoder.decode(pending, ended)
                 pending = pending[used:]
-            yield self.at({}, batch, caught_up=ended or not _readable(0))
+            yield self.at({"begun": True}, batch, caught_up=ended or not _readable(0))
         if ended:
             self._decoder.require_fields()
 

@@ -232,6 +232,18 @@ def test_a_rotated_table_may_lack_its_last_line_end(follow, tmp_path, monkeypatc
     assert tail.settle() == [2]
 
 
+def test_a_numbered_file_that_the_pattern_names_waits_for_its_line_end(
+    follow, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(reader, "SETTLE_SECONDS", 0)
+    append(tmp_path / "data.csv", b"id\n1\n2")
+    append(tmp_path / "data-2.csv", b"id\n3\n4")
+    tail = follow("*.csv")
+    assert sorted(tail.settle()) == [1, 3]
+    append(tmp_path / "data-2.csv", b"4\n")
+    assert tail.settle() == [44]
+
+
 @both_ways
 def test_a_reused_inode_is_a_new_file(started, log, stopped, caplog):
     tail = started(stopped=stopped)

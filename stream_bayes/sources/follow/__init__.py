@@ -43,7 +43,7 @@ class Follower(LiveSource):
                 listing = stale or now > listed_at + pause
                 try:
                     if listing:
-                        tracker.scan()
+                        tracker.scan(stale=stale)
                         listed_at = now
                     readers, stale = tracker.changed(listing)
                     discard = tracker.skips_to_end

@@ -45,6 +45,11 @@ class Entry:
     def packed(self) -> bool:
         return bool(_PACKED.search(self.name))
 
+    def is_rotated(self, base: str) -> bool:
+        """Under *.csv, data-2.csv beside data.csv may as well have a writer of its own."""
+        same_ending = Path(self.name).suffix == Path(base).suffix
+        return self.name != base and not (self.matches and same_ending)
+
     def order(self) -> tuple[object, ...]:
         """Oldest generation first. Where times tie, app.log.2 is older than app.log.1."""
         number = re.search(r"\.(\d{1,3})$", _PACKED.sub("", self.name))

@@ -78,12 +78,12 @@ class Reader:
     def refresh(self) -> bool:
         """Note its size. Returns whether the folder has to be listed again."""
         assert self.content
-        status = self.content.status()
-        if self.mark.has_rows or not self.listed:
-            self.status = status
-        elif version(status) != version(self.status):
-            return True  # only a listing can show that no generation came and went before this
         try:
+            status = self.content.status()
+            if self.mark.has_rows or not self.listed:
+                self.status = status
+            elif version(status) != version(self.status):
+                return True  # only a listing can show that no generation came and went before this
             return self.listed and identity(os.stat(self.entry.path)) != self.mark.inode  # noqa: PTH116
         except OSError:
             return True
@@ -158,7 +158,7 @@ class Reader:
             return decoder.decode(text, False)
 
         settled = self.idle_seconds > SETTLE_SECONDS
-        rotated = not self.listed or self.mark.name != self.mark.base
+        rotated = not self.listed or self.entry.is_rotated(self.mark.base)
         is_over = rotated and not self.mark.copied and (settled or self.entry.packed)
         batch, used = decoder.decode(text, is_over or _is_json_object(text.rpartition(b"\n")[2]))
         self._line_is_open = used < len(text) and not settled

@@ -99,13 +99,18 @@ class Tracker:
         for reader in self._readers:
             reader.close()
 
-    def scan(self) -> None:
+    def scan(self, *, stale: bool) -> None:
         """Raises `Moved`, and changes nothing, if a rotation gets in the way."""
         began = time.thread_time()
         entries = self._listing.entries(*self._known)
-        outline = {inode: (entry.name, version(entry.status)) for inode, entry in entries.items()}
+        # Reading a watched file shows whether it has merely grown.
+        growing = {r.mark.inode for r in self._watched if r.content and r.mark.has_rows}
+        outline = {
+            inode: (entry.name, [] if inode in growing else version(entry.status))
+            for inode, entry in entries.items()
+        }
         self.listing_cost = time.thread_time() - began
-        if outline == self._outline:
+        if outline == self._outline and not stale:
             return
         self._outline, self._unsettled = None, False
         survey = _Survey(entries)
@@ -317,10 +322,11 @@ def _is_same(entry: Entry, mark: Mark) -> bool:
 
 
 def _is_intact(reader: Reader) -> bool:
-    if reader.content is None:
-        return False
-    reader.status = reader.content.status()
-    return reader.content.holds(reader.mark)
+    with contextlib.suppress(OSError, Unreadable):  # as when a network share drops the handle
+        if reader.content:
+            reader.status = reader.content.status()
+            return reader.content.holds(reader.mark)
+    return False
 
 
 def _is_unchanged(reader: Reader, entry: Entry) -> bool:
