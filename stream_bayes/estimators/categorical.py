@@ -117,7 +117,7 @@ class DirichletCategorical(Estimator):
     def interval(self, level: float = 0.95) -> dict[Any, tuple[float, float]]:
         (labels, states), q = self._states(), tail(level)
         params = measures.parameters(self.model, states)
-        bounds = (self.model.family.quantile(params, p).tolist() for p in (q, 1 - q))
+        bounds = (ends.tolist() for ends in self.model.family.bounds(params, q))
         return dict(zip(labels, zip(*bounds, strict=True), strict=True))
 
     def to_scipy(self, category: Any = None) -> Any:

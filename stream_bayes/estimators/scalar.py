@@ -127,8 +127,8 @@ class ScalarEstimator(Estimator):
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The credible interval with equal tails; infinite until there is a posterior."""
         params, q = np.array(self.posterior_params)[:, None], tail(level)
-        lower, upper = (open_ended(self.model.family.quantile(params, p), p) for p in (q, 1 - q))
-        return lower.item(), upper.item()
+        lower, upper = self.model.family.bounds(params, q)
+        return open_ended(lower, q).item(), open_ended(upper, 1 - q).item()
 
     def to_scipy(self) -> Any:
         """The parameter's posterior as a frozen SciPy distribution."""

@@ -106,6 +106,10 @@ class Family(ABC):
     def quantile(self, params: Floats, q: float) -> Floats:
         """The parameter's quantile for each column of `params`; NaN where it is improper."""
 
+    def bounds(self, params: Floats, tail: float) -> tuple[Floats, Floats]:
+        """The quantiles that leave out `tail` on each side."""
+        return self.quantile(params, tail), self.quantile(params, 1 - tail)
+
     @abstractmethod
     def distribution(self, params: Any) -> Any:
         """The parameter's posterior as a frozen SciPy distribution."""

@@ -122,6 +122,11 @@ class NormalGammaFamily(Family):
     def quantile(self, params: Floats, q: float) -> Floats:
         return _t_quantile(params, 0.0, q)
 
+    def bounds(self, params: Floats, tail: float) -> tuple[Floats, Floats]:
+        freedom, centre, reach = _t_parts(params, 0.0)
+        reach *= t_quantile(freedom, 1 - tail)
+        return centre - reach, centre + reach
+
     def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
         return _t_quantile(params, 1.0, q)
 
