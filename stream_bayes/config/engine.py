@@ -15,6 +15,7 @@ class EngineSettings(Settings):
     type: Literal["spark"] = Field(description="The only engine beside the embedded one.")
     master: str | None = Field(
         None,
+        pattern=r"^(local|spark://|k8s://|yarn$)",
         description="Spark's master URL, such as `local[2]`. Leave it out under `spark-submit`.",
     )
     buckets: Annotated[Count, Field(le=MOST_BUCKETS)] | None = Field(

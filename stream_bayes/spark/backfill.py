@@ -21,7 +21,14 @@ from stream_bayes.pipeline.runner import Progress
 from stream_bayes.pipeline.saved import save_posteriors
 from stream_bayes.sources.file import FileSourceSettings, matching_files
 from stream_bayes.spark.chain import Chain
-from stream_bayes.spark.results import Results, driver_sinks, gather, require_fields, scratch_folder
+from stream_bayes.spark.results import (
+    Results,
+    driver_sinks,
+    gather,
+    require_all_rows,
+    require_fields,
+    scratch_folder,
+)
 from stream_bayes.spark.session import session
 from stream_bayes.spark.splits import (
     SMALLEST_SPLIT,
@@ -97,6 +104,7 @@ class Backfill:
                     chain, outcomes = self._compute(spark.sparkContext, scratch, results)
                 except _Stopped:
                     return False
+            require_all_rows(outcomes, plan.status.total.used)
             results.take_parts(outcomes)
             states = [outcome.folder / STATE_FILE for outcome in outcomes]
             self.gathered = gather(plan, states, sum(outcome.keys for outcome in outcomes))

@@ -26,7 +26,7 @@ from stream_bayes.inputs.extract import Extractor
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.observations import TIME, Roles, key_column
-from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, settle_time_kind, unpacked
+from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, mergeable, settle_time_kind, unpacked
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
 from stream_bayes.text import printable
 
@@ -134,7 +134,7 @@ class _Work:
     def _parcels(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
         task, extractor = TaskContext.get(), Extractor(self.roles)
         assert task
-        summarise = self.rows == "final" and not self.layout.model.depends_on_order
+        summarise = self.rows == "final" and mergeable(self.layout, self.columns)
         packer = Packer(self.layout, self.buckets, task.partitionId(), summarise=summarise)
         for batch in batches:
             named = pl.DataFrame(batch.rename_columns(extractor.needs.columns))

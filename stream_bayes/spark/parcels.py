@@ -5,7 +5,7 @@ Spark moves a few large byte strings, and never looks at a row.
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,6 +59,13 @@ def settle_time_kind(layout: Layout, kind: TimeKind | None) -> None:
         )
 
 
+def mergeable(layout: Layout, columns: Iterable[str]) -> bool:
+    """Whether the statistics of parts of the input, merged, give these columns' final values."""
+    # A prediction is for the size of the last row, and a merge takes that of the latest time.
+    predicts = layout.time and any(name.startswith("predictive_") for name in columns)
+    return not (predicts or layout.model.depends_on_order)
+
+
 class Packer:
     """Gathers one task's observations. With `summarise`, parcels hold statistics, not rows."""
 
@@ -94,8 +101,9 @@ class Packer:
         yield from ((bucket, share) for (bucket,), share in shares.items())
 
     def _contents(self, rows: pl.DataFrame) -> State:
+        label = {"time_kind": self._layout.time_kind, "count": len(rows)}
         if not self._summarise:
-            return {"time_kind": self._layout.time_kind, "rows": rows}
+            return {**label, "rows": rows}
         partial = Posteriors(self._layout, tidy_keys)
         partial.update(partial.place(rows), None)
-        return {"time_kind": self._layout.time_kind, "posteriors": partial.state()}
+        return {**label, "posteriors": partial.state()}

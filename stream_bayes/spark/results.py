@@ -143,6 +143,15 @@ class Results:
         self._rejects.publish()
 
 
+def require_all_rows(outcomes: Sequence[Outcome], used: int) -> None:
+    """Spark reads a split again after a failure, and trusts that it gives the same rows."""
+    if (taken := sum(outcome.taken for outcome in outcomes)) != used:
+        raise InputError(
+            f"the input gave {used:,} rows, but {taken:,} when Spark read it again after a "
+            "failure. Something changed it, or could not be read."
+        )
+
+
 def require_fields(config: Config, marks: State) -> None:
     """Given a replay's marks by source and file, refuse a JSON field that no record had."""
     for source, files in marks.items():

@@ -22,16 +22,30 @@ from pyspark.sql.streaming.state import GroupState
 from stream_bayes import archive
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.files import remove, sync, writing
-from stream_bayes.pipeline.checkpoint import STATE_FILE as LEDGER_FILE
 from stream_bayes.pipeline.checkpoint import Checkpoint
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.saved import save_posteriors
 from stream_bayes.spark.arrivals import arrivals
-from stream_bayes.spark.results import Results, driver_sinks, gather, require_fields, scratch_folder
+from stream_bayes.spark.results import (
+    Results,
+    driver_sinks,
+    gather,
+    require_all_rows,
+    require_fields,
+    scratch_folder,
+)
 from stream_bayes.spark.session import session
 from stream_bayes.spark.source import read_stream
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
-from stream_bayes.spark.tasks import STATE_FILE, Job, Outcome, Report, reports_in, run_bucket
+from stream_bayes.spark.tasks import (
+    STATE_FILE,
+    Job,
+    Outcome,
+    Report,
+    executor_sinks,
+    reports_in,
+    run_bucket,
+)
 from stream_bayes.status import Counts
 from stream_bayes.types import State
 
@@ -78,7 +92,7 @@ class Stream:
     def _open(self, closing: contextlib.ExitStack) -> None:
         config = self._config
         home = config.checkpoint or closing.enter_context(scratch_folder(config))
-        if (home / LEDGER_FILE).exists():
+        if (home / archive.CHECKPOINT_FILE).exists():
             raise StateError(f"{home} is the embedded engine's checkpoint. Give Spark its own.")
         self._folder = (home / "spark").absolute()
         self._checkpoint = Checkpoint(self._folder, config)
@@ -112,7 +126,7 @@ class Stream:
             job.scratch.mkdir(exist_ok=True)
             (self._folder / "posteriors").mkdir(exist_ok=True)
         self._commit()  # so that a restart knows where the outputs began
-        settled = functools.partial(_settled, self._folder / LEDGER_FILE)
+        settled = functools.partial(_settled, self._folder / archive.CHECKPOINT_FILE)
         parcels = read_stream(spark, job, self._sources, ledger["first"], settled)
         results = by_bucket(parcels, functools.partial(_step, job), "bucket int, result binary")
         writer = results.writeStream.foreachBatch(self._on_batch)
@@ -129,8 +143,9 @@ class Stream:
 
     def _wait(self, query: StreamingQuery) -> None:
         shown, due = self._ledger["batch"], 0.0
+        shows = self._config.live and len(self._config.sinks) > len(executor_sinks(self._config))
         while not self._plan.info.stopping.wait(_TICK_SECONDS) and query.isActive:
-            if self._config.live and self._ledger["batch"] > shown and time.monotonic() > due:
+            if shows and self._ledger["batch"] > shown and time.monotonic() > due:
                 with self._committing:
                     shown, began = self._ledger["batch"], time.monotonic()
                     self._show()
@@ -140,13 +155,15 @@ class Stream:
 
     def _on_batch(self, batch: DataFrame, number: int) -> None:
         # A repeated batch is run as well, since that is what brings Spark's state up to date.
-        results = [(row[0], pickle.loads(row[1])) for row in sorted(batch.collect())]
+        *outcomes, reports = (pickle.loads(row.result) for row in sorted(batch.collect()))
         with self._committing:
             if self._closed:
                 raise StateError("the run is ending")  # so that Spark does not record the batch
             try:
                 if number > self._ledger["batch"]:
-                    self._take(number, [each for _, each in results[:-1]], results[-1][1])
+                    self._take(number, outcomes, reports)
+                else:
+                    require_all_rows(outcomes, self._ledger["used"])
             except BaseException as error:
                 self._failure = error
                 raise
@@ -154,6 +171,8 @@ class Stream:
     def _take(self, number: int, outcomes: list[Outcome], reports: list[Report]) -> None:
         config = self._config
         self._results.take_reports(reports, [0] * len(reports))
+        used = sum(report.counts.used for report in reports)
+        require_all_rows(outcomes, used)
         extractors = _settle(self._ledger["extractors"], reports)
         marks = self._ledger["marks"]
         for report in reports:
@@ -168,7 +187,7 @@ class Stream:
                 sync((outcome.folder / STATE_FILE).replace(kept))
                 states[str(outcome.bucket)] = {"file": kept.name, "keys": outcome.keys}
             sync(self._folder / "posteriors")
-        self._ledger = self._ledger | {"batch": number, "extractors": extractors, "states": states}
+        self._ledger |= {"batch": number, "used": used, "extractors": extractors, "states": states}
         self._commit()
 
     def _commit(self) -> None:

@@ -35,7 +35,14 @@ from stream_bayes.pipeline.saved import load_posteriors
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.spark.limits import streams
-from stream_bayes.spark.parcels import Packer, Parcel, buckets_of, settle_time_kind, unpacked
+from stream_bayes.spark.parcels import (
+    Packer,
+    Parcel,
+    buckets_of,
+    mergeable,
+    settle_time_kind,
+    unpacked,
+)
 from stream_bayes.spark.splits import Split
 from stream_bayes.status import Counts
 from stream_bayes.types import State
@@ -61,9 +68,9 @@ class Job:
 
     @property
     def summarises(self) -> bool:
-        """Whether statistics of parts of the input, merged, give all that is asked for."""
         traced = any(sink.rows != "final" for sink in executor_sinks(self.config))
-        return not (traced or self.returns_rows or self.layout.model.depends_on_order)
+        asked = [name for sink in self.config.sinks for name in getattr(sink, "columns", ()) or ()]
+        return not (traced or self.returns_rows) and mergeable(self.layout, asked)
 
     def new_name(self) -> Path:
         return self.scratch / uuid.uuid4().hex
@@ -95,6 +102,7 @@ class Outcome:
 
     bucket: int
     folder: Path
+    taken: int  # rows
     keys: int
     active: bool  # whether it had anything to write
     rows: list[Rows]
@@ -156,7 +164,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
         plan.posteriors.restore(state["posteriors"])
     elif job.start_from:
         _start_from(job.start_from, plan.posteriors, bucket, job.buckets)
-    kept = _KeptRows()
+    kept, taken = _KeptRows(), 0
     if job.returns_rows:
         plan.sinks.append(kept)
         plan.consumers.append(kept)
@@ -167,6 +175,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
         processor = closing.enter_context(contextlib.closing(Processor(plan)))
         for contents in map(unpacked, payloads):
             settle_time_kind(plan.layout, contents["time_kind"])
+            taken += contents["count"]
             if "rows" in contents:
                 for rows in contents["rows"].iter_slices(_ROWS_AT_ONCE):
                     processor.take(rows, time.time())
@@ -180,7 +189,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
     with writing(folder):
         folder.mkdir(exist_ok=True)
         archive.dump({"posteriors": plan.posteriors.state()}, "posteriors", folder / STATE_FILE)
-    return Outcome(bucket, folder, plan.posteriors.key_count, len(final) > 0, kept.rows)
+    return Outcome(bucket, folder, taken, plan.posteriors.key_count, len(final) > 0, kept.rows)
 
 
 def _start_from(path: Path, posteriors: Posteriors, bucket: int, buckets: int) -> None:

@@ -1,4 +1,6 @@
 import datetime as dt
+import re
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -35,6 +37,12 @@ def test_final_rows_are_the_counts_plus_the_prior(spark, posteriors):
     assert sorted(rates.collect()) == [("0", 2 + 2000, 3 + 3000), ("1", 2 + 2500, 3 + 2500)]
     shares = posteriors(frame, DirichletCategorical(), "source", rows="final", columns="mean")
     assert sorted(shares.collect()) == [("0", 0.5), ("1", 0.5)]
+
+
+def test_the_example_in_the_docs(spark):
+    (example,) = re.findall(r"```py\n(.*?)```", Path("docs/spark.md").read_text(), re.DOTALL)
+    exec(example, names := {"spark": spark})
+    assert sorted(names["rates"].collect()) == [("ann", 18.0, 4.0), ("bo", 4.0, 8.0)]
 
 
 def test_a_bad_row_stops_or_is_skipped(spark, posteriors):

@@ -23,6 +23,7 @@ def no_session(pyspark_installed, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
+        ({"engine": {"type": "spark", "master": "head:7077"}}, "engine.master"),
         ({"changes": True}, "`changes`: analyses"),
         ({"sources": {"a": {"type": "stdin"}}}, "cannot share a stdin source"),
         ({"sources": {"a": {"type": "file", "path": "a.csv", "follow": True}}}, "whole files"),

@@ -106,6 +106,11 @@ def test_a_checkpointed_replay_takes_each_file_once(spark, tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Checkpoint, "save", fail_before_spark_records_the_batch)
         run(ours)
+    first = tmp_path / "in" / "0.csv"
+    first.write_text(first.read_text().replace("007,0,bad0", "new,0,1000"))
+    with pytest.raises(InputError, match="2,000 rows, but 2,001 when Spark read it again"):
+        run(ours)
+    deliver(tmp_path, 0)
     deliver(tmp_path, 1)
     deliver(tmp_path, 2)
     assert_same_as_embedded(tmp_path, config, run(ours | {"save": tmp_path / "saved.zip"}))
