@@ -27,6 +27,8 @@ from stream_bayes.types import State
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 3 << 20
+# Each batch costs a pass over its keys, so long rows are read several blocks at a time.
+_BATCH_ROWS, _MOST_BLOCKS = 150_000, 4
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -188,9 +190,9 @@ class Replay(Source):
             raise _Changed(origin)
 
         decoder = Decoder(text_format, self._needs, origin, mark["decoder"])
-        pending, final = b"", False
+        pending, final, size = b"", False, BLOCK_BYTES
         while not final:
-            block = _next_block(stream)
+            block = _next_block(stream, size)
             final = not block
             pending += block
             batch, used = decoder.decode(pending, final)
@@ -204,7 +206,10 @@ class Replay(Source):
             if not offset:
                 head = [min(used, _HEAD_BYTES), zlib.crc32(pending[: min(used, _HEAD_BYTES)])]
             offset, pending = offset + used, pending[used:]
-            rows += len(batch.frame) if batch else 0
+            if batch and len(batch.frame):
+                rows += len(batch.frame)
+                enough = used * _BATCH_ROWS // len(batch.frame)
+                size = min(max(enough, BLOCK_BYTES), _MOST_BLOCKS * BLOCK_BYTES)
             read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
             yield Reading(batch, read | {"decoder": decoder.state()})
 
@@ -252,9 +257,8 @@ def _unpacked(file: BufferedReader) -> BufferedIOBase:
     return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
-def _next_block(stream: BufferedIOBase) -> bytes:
+def _next_block(stream: BufferedIOBase, size: int) -> bytes:
     """Ends at the end of a line where that is cheap to find, which saves copying it twice."""
-    size = BLOCK_BYTES
     if not isinstance(stream, gzip.GzipFile) and stream.seekable():
         start = stream.tell()
         stream.seek(start + size)

@@ -43,7 +43,7 @@ def save(path, rows):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(file, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(file, "BLOCK_BYTES", 60)
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 25)
 
 
