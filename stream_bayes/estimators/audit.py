@@ -9,12 +9,13 @@ import polars as pl
 
 from stream_bayes.analysis.audit import AuditSettings, verdict
 from stream_bayes.analysis.audit.stage import AuditStage
-from stream_bayes.engine.measures import DEFAULT_MEASURES
+from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.engine.measures import DEFAULT_MEASURES, fill
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import FUSED, Layout
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
-from stream_bayes.estimators.base import BUFFERED_ROWS, Details, Estimator
+from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.frames import Frame
 from stream_bayes.inputs import observations as names
 from stream_bayes.inputs.keys import as_text, tidy_keys
@@ -22,8 +23,10 @@ from stream_bayes.inputs.times import TimeParser
 from stream_bayes.types import Floats
 
 _CHUNK = 1 << 15  # rows whose states stay in the processor's cache
+_MOST_SOURCES = 255
 _PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
 _FUSED_MEASURES = ("mean", "variance", "lower", "upper")
+_REPORTED = (*DEFAULT_MEASURES, *AuditStage.columns, *(f"{FUSED}_{n}" for n in _FUSED_MEASURES))
 
 
 class _Run:
@@ -39,16 +42,17 @@ class _Run:
         self.posteriors = Posteriors(layout, _tidy)
         self.stage = AuditSettings(anchor=anchor).open(self.posteriors, ())
 
-    def take(self, observations: pl.DataFrame, *, report: bool = False) -> list[pl.DataFrame]:
-        reports = []
-        for start in range(0, max(len(observations), 1), _CHUNK):
+    def take(self, observations: pl.DataFrame, out: dict[str, Any] | None = None) -> None:
+        """`out` has an array to fill for each of `_REPORTED`."""
+        for start in range(0, len(observations), _CHUNK):
             rows = self.posteriors.update(self.posteriors.place(observations.slice(start, _CHUNK)))
             columns, fused = self.stage.assess(rows)
-            if report:
-                own = rows.with_extras(**columns).frame((*DEFAULT_MEASURES, *AuditStage.columns))
-                beside = {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
-                reports.append(own.hstack(pl.DataFrame(beside, nan_to_null=True)))
-        return reports
+            if out is not None:
+                part = {name: column[start : start + _CHUNK] for name, column in out.items()}
+                fill(rows.model, rows.states, {name: part[name] for name in DEFAULT_MEASURES})
+                columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
+                for name, column in columns.items():
+                    part[name][:] = column
 
 
 class Audit:
@@ -72,11 +76,14 @@ class Audit:
         self._run = _Run(model, anchor, self.sources, 1, model.model.timed)
         self._timed: bool | None = True if model.model.timed else None
         self._times = TimeParser()
-        self._pending: list[tuple[int, float, float, float, float, str]] = []
+        self._places = {name: place for place, name in enumerate(self.sources)}
+        self._accepts = model.family.accepts
+        self._pending: list[float] = []  # each row's `_PARTS` in turn
+        self._pending_keys: list[str] = []
 
     def update(self, source: str, x: Any, *, key: Any = None, **details: Unpack[Details]) -> None:
         """Observe one value from a source, with any `trials`, `weight` and time `t`."""
-        family, place = self.model.model.family, self._place(source)
+        place = self._places[source] if source in self._places else self._place(source)
         value = x if type(x) is float else values.to_number(x)
         size, weight, time = 1.0, 1.0, 0.0
         if details:
@@ -84,14 +91,15 @@ class Audit:
             size = values.to_number(details.get("trials", 1.0))
             weight = values.to_number(details.get("weight", 1.0))
             time = values.to_second(details["t"], self._times) if "t" in details else 0.0
-        if not (family.accepts(value, size) and 0 <= weight <= 1e9 and time == time):
+        if not (self._accepts(value, size) and 0 <= weight <= 1e9 and time == time):
             row = (np.array([part]) for part in (value, size, weight, time))
-            if math.isnan(values.usable_values(family, *row)[0]):
+            if math.isnan(values.usable_values(self.model.model.family, *row)[0]):
                 return
         if self._timed is not ("t" in details):
             self._settle("t" in details)
-        self._pending.append((place, value, size, weight, time, _key_text(key)))
-        if len(self._pending) >= BUFFERED_ROWS:
+        self._pending_keys.append("" if key is None else _key_text(key))
+        self._pending += (place, value, size, weight, time)
+        if len(self._pending_keys) >= _CHUNK:
             self._flush()
 
     def update_many(
@@ -151,13 +159,10 @@ class Audit:
 
     def _flush(self) -> None:
         if self._pending:
-            columns = dict(
-                zip((*_PARTS, names.key_column(0)), zip(*self._pending, strict=True), strict=True)
-            )
-            if not self._timed:
-                del columns[names.TIME]
-            self._run.take(pl.DataFrame(columns))
-            self._pending = []
+            numbers = np.fromiter(self._pending, float).reshape(-1, len(_PARTS)).T
+            columns = dict(zip(_PARTS[: None if self._timed else -1], numbers, strict=False))
+            self._run.take(pl.DataFrame({**columns, names.key_column(0): self._pending_keys}))
+            self._pending, self._pending_keys = [], []
 
 
 def audit_trajectory(
@@ -182,10 +187,14 @@ def audit_trajectory(
     by = [] if by is None else [by] if isinstance(by, str) else list(by)
     leading = list(dict.fromkeys([source, *by, *([time] if time else [])]))
     table.require(leading)
-    labels = _tidy(_keys(table.column(source), len(table)))
-    sources = labels.unique(maintain_order=True).to_list()
+    for name in set(_REPORTED) & set(leading):
+        raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
+    index = KeyIndex(_tidy, _MOST_SOURCES, "sources")
+    source_ids = index.ids(_keys(table.column(source), len(table)).to_frame())
+    sources = index.keys.to_series().to_list() if len(index) else []
     if "" in sources:
-        raise InputError(f"row {table.row_name(labels.index_of('') or 0)} has no {source!r}")
+        row = int((source_ids == sources.index("")).argmax())
+        raise InputError(f"row {table.row_name(row)} has no {source!r}")
     run = _Run(model, _key_text(anchor), sources, len(by), time is not None)
     if trials is not None and model.family.size_name is None:
         raise ConfigError(f"{type(model).__name__} takes no `trials`")
@@ -200,7 +209,7 @@ def audit_trajectory(
         place = f"row {table.row_name(error.index)}, column {roles[error.part]!r}"
         raise InputError(f"{place}: {error.reason}") from None
     observations = observations.with_columns(
-        labels.cast(pl.Enum(sources)).to_physical().alias(names.SOURCE),
+        pl.Series(names.SOURCE, source_ids),
         *(_keys(table.column(n), len(table)).alias(names.key_column(i)) for i, n in enumerate(by)),
     )
     if time is not None:
@@ -209,11 +218,9 @@ def audit_trajectory(
         latest = times.cum_max().over(keys) if keys else times.cum_max()
         if len(late := observations.select(times < latest).to_series().arg_true()):
             raise InputError(f"row {table.row_name(late[0])} is out of order. Sort by {time!r}.")
-    found = pl.concat(run.take(observations, report=True))[:, 1 + len(by) :]
-    for name in set(found.columns) & set(leading):
-        raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
-    numbers_only = found.cast({"biased": pl.Float64})
-    return _with_flag(table.beside(leading, {c.name: c.to_numpy() for c in numbers_only}))
+    out = {name: np.empty(len(table), np.int64 if name == "step" else float) for name in _REPORTED}
+    run.take(observations, out)
+    return _with_flag(table.beside(leading, out))
 
 
 def _with_flag(frame: Any) -> Any:

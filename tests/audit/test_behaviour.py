@@ -249,3 +249,16 @@ def test_bad_rows_are_refused_and_leave_no_trace():
     with pytest.raises(InputError, match="out of order"):
         audit_trajectory(answers().reverse(), NormalGamma(), "x", time="day", **ROLES)
     assert audit.result("fair")["n"] == 10
+
+
+def test_too_many_keys_for_the_filters_are_refused_before_memory_runs_out():
+    with pytest.raises(InputError, match="at most 10,063 keys"):
+        Audit(NormalGamma(), anchor="0", sources=map(str, range(11))).update_many(
+            "0", np.zeros(11_000), key=np.arange(11_000), t=1
+        )
+
+
+def test_an_audit_with_no_rows_says_so():
+    assert stream().results().is_empty()
+    with pytest.raises(InputError, match="no rows yet"):
+        stream().result()

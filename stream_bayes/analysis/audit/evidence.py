@@ -71,7 +71,7 @@ def wary_noise(own: float, freedom: float, others: float) -> float:
 
     A sample of skewed answers that misses the tail is both off the mean and too tight."""
     excess = max(others - own, 0.0)
-    plausible = min(excess, _PLAUSIBLE_EXCESS * own)
+    plausible = min(excess, _PLAUSIBLE_EXCESS * own) if own else excess
     rest = (excess - plausible) / (1.0 + freedom / _IMPLAUSIBLE_ROWS)
     return own + plausible / (1.0 + freedom / _PLAUSIBLE_ROWS) + rest
 

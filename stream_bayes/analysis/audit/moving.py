@@ -65,6 +65,7 @@ from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.memory import load, store
 from stream_bayes.engine.rows import Rows
+from stream_bayes.errors import InputError
 from stream_bayes.families.base import Family
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.types import Floats, Ids
@@ -83,6 +84,7 @@ _JUMP, _UNSEEN_JUMP, _SWITCH = 6e-5, 2e-6, 1e-4
 _MOST_JUMPS, _MOST_SWITCHES = 50.0, 1000.0  # anchor observations per block that count for each
 _NEGLIGIBLE = 0.05  # movement within a block, as a share of the variance of the block's mean
 _SILENT = 1e-280  # noise that has faded to nothing, after a long run of equal values
+_MOST_BYTES = 4e9  # of filters
 _LOGIT_NOISE = 4.0  # one trial's variance on the log-odds scale, at even odds
 
 
@@ -317,6 +319,11 @@ class MovingTruth:
 
     def scan(self, rows: Rows, keys: int) -> Findings:
         """Take in the rows and report after each. Rows with no values are only reported on."""
+        if keys > (most := int(_MOST_BYTES / (8 * FILTERS * bank_lines(self._sources)))):
+            raise InputError(
+                f"an audit of a moving truth holds at most {most:,} keys with this many sources. "
+                "Audit by coarser keys, or let idle ones go with `expire_after`."
+            )
         family, out = rows.model.family, np.empty((FINDINGS, len(rows)))
         clocks, sources, banks = (array.grow(keys) for array in self.arrays.values())
         _scan(type(family)).for_rows(len(rows))(

@@ -19,6 +19,7 @@ from stream_bayes.errors import ConfigError, StateError, suggestion
 from stream_bayes.types import Floats, Ids, State
 
 _FAMILIES = ("normal_gamma", "beta_binomial")
+Columns = dict[str, Floats]
 
 
 class AuditSettings(StageSettings):
@@ -70,19 +71,19 @@ class AuditStage(Stage):
         self._shape = (len(layout.sources), 2)  # of each source's latest step and n
         self._arrays = {**self._truth.arrays, "latest": KeyedArray(*self._shape)}
 
-    def assess(self, rows: Rows) -> tuple[dict[str, pl.Series], dict[str, Floats]]:
+    def assess(self, rows: Rows) -> tuple[Columns, Columns]:
         """Take in the rows. For each: its source's audit, and its key's fused measures."""
         return self._assess(rows, self._arrays["latest"].grow(self._posteriors.key_count))
 
     def annotate(self, rows: Rows) -> Rows:
         columns, fused = self.assess(rows)
-        return rows.with_extras(**columns).with_fused(np.arange(len(rows)), fused)
+        return rows.with_extras(**_as_series(columns)).with_fused(np.arange(len(rows)), fused)
 
     def annotate_final(self, rows: Rows) -> Rows:
         columns, fused = self._assess(rows, np.zeros((self._posteriors.key_count, *self._shape)))
         ends = np.flatnonzero(np.diff(rows.key_ids, append=-1))
         fused = {name: values[ends] for name, values in fused.items()}
-        result = rows.with_extras(**columns).with_fused(ends, fused)
+        result = rows.with_extras(**_as_series(columns)).with_fused(ends, fused)
         if rows.times is not None and result.times is not None:
             # A fused row stands at the latest time of any of its key's sources.
             places = ends + np.arange(1, len(ends) + 1)
@@ -105,7 +106,7 @@ class AuditStage(Stage):
         for name, array in self._arrays.items():
             array.restore(state[name])
 
-    def _assess(self, rows: Rows, latest: Floats) -> tuple[dict[str, pl.Series], dict[str, Floats]]:
+    def _assess(self, rows: Rows, latest: Floats) -> tuple[Columns, Columns]:
         found, n = self._truth.scan(rows, self._posteriors.key_count), rows.measure("n")
         totals = np.empty((2, len(rows)))
         ids = (frozen(rows.key_ids, np.int64), frozen(rows.source_ids, np.int64))
@@ -114,13 +115,16 @@ class AuditStage(Stage):
         fused |= {name: getattr(found, name) for name in ("mean", "variance", "lower", "upper")}
         return self._columns(found, rows, n), fused
 
-    def _columns(self, found: Findings, rows: Rows, n: Floats) -> dict[str, pl.Series]:
-        trusted = rows.source_ids == self._anchor
-        numbers = {name: getattr(found, name) for name in ("bias", "bias_lower", "bias_upper")}
-        numbers["effective_n"] = np.minimum(found.effective_n, n)
-        for values in numbers.values():
+    def _columns(self, found: Findings, rows: Rows, n: Floats) -> Columns:
+        # True or missing. False would read as "unbiased", which no amount of data can show.
+        flags = np.where(found.flags == 1, 1.0, np.nan)
+        columns = (*found[:3], flags, np.minimum(found.effective_n, n))
+        trusted = np.flatnonzero(rows.source_ids == self._anchor)
+        for values in columns:
             values[trusted] = np.nan
-        columns = {name: pl.Series(name, v, nan_to_null=True) for name, v in numbers.items()}
-        # True or null. False would read as "unbiased", which no amount of data can show.
-        flags = pl.Series(found.flags == 1)
-        return columns | {"biased": pl.select(biased=pl.when(flags).then(flags)).to_series()}
+        return dict(zip(self.columns, columns, strict=True))
+
+
+def _as_series(columns: Columns) -> dict[str, pl.Series]:
+    series = {name: pl.Series(name, values, nan_to_null=True) for name, values in columns.items()}
+    return series | {"biased": series["biased"].cast(pl.Boolean)}
