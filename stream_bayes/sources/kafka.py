@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from stream_bayes.backoff import RareWarning
@@ -22,9 +23,10 @@ from stream_bayes.sources.live import (
     WAIT_SECONDS,
     LiveSettings,
     LiveSource,
+    read_messages,
 )
 from stream_bayes.text import digest
-from stream_bayes.types import State
+from stream_bayes.types import Ids, State
 
 DISCOVERY_SECONDS = 10.0  # between looks for new partitions
 _REQUEST_SECONDS = 1.5
@@ -195,4 +197,7 @@ class KafkaSource(LiveSource):
         self._places[partition] = following, last_time, not rows
         # A tombstone has no value, and is passed over as a blank line is.
         payloads = [row.value() or b"" for row in rows]
-        return reader.read_messages(payloads, [row.offset() for row in rows])
+        lines: int | Ids = following - len(rows)
+        if rows and rows[0].offset() != lines:  # compaction and transactions leave holes
+            lines = np.array([row.offset() for row in rows])
+        return read_messages(reader, payloads, lines)

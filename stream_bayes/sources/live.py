@@ -2,13 +2,14 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.decode import LONGEST_LINE, RecordReader
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.types import State
+from stream_bayes.types import Ids, State
 
 BATCH_BYTES = 4 << 20
 BATCH_MESSAGES = 10_000
@@ -39,6 +40,16 @@ class LiveSource(Source):
         batch = batch or Batch(self._no_rows, "")
         batch.position, batch.caught_up = position, caught_up
         return batch
+
+
+def read_messages(reader: RecordReader, payloads: Sequence[bytes], lines: int | Ids) -> Batch:
+    """Messages of one line each are read as a block of JSON Lines, which is much faster."""
+    block = b"\n".join([*payloads, b""])
+    if len(block) <= LONGEST_LINE and block.count(b"\n") == len(payloads):
+        first = lines if isinstance(lines, int) else int(lines[0])
+        if isinstance(lines, int) or lines[-1] - first == len(lines) - 1:
+            return reader.parse(block, first, True).batch or reader.read_messages([], first)
+    return reader.read_messages(payloads, lines)
 
 
 class LiveSettings(SourceSettings):

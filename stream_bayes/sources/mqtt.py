@@ -22,7 +22,13 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import RecordReader
 from stream_bayes.settings import ConfigPath, Names
 from stream_bayes.sources.base import Source
-from stream_bayes.sources.live import BATCH_BYTES, BATCH_MESSAGES, LiveSettings, LiveSource
+from stream_bayes.sources.live import (
+    BATCH_BYTES,
+    BATCH_MESSAGES,
+    LiveSettings,
+    LiveSource,
+    read_messages,
+)
 from stream_bayes.types import State
 
 # The messages that may await a checkpoint. Twice this fits in the 65,535 packet ids, so the id of
@@ -268,7 +274,7 @@ class MqttSource(LiveSource):
         if not payloads:
             return None
         self._rows += len(payloads)
-        return self._records.read_messages(payloads, self._rows - len(payloads) + 1)
+        return read_messages(self._records, payloads, self._rows - len(payloads) + 1)
 
     def _as_record(self, message: Any) -> bytes:
         payload: bytes = message.payload.strip()

@@ -1,6 +1,7 @@
 """The `redis` source: a Redis stream, resumed by entry id."""
 
-import json
+import functools
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -19,13 +20,14 @@ from stream_bayes.sources.live import (
     WAIT_SECONDS,
     LiveSettings,
     LiveSource,
+    read_messages,
 )
 from stream_bayes.text import digest
 from stream_bayes.types import State
 
-Entry = tuple[bytes, dict[bytes, bytes]]
+Entry = tuple[bytes, list[bytes]]  # the id, then each field's name and value in turn
 _BEFORE_ALL = "0-0"
-_as_json = json.JSONEncoder(ensure_ascii=False).encode
+_TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
 
 
 class RedisSourceSettings(LiveSettings, RedisServer):
@@ -52,9 +54,10 @@ class RedisSource(LiveSource):
     def __init__(self, settings: RedisSourceSettings, needs: Needs) -> None:
         super().__init__(needs)
         self._settings, self._link = settings, RedisLink(settings)
+        self._link.client.set_response_callback("XREAD", lambda reply, **_: reply)  # as it came
         self._origin = f"stream {settings.stream}"
         self._records = RecordReader(needs, self._origin)
-        self._field = settings.field and settings.field.encode()
+        self._field = settings.field.encode() if settings.field else None
         self._warn = RareWarning()
         self._batch_size = 16  # until the size of an entry is known
         self._is_behind_us = False
@@ -105,11 +108,11 @@ class RedisSource(LiveSource):
             last, count, entries = newest, added or 0, []
         else:
             last, count = _BEFORE_ALL, added - info["length"] if added else 0
-        batch = self._rows(entries, count + 1) if entries else None
+        batch = read_messages(self._records, self._payloads(entries), count + 1)
         caught_up = len(entries) < self._batch_size or entries[-1][0].decode() == newest
         if entries:
             last, count = entries[-1][0].decode(), count + len(entries)
-            size = sum(len(value) + 16 for _, fields in entries[-16:] for value in fields.values())
+            size = sum(len(text) + 8 for _, fields in entries[-16:] for text in fields)
             fitting = BATCH_BYTES * len(entries[-16:]) // max(size, 1)
             self._batch_size = max(min(fitting, 4 * self._batch_size, BATCH_MESSAGES), 1)
         if caught_up:
@@ -135,17 +138,29 @@ class RedisSource(LiveSource):
             return int(lost)
         return 0
 
-    def _rows(self, entries: list[Entry], first: int) -> Batch:
-        return self._records.read_messages([self._payload(fields) for _, fields in entries], first)
+    def _payloads(self, entries: list[Entry]) -> list[bytes]:
+        rows = [fields for _, fields in entries]
+        if self._field is not None:
+            return [self._chosen(fields) for fields in rows]
+        return [f[1] if len(f) == 2 and f[1].startswith(b"{") else _as_object(f) for f in rows]
 
-    def _payload(self, fields: dict[bytes, bytes]) -> bytes:
-        if self._field in fields:
-            return fields[self._field]
-        if len(fields) == 1 and (only := next(iter(fields.values()))).startswith(b"{"):
-            return only
-        # Latin-1 carries each byte through as it is, so that the reader judges the text.
-        texts = {name.decode("latin-1"): value.decode("latin-1") for name, value in fields.items()}
-        return _as_json(texts).encode("latin-1")
+    def _chosen(self, fields: list[bytes]) -> bytes:
+        for place in range(0, len(fields), 2):
+            if fields[place] == self._field:
+                return fields[place + 1]
+        return _as_object(fields)
+
+
+def _as_object(fields: list[bytes]) -> bytes:
+    """Bytes that are not UTF-8 pass through, for the reader to refuse."""
+    if _TO_ESCAPE.search(b"".join(fields)):
+        fields = [_TO_ESCAPE.sub(lambda match: b"\\u%04x" % match[0][0], text) for text in fields]
+    return _template(len(fields)) % tuple(fields)
+
+
+@functools.lru_cache
+def _template(length: int) -> bytes:
+    return b"{%b}" % b",".join([b'"%b":"%b"'] * (length // 2))
 
 
 def _parts(entry_id: str) -> tuple[int, ...]:

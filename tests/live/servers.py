@@ -2,6 +2,7 @@
 
 import ctypes
 import getpass
+import logging
 import os
 import shutil
 import socket
@@ -105,6 +106,7 @@ class Mosquitto(Server):
         super().__init__(folder)
         self.url, self._settings = f"mqtt://127.0.0.1:{self.port}", settings
         self._publish = library("paho.mqtt.publish")
+        logging.getLogger("paho").setLevel(logging.CRITICAL)  # it logs each disconnection
 
     def command(self):
         lines = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", self._settings]
@@ -122,7 +124,9 @@ class MockKafka:
     def __init__(self):
         self.kafka = library("confluent_kafka")
         self._c = ctypes.CDLL(self.kafka.cimpl.__file__)
-        self._handle = self._call("new", 0, None, None, 0)
+        quiet = self._call("conf_new")
+        self._call("conf_set", quiet, b"log_level", b"0", None, 0)
+        self._handle = self._call("new", 0, quiet, None, 0)
         self._cluster = self._call("mock_cluster_new", self._handle, 1)
         self.brokers = ctypes.string_at(
             self._call("mock_cluster_bootstraps", self._cluster)

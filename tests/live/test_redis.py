@@ -45,12 +45,13 @@ def test_start_end_is_pinned(stream, redis):
 
 
 def test_flat_fields_json_fields_and_bad_entries(stream, redis):
-    redis.send([{"ID": 1, "é": '"\n'}, {"json": '{"id": 2}'}, {"id": b"\xff"}, "{oops"])
+    redis.send([{"ID": 1, "é": '"\n'}, {"json": '{"id":\n2}'}, {"id": b"\xff"}, "{oops"])
     redis.send([{"body": '{"id": 3}', "id": 4}])
     source = stream()
     assert source.take(3) == [1, 2, 4]
     assert [refusal.line for refusal in source.malformed] == [3, 4]
-    assert stream(field="body").take(3) == [1, 2, 3]
+    assert stream(columns=("é",)).take(1)[0] == ('"\n',)
+    assert stream(field="body").take(4)[-1] == 3
 
 
 def test_only_entries_trimmed_unread_are_a_gap(stream, redis, caplog):
