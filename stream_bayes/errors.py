@@ -5,9 +5,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from stream_bayes.text import redact
+
 
 class StreamBayesError(ValueError):
     """The command line shows one of these as a short message, with no traceback."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class ConfigError(StreamBayesError):
@@ -16,6 +21,10 @@ class ConfigError(StreamBayesError):
 
 class InputError(StreamBayesError):
     """Data cannot be read, or holds a value that cannot be."""
+
+
+class ChangedFileError(InputError):
+    """A file no longer starts with the rows that were read from it."""
 
 
 class OutputError(StreamBayesError):

@@ -100,18 +100,29 @@ class Replacement:
         remove(self.draft)
 
 
+def check_writable(path: Path) -> Replacement:
+    if path.is_dir():
+        raise OutputError(f"cannot write {path}: it is a folder")
+    return Replacement(path)
+
+
 @contextlib.contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a draft to write, and put it in place of the file `path` if all goes well."""
-    if path.is_dir():
-        raise OutputError(f"cannot write {path}: it is a folder")
-    replacement = Replacement(path)
+    replacement = check_writable(path)
     try:
         with writing(path):
             yield replacement.draft
         replacement.publish(durable=durable)
     finally:
         replacement.discard()
+
+
+def changed_output(path: Path) -> StateError:
+    return StateError(
+        f"{path} has changed since the checkpoint. Move it away, and a new one will take the rows "
+        "from here on."
+    )
 
 
 class GrowingFile:
@@ -165,9 +176,6 @@ class GrowingFile:
             log.warning("%s was moved or emptied. It starts again with the new rows.", self.path)
         elif self.size < size or zlib.crc32(self._tail(size)) != position["tail"]:
             self.close()
-            raise StateError(
-                f"{self.path} has changed since the checkpoint. Move it away, and a new file "
-                "will take the rows from here on."
-            )
+            raise changed_output(self.path)
         else:
             self.size = self._file.truncate(size)

@@ -4,6 +4,7 @@ The YAML loader hands over each scalar as the text that was typed, so a field's 
 decides whether `010` or `NO` is a number, a flag or a name.
 """
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +47,8 @@ class Settings(BaseModel):
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+    # Unlike pathlib, this leaves a name such as ~draft.csv as it is.
+    return Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)  # noqa: PTH111
 
 
 def _exponent_as_number(value: object) -> object:

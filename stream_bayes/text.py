@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 
 # A value as short as "1" would garble every message, and is no secret.
@@ -13,8 +14,23 @@ _secrets: dict[str, str] = {}
 def keep_secret(name: str, value: str) -> None:
     """Have `redact` show this environment variable's name wherever its value appears."""
     if len(value) >= _SHORTEST_SECRET:
+        if not _secrets:
+            _redact_our_log_records()
         for spelling in (value, repr(value)[1:-1]):
             _secrets[spelling] = f"${{{name}}}"
+
+
+def _redact_our_log_records() -> None:
+    # A logger's filters don't reach its children, and the handlers may be an application's own.
+    make_record = logging.getLogRecordFactory()
+
+    def make_redacted(*arguments: object, **options: object) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        if str(record.name).startswith("stream_bayes"):
+            record.msg, record.args = redact(record.getMessage()), ()
+        return record
+
+    logging.setLogRecordFactory(make_redacted)
 
 
 def redact(text: str) -> str:

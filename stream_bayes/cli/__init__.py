@@ -1,7 +1,6 @@
 """The `stream-bayes` command. Each command imports what it needs only when it runs."""
 
 import gc
-import io
 import logging
 import os
 import sys
@@ -49,8 +48,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a key that the terminal cannot show
+    # Always buffered, since unbuffered text ignores a short write. And no key is unprintable.
+    encoding = sys.stdout.encoding
+    sys.stdout = open(1, "w", 1, encoding, "backslashreplace", closefd=False)  # noqa: SIM115
     logger = logging.getLogger("stream_bayes")
     logger.addHandler(MessageHandler())
     logger.setLevel(logging.INFO)
@@ -60,4 +60,8 @@ def main() -> None:
         say(f"error: {error}")
         sys.exit(1)
     finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # already reported, or the reader has seen enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         gc.freeze()  # spares the exit a walk over every object

@@ -1,8 +1,6 @@
 """The commands that take a config, or make one from their options."""
 
 import json
-import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,8 +30,7 @@ def _execute(config: "Config") -> None:
         say(f"Stopped before the end. {next_step}")
         raise typer.Exit(130) from None
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. What is still buffered goes nowhere.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # the reader has seen enough, as `head` does
     else:
         summarise(result.counts, result.rejects)
 
@@ -79,7 +76,7 @@ def fit(
     trials: Annotated[Text, _option("Model", "A column of trials, or one number.")] = None,
     exposure: Annotated[Text, _option("Model", "A column of exposures, or one number.")] = None,
     by: Annotated[
-        list[str] | None, _option("Model", "A posterior per value of this column. Repeatable.")
+        list[str] | None, _option("Model", "A posterior per value of these columns: `a,b`.")
     ] = None,
     time: Annotated[Text, _option("Model", "The column of times or day numbers.")] = None,
     prior: Annotated[Text, _option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
@@ -113,6 +110,7 @@ def fit(
     every: Annotated[Text, _option("Output", "Write every n-th step of each key.")] = None,
     rejects: Annotated[Text, _option("Output", "The file for skipped rows.")] = None,
     save: Annotated[Text, _option("Output", "Save the final state in this file.")] = None,
+    start_from: Annotated[Text, _option("Output", "Begin with a saved state.")] = None,
     checkpoint: Annotated[Text, _option("Output", "A folder to resume from and save to.")] = None,
 ) -> None:
     """Fit one file, with no config.
@@ -121,6 +119,7 @@ def fit(
     """
     from stream_bayes.config.run import load_config
 
+    by = by and [name.strip() for names in by for name in names.split(",")]
     source = _given(where=where, format=format, encoding=encoding, separator=separator)
     source |= _given(decimal=decimal, sheet=sheet, totals=totals)
     source |= {"type": "stdin"} if file == "-" else _given(type="file", path=file, follow=follow)
@@ -129,13 +128,14 @@ def fit(
     settings |= _given(time_format=time_format, prior=prior and _prior_terms(prior))
 
     shown = _given(columns=columns and [name.strip() for name in columns.split(",")])
-    sinks = [_sink(path, shown | _given(rows=rows, every=every)) for path in output or []]
+    thinned = _given(rows=rows, every=every)
+    sinks = [_sink(path, shown | thinned) for path in output or []]
     if not output or not (follow or "-" in output):
-        sinks.append({"type": "console"} | shown)
+        sinks.append({"type": "console"} | shown | ({} if output else thinned))
     name = "stdin" if file == "-" else Path(file).name.split(".")[0].strip("*?-_") or "data"
-    config = _given(sources={name: source}, model=settings, sinks=sinks, on_error=on_error)
+    config = _given(sources={"data": source}, model=settings, sinks=sinks, on_error=on_error)
     config |= _given(rejects=rejects, save=save, checkpoint=checkpoint, learn_prior=learn_prior)
-    _execute(load_config(config, home=name))
+    _execute(load_config(config | _given(start_from=start_from), home=name))
 
 
 def _given(**options: Any) -> dict[str, Any]:

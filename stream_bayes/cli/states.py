@@ -35,22 +35,24 @@ def merge(
     from stream_bayes import archive
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.engine.posteriors import Posteriors
-    from stream_bayes.pipeline.saved import final_rows, load_posteriors, show_rows
+    from stream_bayes.pipeline.saved import final_rows, show_rows
 
     refuse_overwriting(states, [output])
     first = archive.load_saved(states[0])
     merged = Posteriors.from_state(first["posteriors"])
     for place, path in enumerate(states[1:], 1):
-        shard = load_posteriors(path)
+        shard = archive.load_saved(path)
+        if shard.get("value") != first.get("value"):
+            say(f"warning: {path} and {states[0]} do not name the same `value`.")
         if any(path.samefile(earlier) for earlier in states[:place]):
             raise StateError(f"{path} is given twice, which would count its rows twice")
         try:
-            merged.absorb(shard)
+            merged.absorb(Posteriors.from_state(shard["posteriors"]))
         except StateError as error:
             raise StateError(f"cannot merge {path} into {states[0]}: {error}") from None
     # Of the analyses, only a learned prior follows from the posteriors alone.
     analyses = {k: v for k, v in first.get("analyses", {}).items() if k == "learn_prior"}
     state = {"posteriors": merged.state(), "analyses": analyses, "stages": {}}
-    archive.save(state, "posteriors", output)
+    archive.save(state | {"value": first.get("value")}, "posteriors", output)
     show_rows(*final_rows(state))
     say(f"Merged {len(states)} states into {output}.")

@@ -4,24 +4,23 @@ import fnmatch
 from collections.abc import Iterable
 from pathlib import Path
 
-from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError
 
 
-def outputs_of(config: Config) -> list[Path]:
-    sources = config.sources.values()
-    rejects = config.rejects if any(map(config.skips_bad_rows, sources)) else None
-    others = (rejects, config.save, config.checkpoint, *(source.record for source in sources))
-    return [path for sink in config.sinks for path in sink.outputs()] + list(filter(None, others))
+def reads(pattern: Path, output: Path) -> bool:
+    inside = pattern.resolve().is_relative_to(output.resolve())
+    return inside or _same_file(pattern, output) or _matches(output, pattern)
 
 
 def refuse_overwriting(inputs: Iterable[Path], outputs: list[Path]) -> None:
     """An input may be a glob, which must not match an output either."""
     for pattern in inputs:
         for output in outputs:
-            inside = pattern.resolve().is_relative_to(output.resolve())
-            if inside or _same_file(pattern, output) or _matches(output, pattern):
-                raise ConfigError(f"{output} is an output, and would also be read as {pattern}")
+            if reads(pattern, output):
+                hint = ". Set `rejects` to another place" if ".rejects." in output.name else ""
+                raise ConfigError(
+                    f"{output} is an output, and would also be read as {pattern}{hint}"
+                )
     for place, output in enumerate(outputs):
         if any(_same_file(output, earlier) for earlier in outputs[:place]):
             raise ConfigError(f"{output} is written twice")

@@ -13,6 +13,7 @@ from stream_bayes.analysis.base import StageSettings
 from stream_bayes.config.document import Document, read_yaml
 from stream_bayes.config.engine import EngineSettings
 from stream_bayes.config.model import ModelSettings
+from stream_bayes.config.paths import reads, refuse_overwriting
 from stream_bayes.engine.keys import MOST_KEYS
 from stream_bayes.engine.rows import FUSED
 from stream_bayes.errors import ConfigError
@@ -100,6 +101,8 @@ class Config(Settings):
     def _check(self) -> Self:
         if FUSED in self.sources:
             raise ConfigError(f"a source cannot be called {FUSED!r}: an audit's rows are")
+        if any(not path.name for sink in self.sinks for path in sink.outputs()):
+            raise ConfigError("an output needs the name of a file")
         if sum(source.type == "stdin" for source in self.sources.values()) > 1:
             raise ConfigError("only one source can read standard input")
         if self.expire_after and not self.model.by:
@@ -111,6 +114,24 @@ class Config(Settings):
     @property
     def live(self) -> bool:
         return any(source.live for source in self.sources.values())
+
+    @property
+    def endless(self) -> bool:
+        return any(source.endless for source in self.sources.values())
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [path for source in self.sources.values() for path in source.inputs()]
+
+    @property
+    def outputs(self) -> list[Path]:
+        records = (source.record for source in self.sources.values())
+        others = (self.rejects if self.skips_any else None, self.save, self.checkpoint, *records)
+        return [path for sink in self.sinks for path in sink.outputs()] + list(filter(None, others))
+
+    @property
+    def skips_any(self) -> bool:
+        return any(map(self.skips_bad_rows, self.sources.values()))
 
     @property
     def stages(self) -> dict[str, StageSettings]:
@@ -139,10 +160,15 @@ def load_config(config: str | os.PathLike[str] | Mapping[str, Any], home: str = 
     except ValidationError as error:
         problems = [_problem(details, document) for details in error.errors()[:_MOST_PROBLEMS]]
         raise ConfigError("\n".join(problems)) from None
-    if loaded.rejects:
-        return loaded
-    beside = next((output for sink in loaded.sinks for output in sink.outputs()), path)
-    return loaded.model_copy(update={"rejects": beside.with_name(f"{beside.stem}.rejects.jsonl")})
+    if not loaded.rejects:
+        beside = next((output for sink in loaded.sinks for output in sink.outputs()), path)
+        rejects = beside.with_name(f"{beside.stem}.rejects.jsonl")
+        if any(reads(pattern, rejects) for pattern in loaded.inputs):
+            rejects = rejects.with_suffix(".csv")
+        loaded = loaded.model_copy(update={"rejects": rejects})
+    if document.name:
+        refuse_overwriting([path], [p for p in loaded.outputs if p != loaded.checkpoint])
+    return loaded
 
 
 def _problem(details: ErrorDetails, document: Document) -> str:

@@ -1,6 +1,6 @@
 """The numbers that a posterior row can show, worked out from states only when asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from stream_bayes.engine import loops
 from stream_bayes.engine.arrays import frozen
 from stream_bayes.engine.memory import LAST_SIZE, STEP
 from stream_bayes.engine.model import Model
+from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.base import TAIL, Family
 from stream_bayes.types import Floats
 
@@ -20,6 +21,10 @@ _PREDICTIVE_BOUNDS = {f"predictive_{name}": q for name, q in _BOUNDS.items()}
 def measure_names(family: Family) -> tuple[str, ...]:
     scores = ("log_evidence", "log_predictive")
     return (*DEFAULT_MEASURES, *family.defaults, "noise_variance", *scores, *_PREDICTIVE_BOUNDS)
+
+
+def unknown_column(name: str, known: Iterable[str]) -> ConfigError:
+    return ConfigError(f"no column is called {name!r}. {suggestion(name, known)}")
 
 
 def parameters(model: Model, states: Floats) -> Floats:
@@ -38,6 +43,9 @@ def fill(model: Model, states: Floats, out: Mapping[str, Floats]) -> None:
     family = model.family
     with_parameters = not out.keys() <= {*_MOMENTS, "step", "log_evidence"}
     params = _describe(model, states, out, with_parameters=with_parameters)
+    both = {}
+    if out.keys() >= _BOUNDS.keys():
+        both = dict(zip(_BOUNDS, family.bounds(params, TAIL), strict=True))
     for name, values in out.items():
         if name == "step":
             values[:] = states[:, STEP]
@@ -46,10 +54,12 @@ def fill(model: Model, states: Floats, out: Mapping[str, Floats]) -> None:
         elif name in family.defaults:
             values[:] = params[list(family.defaults).index(name)]
         elif q := _BOUNDS.get(name):
-            values[:] = open_ended(family.quantile(params, q), q)
+            values[:] = open_ended(both[name] if both else family.quantile(params, q), q)
         elif q := _PREDICTIVE_BOUNDS.get(name):
             sizes = np.where(states[:, STEP] > 0, states[:, LAST_SIZE], 1.0)
             values[:] = open_ended(family.predictive_quantile(params, sizes, q), q)
+        elif name not in _MOMENTS:
+            raise unknown_column(name, measure_names(family))
 
 
 def log_predictive(model: Model, states: Floats, values: Floats, sizes: Floats | None) -> Floats:

@@ -114,6 +114,8 @@ class Posteriors:
         for name in ours:
             if ours[name] != theirs[name]:
                 raise StateError(f"they differ in {name}: {ours[name]} against {theirs[name]}")
+        if len({self.layout.time_kind, other.layout.time_kind} - {None}) > 1:
+            raise StateError("one has day numbers, and the other dates or clock times")
         if self.layout.by and not len(other.index):
             return
         key_ids = self.index.ids(other.index.keys) if self.layout.by else np.zeros(1, np.int64)
@@ -140,8 +142,9 @@ class Posteriors:
             return
         cells = np.flatnonzero(np.isin(self.categories.slots, slots))
         self.categories.retain(slots, cells)
-        pairs = self._cell_index.keys[cells]
-        self._cell_index.restore(pairs.with_columns(slot=pl.Series(self.categories.slots)))
+        used, ids = np.unique(self._cell_index.keys["category"][cells], return_inverse=True)
+        self._category_index.restore(self._category_index.keys[used])
+        self._cell_index.restore(pl.DataFrame({"slot": self.categories.slots, "category": ids}))
 
     def state(self) -> State:
         return {
@@ -175,9 +178,10 @@ class Posteriors:
 
     def _identity(self) -> State:
         layout = self.layout
-        # A lone source's name doesn't matter: `fit` names each shard after its file.
+        # A lone source's name doesn't matter: each shard may have been named for its part.
         sources = list(layout.sources) if len(layout.sources) > 1 else "one"
-        return layout.model.state() | {"sources": sources, "by": list(layout.by)}
+        times = "a column" if layout.time or layout.model.timed else "none"
+        return layout.model.state() | {"sources": sources, "by": list(layout.by), "time": times}
 
     def _rows(self, key_ids: Ids, source_ids: Ids, **more: Any) -> Rows:
         keys = self.index.keys

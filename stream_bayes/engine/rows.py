@@ -36,6 +36,11 @@ class Layout:
         """By source id. An audit's fused rows take the id after the last real source."""
         return (*self.sources, FUSED)
 
+    def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Once each, and without the columns that every row begins with."""
+        leading = {"source", *self.by, self.time, self.model.categorical and "category"}
+        return tuple(dict.fromkeys(name for name in columns if name not in leading))
+
 
 @dataclass
 class Rows:
@@ -117,6 +122,7 @@ class Rows:
 
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         """`source`, the keys, the time as it was written, any `category`, then these columns."""
+        columns = self.layout.measures_among(columns)
         self._work_out([name for name in columns if name not in self.extras])
         names = self.layout.source_names
         sources = pl.Series("source", names, pl.Enum(names) if coded_source else pl.String)

@@ -26,6 +26,26 @@ def fingerprint(config: Config) -> dict[str, str]:
     return {name: digest(part) for name, part in parts.items()}
 
 
+def read_checkpoint(folder: Path, settings: dict[str, str]) -> State | None:
+    """The state to resume, if there is one. It needs no lock."""
+    if not (folder / STATE_FILE).exists() and not (folder / _BEGUN).exists():
+        return None
+    afresh = f"To start afresh, remove {STATE_FILE} and {_BEGUN} from {folder}."
+    try:
+        state = archive.load(folder / STATE_FILE, "checkpoint")
+    except StateError as error:
+        raise StateError(f"{str(error).rstrip('.')}. {afresh}") from None
+    changed = {name for name, _ in state["settings"].items() ^ settings.items()}
+    if changed and state.get("untouched"):  # the run stopped at a typo, and nothing is at stake
+        return None
+    if changed:
+        raise StateError(
+            f"the checkpoint was made with another {', '.join(sorted(changed))}. "
+            f"Undo the change to go on. {afresh}"
+        )
+    return state
+
+
 class Checkpoint:
     def __init__(self, folder: Path, config: Config) -> None:
         import filelock
@@ -44,19 +64,7 @@ class Checkpoint:
     def load(self) -> State | None:
         if (self._folder / "spark").exists():
             raise StateError(f"{self._folder} is Spark's checkpoint. Give this run another folder.")
-        if not (self._folder / STATE_FILE).exists() and not (self._folder / _BEGUN).exists():
-            return None
-        afresh = f"To start afresh, remove {self._folder}."
-        try:
-            state = archive.load(self._folder / STATE_FILE, "checkpoint")
-        except StateError as error:
-            raise StateError(f"{str(error).rstrip('.')}. {afresh}") from None
-        if changed := {name for name, _ in state["settings"].items() ^ self._fingerprint.items()}:
-            raise StateError(
-                f"the checkpoint was made with another {', '.join(sorted(changed))}. "
-                f"Undo the change to go on. {afresh}"
-            )
-        return state
+        return read_checkpoint(self._folder, self._fingerprint)
 
     def due(self, *, urgent: bool) -> bool:
         wait = 2 * self._cost if urgent else max(self._every, _WORK_PER_SAVE * self._cost)

@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from stream_bayes.engine.arrays import KeyedArray
+from stream_bayes.errors import InputError
 from stream_bayes.types import Floats, Ids, State
 
 
@@ -17,9 +18,10 @@ class Expiry:
     """Goes by the rows' times. Without those it goes by the time that the run has been up, so a
     long stop does not expire every key before the backlog is read."""
 
-    def __init__(self, limit: float) -> None:
+    def __init__(self, limit: float, *, replay: bool) -> None:
+        self._replay = replay
         self._limit, self._grid = limit, limit / 4
-        self._last_seen = KeyedArray(fill=math.inf)
+        self._last_seen = KeyedArray()
         self._next_sweep = -math.inf
         self._started = time.monotonic()
         self._latest = -math.inf
@@ -34,6 +36,11 @@ class Expiry:
             return np.full(rows, self.uptime)
         credible = np.where(calendar & (times > time.time() + self._grid), -math.inf, times)
         clock: Floats = np.maximum(np.maximum.accumulate(credible), self._latest)
+        if self._replay and (clock - times > self._limit).any():
+            raise InputError(
+                "a row's time is more than `expire_after` before an earlier row's, so its key may "
+                "already have been forgotten. Sort the file by time, or correct a stray time."
+            )
         self._latest = float(clock[-1])
         return clock
 
@@ -43,7 +50,6 @@ class Expiry:
             return None
         self._next_sweep = (now // self._grid + 1) * self._grid
         last_seen = self._last_seen.grow(keys)[:keys]
-        last_seen[np.isinf(last_seen)] = now  # those that came with `start_from`
         kept = np.flatnonzero(last_seen >= now - self._limit)
         if len(kept) == keys:
             return None
@@ -56,6 +62,10 @@ class Expiry:
 
     def note(self, key_ids: Ids, clock: Floats) -> None:
         self._last_seen.grow(int(key_ids.max()) + 1)[key_ids] = clock
+
+    def adopt(self, last_seen: Floats) -> None:
+        """Take on keys that are there before any row, as with `start_from`."""
+        self._last_seen.restore(last_seen)
 
     def state(self) -> State:
         times = {"next": self._next_sweep, "latest": self._latest, "uptime": self.uptime}

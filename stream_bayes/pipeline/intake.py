@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from stream_bayes.sources.recording import Recorder
 
 _PATIENCE_SECONDS = 2.0
+_FROM_THE_START: State = {"position": None, "extractor": None}
 
 
 def make_extractor(config: Config, name: str, state: State | None = None) -> Extractor:
@@ -37,12 +39,13 @@ def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
         )
 
 
-def try_first_rows(config: Config, name: str) -> None:
+def try_first_rows(config: Config, name: str, resume: State | None = None) -> None:
     """Read the first batch of a source, if that takes nothing from it."""
-    settings, extractor = config.sources[name], make_extractor(config, name)
-    if not settings.live and settings.type != "stdin":
+    resume = resume or _FROM_THE_START
+    settings, extractor = config.sources[name], make_extractor(config, name, resume["extractor"])
+    if not (settings.live or settings.type == "stdin" or any(map(Path.is_fifo, settings.inputs()))):
         with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
-            for batch in itertools.islice(source.batches(None, threading.Event()), 1):
+            for batch in itertools.islice(source.batches(resume["position"], threading.Event()), 1):
                 stop_at_bad_row(config, name, extractor.extract(batch))
 
 
@@ -50,11 +53,12 @@ class Intake:
     def __init__(self, name: str, plan: Plan, rejects: Rejects, state: State | None) -> None:
         self._settings = plan.config.sources[name]
         self._name, self._plan, self._rejects = name, plan, rejects
-        state = state or {"position": None, "extractor": None}
+        state = state or _FROM_THE_START
         self.resume = {key: state[key] for key in ("position", "extractor")}
         plan.status.counts[name] = Counts(**state.get("counts", {}))
         extractor = make_extractor(plan.config, name, state["extractor"])
-        source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed)
+        saved = plan.config.save is not None and self._settings.type == "file"
+        source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed or saved)
         self.feed = Feed(source, extractor, state["position"])
         self.arrived = self._heard = time.time()
         self.caught_up = False
@@ -91,8 +95,10 @@ class Intake:
         used, refused = len(extracted.frame), len(extracted.refusals)
         counts = Counts(extracted.read, used, extracted.missing, refused, extracted.filtered)
         plan.status.counts[self._name] += counts
-        if self.resume["position"] is None and self._settings.live:
-            plan.info.checkpoint_soon.set()  # pins where a source that starts at its end began
+        # The first position pins where a source that starts at its end began.
+        first = self.resume["position"] is None and self._settings.live
+        if first or self.feed.source.awaits_checkpoint:
+            plan.info.checkpoint_soon.set()
         self.unsaved |= bool(extracted.read) or delivery.state != self.resume
         self.resume, self.arrived = delivery.state, delivery.arrived
         self.caught_up, self._heard = delivery.batch.caught_up, time.time()
@@ -111,7 +117,12 @@ class Intake:
         self.unsaved = False
         recording = self._recorder and self._recorder.commit()
         counts = vars(self._plan.status.counts[self._name])
-        return {**self.resume, "counts": counts, "recording": recording}
+        return {
+            **self.resume,
+            "type": self._settings.type,
+            "counts": counts,
+            "recording": recording,
+        }
 
     def committed(self) -> None:
         if self.resume["position"] is not None:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from stream_bayes.analysis.base import Stage
-from stream_bayes.config.paths import outputs_of, refuse_overwriting
+from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
 from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
 from stream_bayes.engine.posteriors import Posteriors
@@ -12,6 +12,7 @@ from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.status import Counts, Status
+from stream_bayes.text import digest, redact
 from stream_bayes.types import State
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 class Plan:
     def __init__(self, config: Config) -> None:
         sources = config.sources
-        refuse_overwriting([p for s in sources.values() for p in s.inputs()], outputs_of(config))
+        refuse_overwriting(config.inputs, config.outputs)
         model = config.model.model()
         self.config = config
         self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
@@ -42,6 +43,7 @@ class Plan:
             self.status,
             self.final,
             live=config.live,
+            endless=config.endless,
             checkpoint_folder=config.checkpoint,
             whole_n=model.memory != "fading"
             and not (
@@ -59,9 +61,16 @@ class Plan:
         return rows
 
     def state(self) -> State:
-        analyses = {name: stage.model_dump() for name, stage in self.config.analyses.items()}
-        stages = {name: stage.state() for name, stage in self.stages.items()}
-        return {"posteriors": self.posteriors.state(), "analyses": analyses, "stages": stages}
+        analyses = {
+            name: {k: redact(v) if isinstance(v, str) else v for k, v in stage.model_dump().items()}
+            for name, stage in self.config.analyses.items()
+        }
+        return {
+            "posteriors": self.posteriors.state(),
+            "value": digest(self.config.model.value),
+            "analyses": analyses,
+            "stages": {name: stage.state() for name, stage in self.stages.items()},
+        }
 
     def restore(self, state: State) -> None:
         self.posteriors.restore(state["posteriors"])

@@ -25,10 +25,11 @@ class Processor:
         config = plan.config
         self._plan = plan
         self._stages = list(plan.stages.values())
-        self._expiry = Expiry(config.expire_after) if config.expire_after else None
+        # On a feed that goes on past bad rows, the order of arrival is the order.
+        replay = not (config.endless or (config.live and config.skips_any))
+        self._expiry = Expiry(config.expire_after, replay=replay) if config.expire_after else None
         by_order = plan.layout.model.depends_on_order or config.changes is not None
-        # On a live feed, the order of arrival is the order.
-        self._needs_time_order = by_order and bool(config.model.time) and not config.live
+        self._needs_time_order = by_order and bool(config.model.time) and replay
         self._writer = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
 
@@ -80,8 +81,13 @@ class Processor:
 
     def _write(self, rows: Rows, arrived: float) -> None:
         for sink in self._plan.sinks:
-            if sink.measures is not None:
-                sink.write(rows)
+            try:
+                if sink.measures is not None:
+                    sink.write(rows)
+            except BrokenPipeError:
+                if self._plan.info.endless or not self._plan.config.outputs:
+                    raise
+                sink.measures = None  # a reader who has seen enough costs no file its rows
         self._plan.status.lag_seconds = time() - arrived
 
     def drain(self, leave: int = 0) -> None:
@@ -95,9 +101,12 @@ class Processor:
     def state(self) -> State:
         return {"expiry": self._expiry and self._expiry.state()}
 
-    def restore(self, state: State) -> None:
-        if self._expiry and state["expiry"]:
+    def restore(self, state: State | None) -> None:
+        """Call it once the posteriors are in place, with None if they come from no checkpoint."""
+        if self._expiry and state and state["expiry"]:
             self._expiry.restore(state["expiry"])
+        elif self._expiry:
+            self._expiry.adopt(self._plan.posteriors.states()[:, :, CLOCK].max(axis=1))
 
 
 def _refuse_late(rows: Rows) -> None:

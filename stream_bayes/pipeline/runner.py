@@ -1,16 +1,16 @@
 """The loop of a run, from its first checkpoint to its published outputs."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from stream_bayes import archive, compiled
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.errors import StateError
-from stream_bayes.files import set_aside
+from stream_bayes.files import check_writable, set_aside
 from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
 from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
@@ -33,6 +33,7 @@ class Runner:
         self._plan, self._config, self._progress = plan, config, progress
         self._stop = plan.info.stopping
         self._rejects = Rejects(config.rejects, in_place=config.live or plan.info.checkpointed)
+        self._rejects_name = self._name_of([config.rejects])
         self._interleaver = Interleaver(len(config.sources))
         self._processor = Processor(plan)
         self._checkpoint: Checkpoint | None = None
@@ -50,17 +51,22 @@ class Runner:
                 self._finish()
         return finished
 
+    def _name_of(self, paths: list[Path], *kind: object) -> str:
+        """Another file, or another kind of content, must not resume from a stored position."""
+        home = self._config.checkpoint or Path()
+        return digest([kind, [os.path.relpath(path, home) for path in paths]])
+
     def _sink_names(self) -> list[str]:
-        """A sink is known by its type and its file, so that others can be added or moved."""
         names: list[str] = []
         for sink in self._config.sinks:
-            name = digest([sink.type, [path.name for path in sink.outputs()]])
+            content = sink.model_dump(include={"type", "rows", "format"})
+            name = self._name_of(sink.outputs(), content)
             names.append(f"{name}.{sum(other.startswith(name) for other in names)}")
         return names
 
     def _start(self, closing: contextlib.ExitStack) -> None:
         plan, config = self._plan, self._config
-        if config.checkpoint or any(source.endless for source in config.sources.values()):
+        if config.checkpoint or config.endless:
             compiled.always_compile()
         state: State = {}
         if config.checkpoint:
@@ -68,10 +74,12 @@ class Runner:
             closing.callback(self._checkpoint.close)
             state = self._checkpoint.load() or {}
         if state:
-            self._restore(state)
+            plan.restore(state)
+            self._interleaver.restore(state["interleaver"])
         positions = state.get("sources", {})
         if config.start_from and not state:
-            positions = self._start_from(config.start_from)
+            positions = start_from(config.start_from, plan)
+        self._processor.restore(state.get("processor"))
 
         for name in config.sources:
             intake = Intake(name, plan, self._rejects, positions.get(name))
@@ -83,35 +91,24 @@ class Runner:
         # Saved before any row is written, so that a restart knows where the outputs began.
         self._commit()
 
-    def _restore(self, state: State) -> None:
-        self._plan.restore(state)
-        self._interleaver.restore(state["interleaver"])
-        self._processor.restore(state["processor"])
-
-    def _start_from(self, path: Path) -> State:
-        """Returns where the followed files were when the state was saved, to go on from there."""
-        saved = archive.load_saved(path)
-        try:
-            self._plan.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
-        except StateError as error:
-            raise StateError(f"cannot start from {path}: {error}") from None
-        followed = [name for name, s in self._config.sources.items() if s.type == "file" and s.live]
-        return {name: saved["sources"][name] for name in saved.get("sources", {}).keys() & followed}
-
     def _open_outputs(self, state: State, closing: contextlib.ExitStack) -> None:
         config, checkpointed = self._config, self._checkpoint is not None
         for settings, (name, sink) in zip(config.sinks, self._sinks.items(), strict=True):
             resumed = state.get("sinks", {}).get(name)
-            if resumed is None and (checkpointed or (config.live and not sink.appends)):
+            appending = config.endless and sink.appends and not checkpointed
+            if resumed is None and (checkpointed or config.live) and not appending:
                 for path in settings.outputs():
                     set_aside(path)
             closing.callback(sink.close)
             sink.start(resumed)
-        if any(map(config.skips_bad_rows, config.sources.values())):
-            if checkpointed and not state.get("rejects"):
+        if config.skips_any:
+            resumed = state.get("rejects", {}).get(self._rejects_name)
+            if resumed is None and (checkpointed or (config.live and not config.endless)):
                 set_aside(self._rejects.path)
             closing.callback(self._rejects.close)
-            self._rejects.start(state.get("rejects"))
+            self._rejects.start(resumed)
+        if config.save:
+            check_writable(config.save)
         for name, intake in self._intakes.items():
             if (record := config.sources[name].record) and not state and not config.live:
                 set_aside(record)
@@ -176,11 +173,13 @@ class Runner:
             return
         plan, since = self._plan, time.monotonic()
         plan.info.checkpoint_soon.clear()
-        skipping = any(map(self._config.skips_bad_rows, self._config.sources.values()))
         state = {
             "sinks": {name: sink.commit() for name, sink in self._sinks.items()},
             "sources": {name: intake.commit() for name, intake in self._intakes.items()},
-            "rejects": self._rejects.commit() if skipping else None,
+            "rejects": {self._rejects_name: self._rejects.commit()}
+            if plan.config.skips_any
+            else {},
+            "untouched": not plan.status.total.read,
             **plan.state(),
             "interleaver": self._interleaver.state(),
             "processor": self._processor.state(),
@@ -198,10 +197,14 @@ class Runner:
             self._progress(plan.status, 1.0)
         final = plan.final()
         for sink in plan.sinks:
-            sink.finish(final)
+            with contextlib.suppress(BrokenPipeError):
+                sink.finish(final)
         if self._config.save:
-            files = [name for name, s in self._config.sources.items() if s.type == "file"]
-            positions = {name: self._intakes[name].resume for name in files}
+            positions = {
+                name: self._intakes[name].resume | {"type": source.type}
+                for name, source in self._config.sources.items()
+                if source.type in RESUMABLE
+            }
             archive.save({**plan.state(), "sources": positions}, "posteriors", self._config.save)
         for sink in plan.sinks:
             sink.publish()

@@ -10,9 +10,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from stream_bayes.engine.measures import unknown_column
 from stream_bayes.engine.memory import STEP
 from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.errors import ConfigError
 from stream_bayes.settings import Count, Names, Settings
 from stream_bayes.status import Status
 from stream_bayes.types import Ids, State
@@ -29,6 +30,7 @@ class RunInfo:
     # The latest row of each key. Call it only within `tick`.
     final: Callable[[], Rows]
     live: bool = False
+    endless: bool = False  # live, and not merely a pipe or a paced replay
     checkpoint_folder: Path | None = None
     whole_n: bool = False  # whether n simply counts rows
     truths: Mapping[str, float] = field(default_factory=dict)  # by source, where known
@@ -52,7 +54,7 @@ class Sink(ABC):
 
     # The columns that it reads, or None if it reads only final rows.
     measures: tuple[str, ...] | None = ()
-    # Whether a live run with no checkpoint adds to its files. Others' are set aside first.
+    # Whether an endless run with no checkpoint adds to its files. Others' are set aside first.
     appends = False
 
     def start(self, state: State | None) -> None:  # noqa: B027
@@ -111,13 +113,10 @@ class RowSinkSettings(SinkSettings):
             raise ConfigError(
                 f"the {self.type} sink writes alerts, but there are no `alerts` rules"
             )
-        layout = run.layout
-        leading = {"source", *layout.by, layout.time, layout.model.categorical and "category"}
-        chosen = [name for name in self.columns or run.default_columns if name not in leading]
-        for name in chosen:
-            if name not in run.columns:
-                raise ConfigError(f"no column is called {name!r}. {suggestion(name, run.columns)}")
-        return tuple(dict.fromkeys(chosen))
+        chosen = run.layout.measures_among(self.columns or run.default_columns)
+        for name in set(chosen) - set(run.columns):
+            raise unknown_column(name, run.columns)
+        return chosen
 
     def select(self, rows: Rows) -> Rows:
         """The rows to write as they pass."""

@@ -104,6 +104,8 @@ class FinalRows(FileSink):
         used, start = self._run.status.total.used, time.monotonic()
         if start < self._due or used == self._rows_shown or self._settings.to_standard_output:
             return
+        if not self._run.endless:  # a pipe may still fail, and this file would look whole
+            return
         self.finish(self._run.final())
         self.publish()
         self.start(None)

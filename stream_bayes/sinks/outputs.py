@@ -9,6 +9,7 @@ import logging
 import re
 import sys
 import time
+import zlib
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import IO, Literal, TypeAlias
@@ -16,7 +17,7 @@ from typing import IO, Literal, TypeAlias
 import polars as pl
 
 from stream_bayes.errors import ConfigError, OutputError
-from stream_bayes.files import GrowingFile, Replacement, sync, writing
+from stream_bayes.files import GrowingFile, Replacement, changed_output, sync, writing
 from stream_bayes.text import printable
 from stream_bayes.types import State
 
@@ -132,6 +133,10 @@ def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.cast({name: pl.String for name, dtype in frame.schema.items() if dtype == pl.Enum})
 
 
+def _checksum_of_last(frame: pl.DataFrame) -> int:
+    return zlib.crc32(ascii(frame.tail(1).rows()).encode())
+
+
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
     alike = all(frame.schema == frames[0].schema for frame in frames)
     return pl.concat(frames if alike else map(_as_text, frames), rechunk=False)
@@ -153,25 +158,37 @@ class ParquetParts(Output):
         self._frames: list[pl.DataFrame] = []
         self._rows = 0
         self._unsaved = False
+        self._last_row = 0
         self._saved_at = time.monotonic()
         if state:
             with writing(path):
-                self._resume(state["parts"], state["rows"])
+                self._resume(state)
 
-    def _resume(self, full_parts: int, rows: int) -> None:
-        self._full_parts = full_parts
-        for part in self._folder.glob("part-*.parquet"):
-            if part.name > self._last_part.name or (part == self._last_part and not rows):
-                part.unlink()
-        if rows and self._last_part.exists():
-            self._frames = [pl.read_parquet(self._last_part.read_bytes(), n_rows=rows)]
-            self._rows, self._unsaved = rows, True
-        elif rows:
+    def _resume(self, state: State) -> None:
+        self._full_parts, rows, self._last_row = state["parts"], state["rows"], state["last_row"]
+        # The part with the last row that the checkpoint covers.
+        covered = self._part(self._full_parts - (not rows))
+        if covered.exists():
+            try:
+                held = pl.read_parquet(covered.read_bytes(), n_rows=rows or _PART_ROWS)
+            except pl.exceptions.PolarsError:
+                held = pl.DataFrame()
+            if _checksum_of_last(held) != self._last_row:
+                raise changed_output(self._path)
+            if rows:
+                self._frames, self._rows, self._unsaved = [held], rows, True
+        elif rows or self._full_parts:
             log.warning("%s was moved. It starts again with the new rows.", self._path)
+        for part in self._folder.glob("part-*.parquet"):
+            if part.name > covered.name:
+                part.unlink()
+
+    def _part(self, number: int) -> Path:
+        return self._folder / f"part-{number:08d}.parquet"
 
     @property
     def _last_part(self) -> Path:
-        return self._folder / f"part-{self._full_parts:08d}.parquet"
+        return self._part(self._full_parts)
 
     def write(self, frame: pl.DataFrame) -> None:
         if len(frame) or not (self._rows or self._full_parts):
@@ -195,7 +212,7 @@ class ParquetParts(Output):
             self._frames = [_joined(self._frames).rechunk()]
             self._save(self._frames[0])
             self._unsaved = False
-        return {"parts": self._full_parts, "rows": self._rows}
+        return {"parts": self._full_parts, "rows": self._rows, "last_row": self._last_row}
 
     def finish(self) -> None:
         if self._in_place or self._full_parts:
@@ -219,6 +236,7 @@ class ParquetParts(Output):
                 sync(self._replacement.draft)
                 self._replacement.draft.replace(self._last_part)
                 sync(self._folder)
+                self._last_row = _checksum_of_last(part)
             else:
                 self._encode(part, self._last_part)
         self._saved_at = time.monotonic()

@@ -16,6 +16,9 @@ from stream_bayes.types import State
 class Source(ABC):
     """Delivers batches in a thread of its own. Bounded queues slow it to the run's pace."""
 
+    # Whether it can deliver little more until `committed` is called.
+    awaits_checkpoint = False
+
     @abstractmethod
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
         """Deliver the rows after `position`, until they end or `stop` is set.

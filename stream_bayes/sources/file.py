@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.errors import InputError, StateError, suggestion
+from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
@@ -244,7 +244,7 @@ class Replay(Source):
             raise _Changed(str(path))
 
 
-class _Changed(InputError):
+class _Changed(ChangedFileError):
     def __init__(self, origin: str) -> None:
         super().__init__(
             f"{printable(origin)} no longer starts with the rows that the checkpoint took in. "
