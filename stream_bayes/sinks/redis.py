@@ -16,9 +16,9 @@ from stream_bayes.settings import Count
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_lines
-from stream_bayes.sources.live import BATCH_BYTES
 from stream_bayes.types import State
 
+_MOST_HELD_BYTES = 4 << 20
 _PIECE_BYTES = 256 << 10  # Redis serves nobody else while a script runs
 _DAY = 86_400
 _ADD = r"""
@@ -75,7 +75,7 @@ class RedisSink(Sink):
         lines = json_lines(rows, self._columns)
         if self._run.checkpointed:
             self._held += lines
-            if len(self._held) > BATCH_BYTES or self._settings.rows == "alerts":
+            if len(self._held) > _MOST_HELD_BYTES or self._settings.rows == "alerts":
                 self._run.checkpoint_soon.set()
         else:
             self._send(lines)

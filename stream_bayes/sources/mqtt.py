@@ -123,7 +123,6 @@ class MqttSource(LiveSource):
         self._resent: set[bytes] = set()  # those that this connection may bring again
         self._refusal: Any = None
         self._most_unacknowledged = _SMALLEST_WINDOW
-        self.awaits_checkpoint = False
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         self._client_id = (
@@ -184,7 +183,7 @@ class MqttSource(LiveSource):
 
     def _connect(self) -> None:
         paho, settings, url = self._paho, self._settings, self._url
-        self._refusal = None
+        self._refusal, self._most_unacknowledged = None, _SMALLEST_WINDOW
         self._unacknowledged.clear()  # the broker sends these again
         stamps = self._stamps
         self._resent = {stamps[at : at + _STAMP.size] for at in range(0, len(stamps), _STAMP.size)}

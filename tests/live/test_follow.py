@@ -412,6 +412,13 @@ def test_a_backlog_comes_in_bounded_batches_and_a_long_line_passes(follow, log, 
     assert first + tail.settle() == list(range(202))
 
 
+def test_a_short_table_without_the_column_is_refused(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "SETTLE_SECONDS", 0)
+    append(tmp_path / "a.csv", b"ids,x\n1,2\n")
+    with pytest.raises(InputError, match="Did you mean 'ids'"):
+        follow("a.csv").settle()
+
+
 def test_a_folder_is_refused(follow):
     with pytest.raises(InputError, match="not an ordinary file"):
         follow("").settle()

@@ -106,7 +106,8 @@ def test_wrong_settings(tap, wrong):
 
 
 @both_protocols
-def test_a_run_with_no_checkpoint_acknowledges_as_it_goes(mosquitto, tmp_path, protocol):
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_brokers_small_window_does_not_stall_a_run(mosquitto, tmp_path, protocol, checkpointed):
     output = tmp_path / "out.jsonl"
     source = {"type": "mqtt", "url": mosquitto.url, "topic": "events", "protocol": protocol}
     config = {
@@ -114,6 +115,8 @@ def test_a_run_with_no_checkpoint_acknowledges_as_it_goes(mosquitto, tmp_path, p
         "model": {"type": "normal_gamma", "value": "id"},
         "sinks": [{"type": "file", "path": output}],
     }
+    if checkpointed:
+        config |= {"checkpoint": tmp_path / "state", "checkpoint_every": "1h"}
     with running(config):
         wait_until(lambda: mosquitto.send(records([0])) or count_lines(output))
         before = count_lines(output)

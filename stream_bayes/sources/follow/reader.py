@@ -162,7 +162,9 @@ class Reader:
         is_over = rotated and not self.mark.copied and (settled or self.entry.packed)
         batch, used = decoder.decode(text, is_over or _is_json_object(text.rpartition(b"\n")[2]))
         self._line_is_open = used < len(text) and not settled
-        if used < len(text) and settled and not rotated:
+        if settled and not used and text.count(b"\n") > 1 and not decoder.state()["reader"]:
+            decoder.decode(text, True)  # no header is coming, and this says what is wrong
+        elif used < len(text) and settled and not rotated and not text.endswith(b"\n"):
             log.info("The last line of %s waits for its line end.", printable(self.entry.path))
         return batch, used
 
