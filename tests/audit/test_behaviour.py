@@ -262,3 +262,12 @@ def test_an_audit_with_no_rows_says_so():
     assert stream().results().is_empty()
     with pytest.raises(InputError, match="no rows yet"):
         stream().result()
+
+
+@pytest.mark.parametrize("jump", [1, 3, 100])
+@pytest.mark.parametrize("order", [["trusted", "fair"], ["fair", "trusted"]])
+def test_a_jump_is_no_bias_while_only_one_source_has_shown_it(order, jump):
+    day = np.arange(3000) // 100
+    x = np.random.default_rng(0).normal(jump * (day >= 15))
+    frame = pl.DataFrame({"source": np.tile(np.repeat(order, 50), 30), "x": x, "day": day})
+    assert not audit_trajectory(frame, NormalGamma(), "x", time="day", **ROLES)["biased"].any()

@@ -73,7 +73,7 @@ def test_a_jump_update_has_the_moments_of_its_three_kalman_updates():
     covariance = root @ root.T
     bank = np.repeat(np.r_[1.0, state, covariance.ravel()][:, None], filters.FILTERS, axis=1)
     work = np.empty((filters.work_lines(2), filters.FILTERS))
-    filters.observe(bank, work, 2, 1, reading, variance, 0.0, noise, chance, 0.5)
+    filters.observe(bank, work, 2, 1, reading, variance, 0.0, noise, chance)
 
     error, calm = reading - state[1], covariance[1, 1] + variance
     jump = 0.09 + error**2

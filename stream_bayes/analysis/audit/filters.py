@@ -30,7 +30,7 @@ _HABITS = (
 # The shares of the pace that go to the level and to the slope, when levels wander or trend.
 _SHAPES = ((1.0, 0.0), (0.1, 0.01))
 _TREND_AGE = 100.0  # steps for which a slope has wandered before the first row
-_JUMP_VARIANCE = 0.3**2
+_JUMP_VARIANCE, _SHARED = 0.3**2, 0.5
 
 _GUESSES = np.array(
     [
@@ -146,11 +146,10 @@ def observe(
     outlying: float,
     noise: float,
     chance: float,
-    shared: float,
 ) -> None:
     """Take in a reading of one source's level, and weigh each filter by how well it foresaw it.
 
-    The level has jumped with about the given `chance`, and with probability `shared` a jump took
+    The level has jumped with about the given `chance`, and at even odds the jump took
     every source with it. The three accounts are merged into one Gaussian, which stays wide until
     other sources settle it. The variance `outlying` excuses a surprise, but doesn't weaken the
     reading: discounting outliers would bias the mean of skewed answers.
@@ -184,11 +183,11 @@ def observe(
         for m in range(FILTERS):
             work[a, m] = bank[_cell(count, source, a), m]
     for a in range(size):
-        with_a = 1.0 if a == source else shared if a < count else 0.0
+        with_a = 1.0 if a == source else _SHARED if a < count else 0.0
         for m in range(FILTERS):
             bank[1 + a, m] += work[a, m] * work[move, m] + with_a * work[leap, m]
         for b in range(a + 1):
-            with_b = 1.0 if b == source else shared if b < count else 0.0
+            with_b = 1.0 if b == source else _SHARED if b < count else 0.0
             both, cell, mirror = min(with_a, with_b), _cell(count, a, b), _cell(count, b, a)
             for m in range(FILTERS):
                 bank[cell, m] += (

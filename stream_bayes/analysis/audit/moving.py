@@ -120,7 +120,6 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         """The anchor goes last, so that it can tell whose jump the others have shown."""
         if key[_FIRST_NOISE]:  # earlier blocks were read with a poorer guess at the noise
             rescale(bank, count, key[_NOISE] / key[_FIRST_NOISE])
-        shared = 0.5
         for turn in range(count):
             source = (anchor + 1 + turn) % count
             at = first + source
@@ -164,9 +163,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                     outlying,
                     key[_NOISE],
                     chance,
-                    shared,
                 )
-                shared = 0.0
             else:
                 introduce(bank, count, source, reading, variance)
 
