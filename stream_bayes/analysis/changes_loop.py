@@ -19,7 +19,8 @@ from stream_bayes.types import Flags, Floats, Ids
 CANDIDATES = 16
 # A track's row 1 is the current run, and the candidates follow, oldest first. A candidate's row
 # starts with the statistics of the rows from its own start up to the next candidate's.
-_PARAMS, _LOG_NORMALISER, _ODDS, _START, TRACK_WIDTH = 5, 9, 10, 11, 12
+# _OWN is the share of its odds that is for its own start, and was not pooled from neighbours.
+_PARAMS, _LOG_NORMALISER, _ODDS, _OWN, _START, TRACK_WIDTH = 5, 9, 10, 11, 12, 13
 # Row 0 is the bookkeeping. BEGAN is the step at which the latest detected change began.
 STEPS, BEGAN, CHANGED, ODDS, _END, _EXCESS, _LAST, _LAST_SIZE, _SEEN, _WEIGHTS, _SQUARES = range(11)
 TRACK_ROWS = CANDIDATES + 3
@@ -28,7 +29,7 @@ SURE = 19.0  # the odds at which a change is declared: a probability of 0.95
 _MOST_GAIN = 4.0  # in log odds from one row, so that a spike is not a change
 _OUTLIER_SDS = 4.0
 _NEW_MEAN_WEIGHT = 0.5  # in rows
-_NEW_RATE_WEIGHT, _ADDED_EVENTS = 0.4, 10.0  # in events
+_NEW_RATE_WEIGHT, _ADDED_EVENTS = 0.8, 10.0  # in events
 _NOISE_CARRIED = 15.0  # into a new run, in pairs of rows
 _NOISE_ROWS = 1000.0
 _LARGEST_STEP = 12.0  # in variances
@@ -90,6 +91,11 @@ def _discount(track: Floats) -> float:
 
 
 @jitable
+def _own_odds(track: Floats, at: int) -> float:
+    return float(track[at, _ODDS] * track[at, _OWN])
+
+
+@jitable
 def _closest_pair(track: Floats, end: int) -> int:
     """The first of the two neighbours whose pooling would move the least odds the least far."""
     now, chosen, least = track[0, STEPS] + 1.0, 2, math.inf
@@ -114,7 +120,9 @@ def watch(family: type[Family]) -> Kernel[..., None]:
     def pool(track: Floats, end: int) -> None:
         at = _closest_pair(track, end)
         odds = track[at, _ODDS] + track[at + 1, _ODDS]
-        dropped = at if track[at, _ODDS] < track[at + 1, _ODDS] else at + 1
+        first, second = _own_odds(track, at), _own_odds(track, at + 1)
+        dropped = at if first < second else at + 1
+        track[at, _OWN] = track[at + 1, _OWN] = max(first, second) / odds if odds else 1.0
         track[at, _ODDS] = track[at + 1, _ODDS] = odds
         if dropped > 2:
             store(track, dropped - 1, merge(load(track, dropped - 1), load(track, dropped)))
@@ -151,7 +159,7 @@ def watch(family: type[Family]) -> Kernel[..., None]:
         _keep(track, end - 1, prior, log_normaliser(prior))
         store(track, end - 1, row)
         track[end - 1, _ODDS], track[end - 1, _START] = hazard, track[0, STEPS]
-        total = 0.0
+        track[end - 1, _OWN], total = 1.0, 0.0
         for at in range(2, end):
             params = posterior(_params(track, at), tamed)
             normaliser = log_normaliser(params)
@@ -169,22 +177,38 @@ def watch(family: type[Family]) -> Kernel[..., None]:
         track[0, ODDS], track[0, _END] = min(total, most), end
 
     @jitable
-    def begin_run(track: Floats) -> Stats:
-        end, likeliest, since = int(track[0, _END]), 2, EMPTY
+    def locate(track: Floats) -> tuple[int, Stats]:
+        """The likeliest candidate, and the statistics since its start."""
+        end, likeliest = int(track[0, _END]), 2
         for at in range(2, end):
-            likeliest = at if track[at, _ODDS] > track[likeliest, _ODDS] else likeliest
-        for at in range(likeliest, end):
-            since = merge(since, load(track, at))
-        prior = blank
+            likeliest = at if _own_odds(track, at) > _own_odds(track, likeliest) else likeliest
+        mean, _, noise = moments(_params(track, 1))
+        chosen, since, kept, farthest = likeliest, EMPTY, EMPTY, 0.0
+        for at in range(end - 1, likeliest - 1, -1):
+            since = merge(load(track, at), since)
+            # Drawing in outliers blurs the start of a leap, which the raw values show.
+            gap = (since[1] - mean) ** 2
+            leap = shape == STUDENT and gap > _OUTLIER_SDS**2 * noise
+            if (leap and gap * since[0] > farthest) or (at == likeliest and not farthest):
+                chosen, kept, farthest = at, since, gap * since[0]
+        return chosen, kept
+
+    @jitable
+    def begin_run(track: Floats) -> Stats:
+        chosen, since = locate(track)
+        worth = track[0, _WEIGHTS] / track[0, _SQUARES] if track[0, _SQUARES] else 1.0
+        prior, rows = blank, scale(since, worth)
         if shape == STUDENT:
             _, _, alpha, beta = _params(track, 1)
             share = min(1.0, _NOISE_CARRIED / alpha)
             prior = (0.0, 0.0, alpha * share, beta * share)
-        worth = track[0, _WEIGHTS] / track[0, _SQUARES] if track[0, _SQUARES] else 1.0
-        store(track, 1, scale(since, worth))
-        run = posterior(prior, scale(since, worth / _discount(track)))
+            # A spike among these rows must not pass for the new run's noise.
+            squares = min(rows[2], rows[0] * _OUTLIER_SDS**2 * beta / alpha)
+            rows = (rows[0], rows[1], squares, rows[3], rows[4])
+        store(track, 1, rows)
+        run = posterior(prior, scale(rows, 1.0 / _discount(track)))
         _keep(track, 1, run, log_normaliser(run))
-        track[0, BEGAN], track[0, ODDS], track[0, _END] = track[likeliest, _START], 0.0, 2.0
+        track[0, BEGAN], track[0, ODDS], track[0, _END] = track[chosen, _START], 0.0, 2.0
         return since
 
     def watch(

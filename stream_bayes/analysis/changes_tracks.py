@@ -38,7 +38,7 @@ class Tracks:
         self._model = model
         # With no change the odds grow by the hazard a row on average. The margin is for the second
         # alarm that a false one often brings, when the rows return to their level.
-        self._hazard = loop.SURE / (3 * false_alarm_rows)
+        self._hazard = loop.SURE / (4 * false_alarm_rows)
         self.array = KeyedArray(loop.TRACK_ROWS, loop.TRACK_WIDTH)
         self._one = Found.of(1, restart=True)
 

@@ -25,7 +25,7 @@ _FIGURES, _LIFT, _MARK_MEAN, _MARK_VARIANCE, _LIFT_STALE, JOINED, NEXT, ARM_WIDT
 FIRST, CONTROL, WINNER, COUNT, _MOVES, GROUP_WIDTH = range(6)
 FIGURES = ("prob_best", "expected_loss", "lift", "lift_lower", "lift_upper")
 NO_CONTROL = np.iinfo(np.int64).max
-_ARMS_PER_MOVE = 8  # a look at many arms waits for several moves, so that a row's cost is bounded
+_MANY_ARMS = 8  # a look at so many waits for several moves, so that a row's cost is bounded
 
 
 @jitable
@@ -113,12 +113,13 @@ def _follow(
             for place in range(INPUT_WIDTH):
                 arms[slot, place] = inputs[place, i]
             shift, variance = arms[slot, MEAN] - arms[slot, _MARK_MEAN], arms[slot, _VARIANCE]
-            steady = shift * shift < refresh_sd * refresh_sd * variance
+            steady = variance < math.inf and shift * shift < refresh_sd * refresh_sd * variance
             if not (steady and abs(variance - arms[slot, _MARK_VARIANCE]) < refresh_sd * variance):
                 arms[slot, _MARK_MEAN], arms[slot, _MARK_VARIANCE] = arms[slot, MEAN], variance
                 arms[slot, _LIFT_STALE] = 1.0
                 groups[at, _MOVES] += 1
-            patience = groups[at, COUNT] // _ARMS_PER_MOVE if refresh_sd else 0
+            if refresh_sd:
+                patience = min((groups[at, COUNT] // _MANY_ARMS) ** 2, groups[at, COUNT])
         if not len(out):
             continue
         if groups[at, _MOVES] > patience:

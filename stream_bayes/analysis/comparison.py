@@ -50,9 +50,9 @@ def prob_greater(a: Any, b: Any) -> float:
     0.75
     """
     if isinstance(b, Real):
-        return float(a.to_scipy().sf(b))
+        return 1.0 - float(a.cdf(b))
     if isinstance(a, Real):
-        return float(b.to_scipy().cdf(a))
+        return float(b.cdf(a))
     shape = _common_shape([a, b])
     params = np.array([a.posterior_params, b.posterior_params], np.float64)
     if not (is_proper(shape, params[0]) and is_proper(shape, params[1])):

@@ -22,7 +22,8 @@ from stream_bayes.types import Floats
 _FEWEST_KEYS = 3
 _SLACK = 1.92  # in log likelihood: the end of a 95% interval
 _WEAKEST = math.log(1e-3)
-_OPTIONS: Any = {"ftol": 1e-12, "gtol": 1e-7, "finite_diff_rel_step": 1e-4, "maxiter": 100}
+_BEYOND_DOUBT = 100.0  # in log likelihood
+_NUDGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def fit_prior(family: Family, stats: Floats) -> Family | None:
     if search is None:
         return None
     keys = stats.shape[1]
-    point = _climb(search, search.start, search.bounds, keys)
+    point = _climb(search, search.start, keys)
     for axis, floor in search.strengths.items():
         point = _loosen(search, point, axis, floor, keys)
     a, b, c, d = map(float, search.prior(point))
@@ -59,28 +60,36 @@ def _moved(point: Floats, axis: int, value: float) -> Floats:
     return np.where(np.arange(len(point)) == axis, value, point)
 
 
-def _climb(search: _Search, point: Floats, bounds: list[tuple[float, float]], keys: int) -> Floats:
-    for axis in search.strengths:  # far from its peak the likelihood is too flat to climb
-        low, high = bounds[axis]
+def _climb(search: _Search, point: Floats, keys: int, fixed: int | None = None) -> Floats:
+    free = np.arange(len(point)) != fixed
+    for axis in search.strengths.keys() - {fixed}:  # far from its peak it is too flat to climb
+        low, high = search.bounds[axis]
         ladder = np.linspace(low, high, 1 + int((high - low) / 2))
         point = max((_moved(point, axis, rung) for rung in ladder), key=search.at)
+    directions = np.eye(len(point))[free]
+
+    def misfit(move: Floats) -> float:
+        return -search.at(point + (directions * move[:, None]).sum(axis=0)) / keys
+
+    def slope(move: Floats) -> Floats:
+        nudges = _NUDGE * np.eye(len(move))
+        return np.array([(misfit(move + by) - misfit(move - by)) / (2 * _NUDGE) for by in nudges])
+
+    # L-BFGS-B would wake BLAS threads, which on a busy machine cost more than the whole fit.
+    start, room = np.zeros(len(directions)), (np.array(search.bounds) - point[:, None])[free]
+    options: Any = {"scale": start + 1, "offset": start, "gtol": 1e-7, "maxfun": 200}
     found = optimize.minimize(
-        lambda point: -search.at(point) / keys,
-        point,
-        method="L-BFGS-B",
-        jac="3-point",
-        bounds=bounds,
-        options=_OPTIONS,
+        misfit, start, method="TNC", jac=slope, bounds=room.tolist(), options=options
     )
-    return np.asarray(found.x, np.float64)
+    best: Floats = point.copy()
+    best[free] += found.x
+    return best
 
 
 def _loosen(search: _Search, point: Floats, axis: int, floor: float, keys: int) -> Floats:
-    peak, highest = search.at(point), search.bounds[axis][1]
-    alike = _moved(point, axis, highest)
-    if peak - search.at(alike) < 100.0:
-        bounds = [(highest, highest) if i == axis else b for i, b in enumerate(search.bounds)]
-        alike = _climb(search, alike, bounds, keys)
+    peak, alike = search.at(point), _moved(point, axis, search.bounds[axis][1])
+    if peak - search.at(alike) < _BEYOND_DOUBT:
+        alike = _climb(search, alike, keys, fixed=axis)
     # The slack shrinks to nothing as the evidence of a spread grows, so the prior never jumps.
     slack = _SLACK - 0.5 * max(peak - search.at(alike), 0.0)
     if slack <= 0.0:

@@ -1,5 +1,6 @@
 """`compare`: which arm is the best, from counts, data, a config or a saved state."""
 
+import functools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,19 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
+from stream_bayes.cli.running import Text, _given, _option
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
+    from stream_bayes.analysis.base import Stage
     from stream_bayes.config.run import Config
     from stream_bayes.engine.posteriors import Posteriors
     from stream_bayes.engine.rows import Rows
 
 _COUNTS = re.compile(r"(?:(.+)=)?(\d+(?:\.\d+)?)/(\d+(?:\.\d+)?)")
-Text = str | None
 
 
-def _data_option(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="For a data file")
+_data_option = functools.partial(_option, "For a data file")
 
 
 def compare(
@@ -46,41 +47,34 @@ def compare(
     """Compare arms: the probability of being best, lift, expected loss, and whether to stop."""
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.config.run import load_config
-    from stream_bayes.pipeline.saved import load_posteriors
 
     path, outputs = Path(inputs[0]), [output] if output else []
     refuse_overwriting([path], outputs)
     chosen = _given(arms=arms, control=control, best=best, error_rate=error_rate)
     fitted = _given(type=model, value=value, trials=trials, exposure=exposure, by=by or arms)
-    rows = None
     if len(inputs) > 1:
-        posteriors = _from_counts(inputs)
-        chosen.setdefault("control", posteriors.index.keys.item(0, 0))
+        rows = _from_counts(inputs, chosen)
     elif model or value:
         source = {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
-        posteriors, rows = _fit(load_config({"sources": {"data": source}, "model": fitted}), chosen)
+        rows = _fit(load_config({"sources": {"data": source}, "model": fitted}), chosen)
     elif path.suffix.lower() in (".yaml", ".yml"):
         config = load_config(path)
         chosen = (config.compare.model_dump() if config.compare else {}) | chosen
         refuse_overwriting([p for s in config.sources.values() for p in s.inputs()], outputs)
         if not config.live:
-            posteriors, rows = _fit(config, chosen)
+            rows = _fit(config, chosen)
         elif config.checkpoint:
-            posteriors = load_posteriors(config.checkpoint)
+            rows = _from_saved(config.checkpoint, chosen)
         else:
             raise ConfigError("a live feed has no end to compare at. Give it a `checkpoint`.")
     elif path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz"):
         raise ConfigError("to compare arms in a data file, give --model, --value and --by")
     else:
-        posteriors = load_posteriors(path)
-    _report(posteriors, posteriors.final() if rows is None else rows, chosen, output)
+        rows = _from_saved(path, chosen)
+    _report(rows, output)
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> Any:
+def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> "Stage":
     from pydantic import ValidationError
 
     from stream_bayes.analysis.compare import CompareSettings
@@ -93,7 +87,7 @@ def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> Any:
         raise ConfigError(f"--{option} {first['msg'].removeprefix('Input ')}") from None
 
 
-def _from_counts(arms: list[str]) -> "Posteriors":
+def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
     import polars as pl
 
     from stream_bayes.engine.model import Model
@@ -111,10 +105,28 @@ def _from_counts(arms: list[str]) -> "Posteriors":
     posteriors = Posteriors(Layout(Model(FAMILIES["beta_binomial"].from_terms({})), by=("arm",)))
     frame = pl.DataFrame(counts, [key_column(0), VALUE, SIZE], orient="row")
     posteriors.update(posteriors.place(frame))
-    return posteriors
+    return _stage(posteriors, {"control": counts[0][0]} | chosen).annotate_final(posteriors.final())
 
 
-def _fit(config: "Config", chosen: dict[str, Any]) -> tuple["Posteriors", "Rows"]:
+def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
+    """The run's own comparison goes on unless an option changes it, so its winner stands."""
+    from stream_bayes import archive
+    from stream_bayes.analysis.compare import CompareSettings
+    from stream_bayes.engine.posteriors import Posteriors
+    from stream_bayes.pipeline.saved import final_rows
+
+    state = archive.load_saved(path)
+    stored = state.get("analyses", {})
+    chosen = stored.get("compare", {}) | chosen
+    posteriors = Posteriors.from_state(state["posteriors"])
+    stage = _stage(posteriors, chosen)
+    if "compare" in stored and CompareSettings(**chosen) == CompareSettings(**stored["compare"]):
+        stage.restore(state["stages"]["compare"])
+    state["analyses"] = {name: stored[name] for name in stored.keys() & {"learn_prior"}}
+    return stage.annotate_final(final_rows(state)[0])
+
+
+def _fit(config: "Config", chosen: dict[str, Any]) -> "Rows":
     """Replay the sources, leaving the config's outputs and its checkpoint alone."""
     from stream_bayes.pipeline.plan import Plan
     from stream_bayes.pipeline.runner import Runner
@@ -122,37 +134,20 @@ def _fit(config: "Config", chosen: dict[str, Any]) -> tuple["Posteriors", "Rows"
     unused = dict.fromkeys(("checkpoint", "save", "compare", "audit", "alerts", "engine"))
     sources = {name: s.model_copy(update={"record": None}) for name, s in config.sources.items()}
     plan = Plan(config.model_copy(update=unused | {"sinks": [], "sources": sources}))
-    _stage(plan.posteriors, chosen)  # so that a wrong option is found before the data are read
+    stage = _stage(plan.posteriors, chosen)
     with progress_bar() as progress:
         Runner(plan, progress).run()
     summarise(plan.status.counts, config.rejects if plan.status.total.refused else None)
-    return plan.posteriors, plan.final()
+    return stage.annotate_final(plan.final())
 
 
-def _report(
-    posteriors: "Posteriors", rows: "Rows", chosen: dict[str, Any], output: Path | None
-) -> None:
-    stage = _stage(posteriors, chosen)
-    rows = stage.annotate_final(rows)
-    _show(rows, ("n", "mean", "lower", "upper", *stage.columns), output)
-    if "winner" not in stage.columns:
+def _report(rows: "Rows", output: Path | None) -> None:
+    from stream_bayes.pipeline.saved import show_rows
+
+    figures = ("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss")
+    verdict = ("decided", "winner") if "winner" in rows.extras else ()
+    show_rows(rows, ("n", "mean", *figures, *verdict), output)
+    if not verdict:
         say("A model that forgets cannot decide: sooner or later, chance would name a winner.")
     elif not rows.extras["winner"].any():
         say("Not decided. That does not show that the arms are equal.")
-
-
-def _show(rows: "Rows", columns: tuple[str, ...], output: Path | None) -> None:
-    import contextlib
-
-    from stream_bayes.sinks import SINKS
-    from stream_bayes.sinks.base import RunInfo
-    from stream_bayes.status import Status
-
-    run = RunInfo(rows.layout, columns, columns, Status({}), lambda: rows)
-    settings = {"type": "file", "path": output, "rows": "final"} if output else {"type": "console"}
-    with contextlib.closing(
-        SINKS[str(settings["type"])].model_validate(settings).open(run)
-    ) as sink:
-        sink.start(None)
-        sink.finish(rows)
-        sink.publish()

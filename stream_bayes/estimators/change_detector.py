@@ -29,7 +29,7 @@ class ChangeDetector(base.DriftDetector):
     ...     detector.update(failed)
     ...     if detector.drift_detected:
     ...         print(step, detector.change_step)
-    411 400
+    413 400
     """
 
     def __init__(

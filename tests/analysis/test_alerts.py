@@ -1,0 +1,124 @@
+import logging
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from scripts.simulation import long_form, replay
+from stream_bayes import run
+from stream_bayes.errors import ConfigError
+
+RATE = {"type": "beta_binomial", "value": "x"}
+
+
+def fired(values, rules, model=RATE, **sections):
+    frame = pl.DataFrame({"x": np.asarray(values, float)})
+    rows = replay(frame, model, ["step", "alert"], "alerts", alerts=rules, **sections)
+    return rows.select("step", "alert").rows()
+
+
+def test_it_fires_where_the_exact_test_first_does():
+    values = np.random.default_rng(4).random(3000) < 0.03
+    errors, steps = values.cumsum(), np.arange(1, 3001)
+    first = steps[stats.binom.sf(errors - 1, steps, 0.02) < 0.05][0]
+    assert fired(values, [{"above": 0.02}])[0] == (first, "above 0.02")
+    assert fired(~values, [{"below": 0.98}])[0] == (first, "below 0.98")
+
+
+def test_a_mean_fires_where_the_t_test_first_does():
+    values = np.random.default_rng(0).normal(-0.4, 1, 100)
+    chances = [stats.ttest_1samp(values[:n], 0, alternative="less").pvalue for n in range(2, 101)]
+    first = 2 + np.flatnonzero(np.array(chances) < 0.01)[0]
+    rule, model = {"below": 0, "probability": 0.99}, {"type": "normal_gamma", "value": "x"}
+    assert fired(values, [rule], model) == [(first, "below 0")]
+
+
+def test_a_prior_can_hold_an_alert_back_but_never_raise_one():
+    assert fired([0] * 50, [{"above": 0.001}]) == []
+    assert fired([0, 1] * 5, [{"above": 0.5}], RATE | {"prior": {"alpha": 900, "beta": 1}}) == []
+    assert fired([1] * 9, [{"above": 0.5}], RATE | {"prior": {"alpha": 1, "beta": 900}}) == []
+    assert fired([1] * 9, [{"above": 0.5}]) == [(5, "above 0.5")]
+    assert fired([1] * 9, [{"above": 0.5, "min_n": 8}]) == [(8, "above 0.5")]
+
+
+def test_once_per_episode_without_flapping():
+    model = RATE | {"trials": 1000, "window": 1}
+    values = [10, 30, 26, 30, 26, 30, 10, 30]
+    assert [step for step, _ in fired(values, [{"above": 0.02}], model)] == [2, 8]
+    assert len(fired(values, [{"above": 0.02, "clears_at": 0.95}], model)) == 4
+    on_column = [{"when": "upper", "above": 0.04}, {"name": "b", "above": 0.02, "min_n": 1}]
+    assert fired(values, on_column, model) == [
+        (2, "upper above 0.04, b"),
+        (8, "upper above 0.04, b"),
+    ]
+
+
+def test_flags_fire_once():
+    values = np.random.default_rng(0).random(600) < np.repeat([0.1, 0.9, 0.1], 200)
+    assert [name for _, name in fired(values, [{"when": "changed"}], changes=True)] == [
+        "changed"
+    ] * 2
+    frame = long_form(np.tile([100, 200], (20, 1)), "arm")
+    model, rules = RATE | {"by": "arm", "trials": 1000}, [{"when": "decided"}]
+    rows = replay(frame, model, ["alert"], "alerts", compare=True, alerts=rules)
+    assert rows["arm"].to_list() == ["1"]
+
+
+def test_bias_and_fused_rows(tmp_path):
+    sources = {
+        "anchor": {"type": "scores", "ability": 0.5, "days": 100},
+        "panel": {"type": "scores", "ability": 0.8, "days": 100, "seed": 1},
+    }
+    rules = [
+        {"when": "biased"},
+        {"above": 0.7, "source": "fused"},
+        {"above": 0.4, "source": "fused"},
+    ]
+    sink = {"type": "file", "path": tmp_path / "alerts.csv", "rows": "alerts"}
+    model = RATE | {"value": "correct", "trials": "total"}
+    audit = {"anchor": "anchor"}
+    run({"sources": sources, "model": model, "audit": audit, "alerts": rules, "sinks": [sink]})
+    found = set(pl.read_csv(sink["path"]).select("source", "alert").rows())
+    assert found == {("panel", "biased"), ("fused", "fused above 0.4")}
+
+
+def test_a_restart_fires_only_new_episodes_and_rules(tmp_path, caplog):
+    data = tmp_path / "data.csv"
+    config = {
+        "sources": {"data": {"type": "file", "path": data}},
+        "model": RATE | {"trials": 100, "by": "key"},
+        "checkpoint": tmp_path / "state",
+        "sinks": [],
+    }
+
+    def logged(lines, *rules):
+        with data.open("a") as file:
+            file.write(lines)
+        caplog.clear()
+        with caplog.at_level(logging.WARNING):
+            run(config | {"alerts": list(rules)})
+        return [message.split(", step")[0] for message in caplog.messages]
+
+    high, higher = {"name": "high", "above": 0.1}, {"name": "higher", "above": 0.2}
+    assert logged("key,x\n007,50\n", high) == ["alert high: source data, key 007"]
+    assert logged("007,50\nb\x1b,50\n", high) == ["alert high: source data, key b\\x1b"]
+    tuned = high | {"above": 0.11}
+    assert logged("007,50\n", higher, tuned) == ["alert higher: source data, key 007"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ([{"above": 2}], "between 0 and 1"),
+        ([{"above": 0.1, "below": 0.2}], "either `above` or `below`"),
+        ([{"when": "changed"}], "needs the `changes` section"),
+        ([{"when": "maen", "above": 1}], "Did you mean 'mean'"),
+        ([{"above": 0.1, "source": "fused"}], "no such source"),
+        ([{"above": 0.1}, {"above": 0.1, "probability": 0.9}], "two rules are called"),
+        ([{"above": 0.1, "clears_at": 0.99}], "up to `probability`"),
+    ],
+)
+def test_rules_that_could_never_work_are_refused(rules, message):
+    with pytest.raises(ConfigError, match=message):
+        fired([1], rules)

@@ -1,0 +1,210 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+from scripts import simulate_comparison
+from scripts.simulation import long_form, replay
+from stream_bayes import (
+    BetaBinomial,
+    DirichletCategorical,
+    GammaExponential,
+    GammaPoisson,
+    NormalGamma,
+    compare,
+    prob_greater,
+    run,
+)
+from stream_bayes.errors import ConfigError
+from tests.support import cli
+
+RATE = {"type": "beta_binomial", "value": "x"}
+FIGURES = ["prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"]
+
+
+def powers(low, high):
+    return st.floats(low, high).map(lambda power: 10**power)
+
+
+def student(centre, scale, degrees):
+    return NormalGamma(centre, 1, degrees / 2, scale**2 * degrees / 2)
+
+
+@given(st.integers(1, 300), powers(-2, 5), powers(-2, 3), powers(-2, 5))
+def test_betas_against_the_finite_sum(a, b, c, d):
+    i = np.arange(a)
+    terms = special.betaln(c + i, b + d) - np.log(b + i) - special.betaln(1 + i, b)
+    exact = np.exp(terms - special.betaln(c, d)).sum()
+    assert prob_greater(BetaBinomial(a, b), BetaBinomial(c, d)) == pytest.approx(exact, abs=1e-7)
+
+
+@pytest.mark.parametrize("trials", [1e9, 5e10, 1e14])
+@pytest.mark.parametrize("z", [0, 0.7, -2.5])
+def test_betas_in_the_billions_against_their_normal_limit(trials, z):
+    a = BetaBinomial(0.3 * trials + z * math.sqrt(trials), 0.7 * trials)
+    b = BetaBinomial(0.3 * trials, 0.7 * trials)
+    limit = stats.norm.cdf((a.mean - b.mean) / math.sqrt(a.variance + b.variance))
+    assert prob_greater(a, b) == pytest.approx(limit, abs=1e-7)
+
+
+@given(powers(-2, 10), powers(-2, 10), st.floats(-3, 3), powers(-9, 9))
+def test_gammas_against_the_incomplete_beta(a, c, z, unit):
+    d = c / a * math.exp(z * min(math.sqrt(1 / a + 1 / c), 2))
+    exact = special.betainc(c, a, d / (1 + d)) if d < 1 else special.betaincc(a, c, 1 / (1 + d))
+    found = prob_greater(GammaPoisson(a, unit), GammaExponential(c, d * unit))
+    assert found == pytest.approx(exact, abs=1e-7)
+
+
+@given(powers(-3, 3), powers(-3, 3), powers(-3, 4))
+def test_cauchy_means_against_their_closed_form(first, second, gap):
+    arms = {"a": student(1e6, first, 1), "b": student(1e6 + gap, second, 1)}
+    difference, result = stats.cauchy(gap, first + second), compare(arms)["b"]
+    assert prob_greater(arms["b"], arms["a"]) == pytest.approx(difference.sf(0), abs=1e-7)
+    bounds = difference.cdf([result.lift_lower, result.lift_upper])
+    assert bounds == pytest.approx([0.025, 0.975], abs=1e-4)
+    assert result.expected_loss == math.inf
+
+
+@pytest.mark.parametrize("best", ["highest", "lowest"])
+@pytest.mark.parametrize(
+    "arms",
+    [
+        [BetaBinomial(3, 9), BetaBinomial(40, 90), BetaBinomial(1, 2)],
+        [GammaPoisson(3, 1), GammaPoisson(50, 20), GammaPoisson(1.5, 0.4)],
+        [student(5, 1, 4), student(5.5, 0.3, 30), student(4, 2, 3)],
+    ],
+)
+def test_three_arms_against_quadpack(arms, best):
+    laws = [arm.to_scipy() for arm in arms]
+
+    def integrands(x):
+        worse = np.array([law.cdf(x) if best == "highest" else law.sf(x) for law in laws])
+        wins = [law.pdf(x) * np.delete(worse, k).prod() for k, law in enumerate(laws)]
+        return np.array([*wins, x * sum(wins)])
+
+    *chances, top = integrate.quad_vec(integrands, *laws[0].support(), epsabs=1e-8)[0]
+    found = compare(dict(enumerate(arms)), best=best).values()
+    assert [arm.prob_best for arm in found] == pytest.approx(chances, abs=1e-7)
+    losses = [abs(top - law.mean()) for law in laws]
+    assert [arm.expected_loss for arm in found] == pytest.approx(losses, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("control", "arm"),
+    [
+        (BetaBinomial(1, 1), BetaBinomial(1, 1)),
+        (BetaBinomial(3, 500), BetaBinomial(9, 2)),
+        (BetaBinomial(900, 1), BetaBinomial(50, 2)),
+        (BetaBinomial(20, 20), BetaBinomial(4000, 9000)),
+        (GammaPoisson(0.5, 3), GammaPoisson(7, 2)),
+        (GammaPoisson(20, 3), GammaPoisson(700, 90)),
+        (student(1e3, 1, 3), student(1e3, 2, 9)),
+        (student(0, 1, 40), student(1, 0.2, 400)),
+    ],
+)
+def test_lift_bounds_leave_their_tails(control, arm):
+    result, means = compare({0: control, 1: arm})[1], isinstance(arm, NormalGamma)
+    controls = control.to_scipy().ppf((np.arange(20_000) + 0.5) / 20_000)
+    for bound, tail in ((result.lift_lower, 0.025), (result.lift_upper, 0.975)):
+        below = arm.cdf(controls + bound if means else controls * (1 + bound)).mean()
+        assert below == pytest.approx(tail, abs=2e-4)
+    expected = arm.mean - control.mean if means else arm.mean / control.mean - 1
+    assert result.lift == pytest.approx(expected)
+
+
+def test_what_cannot_be_compared():
+    assert math.isnan(prob_greater(NormalGamma(), student(0, 1, 5)))
+    for other in (NormalGamma(), DirichletCategorical(), "text"):
+        with pytest.raises(ConfigError, match="cannot compare BetaBinomial with"):
+            prob_greater(BetaBinomial(), other)
+
+
+def test_a_prior_alone_decides_nothing():
+    result = compare({"a": BetaBinomial(10, 1000), "b": BetaBinomial(1000, 10)})["b"]
+    assert result.prob_best > 0.999
+    assert not result.decided
+
+
+def test_looking_200_times_rarely_decides_wrongly():
+    decided, naive = simulate_comparison.simulate("Equal rates of 5%, 100 trials a look", 200)
+    assert decided <= 0.05
+    assert naive > 0.3
+    assert simulate_comparison.simulate("5% against 6%, 100 trials a look", 50)[0] > 0.7
+
+
+@pytest.mark.parametrize(("refresh_sd", "tolerance"), [(0, 1e-9), (0.02, 0.02)])
+def test_rows_follow_the_estimators(refresh_sd, tolerance):
+    values = np.random.default_rng(2).random((6000, 2)) < [0.3, 0.31]
+    settings = {"refresh_sd": refresh_sd}
+    rows = replay(long_form(values, "arm"), RATE | {"by": "arm"}, FIGURES, compare=settings)
+    for step in range(50, 6001, 350):
+        a, b = (BetaBinomial(1 + sum(x), 1 + step - sum(x)) for x in values[:step].T)
+        assert rows["prob_best"][2 * step - 1] == pytest.approx(prob_greater(b, a), abs=tolerance)
+
+
+def test_groups_control_and_final_rows():
+    frame = pl.DataFrame(
+        {
+            "shop": ["x", "y", "x", "y", "x", "z"],
+            "page": ["a", "b", "Control", "a", "b", "a"],
+            "x": [300, 50, 200, 52, 210, 1],
+        }
+    )
+    model = RATE | {"trials": 1000, "by": ["shop", "page"]}
+    rows = replay(frame, model, [*FIGURES, "decided", "winner"], "final", compare={"arms": "page"})
+    assert rows["lift"].to_list() == pytest.approx(
+        [301 / 201 - 1, 51 / 53 - 1, None, None, 211 / 201 - 1, None]
+    )
+    assert rows["decided"].to_list() == [True, False, True, False, True, False]
+    assert rows["winner"].to_list() == [True] + [False] * 5
+    assert rows["prob_best"].sum() == pytest.approx(2)
+
+
+def test_thousands_of_arms_share_one_probability():
+    values = np.random.default_rng(3).binomial(50, 0.4, (1, 3000))
+    model = RATE | {"trials": 50, "by": "arm"}
+    rows = replay(long_form(values, "arm"), model, ["prob_best"], "final", compare=True)
+    assert rows["prob_best"].sum() == pytest.approx(1, abs=1e-6)
+    assert values[0, rows["prob_best"].arg_max()] == values.max()
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ({}, True, "nothing to compare"),
+        ({"by": ["a", "b"]}, True, "say what to compare"),
+        ({"by": ["arm"]}, {"arms": "amr"}, "Did you mean 'arm'"),
+        ({"by": ["arm"], "type": "dirichlet_categorical"}, True, "no single value"),
+    ],
+)
+def test_refusals(model, settings, message):
+    with pytest.raises(ConfigError, match=message):
+        run({"sources": {"s": {"type": "scores"}}, "model": RATE | model, "compare": settings})
+
+
+def test_the_command_agrees_on_counts_data_config_and_checkpoint(tmp_path):
+    (tmp_path / "ab.csv").write_text("arm,x,n\nold,200,4000\nnew,290,4000\n")
+    (tmp_path / "ab.yaml").write_text(
+        "sources: {data: {type: file, path: ab.csv}}\ncheckpoint: state\ncompare: {control: old}\n"
+        "model: {type: beta_binomial, value: x, trials: n, by: arm}\n"
+    )
+
+    def shown(arguments):
+        done = cli("compare", *arguments.split(), "--output", "-", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return pl.read_csv(done.stdout.encode()).select(pl.selectors.float().round(6), "winner")
+
+    counts = shown("old=200/4000 new=290/4000")
+    assert counts["lift"][1] == round(291 / 201 - 1, 6)
+    assert counts["winner"].to_list() == [False, True]
+    fitted = "ab.csv --model beta_binomial --value x --trials n --by arm --control old"
+    assert shown(fitted).equals(counts)
+    assert shown("ab.yaml").equals(counts)
+    assert not (tmp_path / "state").exists()
+    run(tmp_path / "ab.yaml")
+    assert shown("state").equals(counts)
+    assert shown("state --best lowest")["winner"].to_list() == [True, False]
