@@ -13,8 +13,8 @@ import polars as pl
 
 from stream_bayes.config.run import Config, load_config
 from stream_bayes.errors import StateError, require
-from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.rehearsal import rehearse
 from stream_bayes.pipeline.runner import Progress, Runner
 from stream_bayes.sinks.formats import typed_frame
 from stream_bayes.status import Counts
@@ -66,8 +66,7 @@ def run(
 def check(config: str | os.PathLike[str] | Mapping[str, Any]) -> str:
     """Raise what a run would raise at its start, and otherwise describe the run."""
     plan = _plan(load_config(config))
-    for name in plan.config.sources:
-        try_first_rows(plan.config, name)
+    rehearse(plan)
     layout = plan.layout
     keys = f" by {', '.join(layout.by)}" if layout.by else ""
     where = ", on Spark" if plan.config.engine else ""
@@ -87,8 +86,11 @@ def _plan(config: Config) -> Plan:
 def _stopping(stopping: threading.Event, asked: threading.Event | None) -> Iterator[None]:
     """The first signal asks the run to stop, and a second one interrupts it."""
 
-    def on_signal(*_: object) -> None:
+    def on_signal(number: int, _: object) -> None:
         if stopping.is_set():
+            if number == signal.SIGTERM:  # unwinding could wait for a sink that is blocked
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
             raise KeyboardInterrupt
         stopping.set()
 

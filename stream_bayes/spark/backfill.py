@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 
 from pyspark import RDD, SparkContext
 
+from stream_bayes import archive
 from stream_bayes.config.run import Config
-from stream_bayes.pipeline.intake import make_extractor
+from stream_bayes.pipeline.handover import start_from
+from stream_bayes.pipeline.intake import make_extractor, try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress
-from stream_bayes.pipeline.saved import save_posteriors
-from stream_bayes.sources.file import FileSourceSettings, matching_files
+from stream_bayes.sources.file import FileSourceSettings, Replay, explained, matching_files
 from stream_bayes.spark.chain import Chain
 from stream_bayes.spark.results import (
     Results,
@@ -58,14 +59,25 @@ _MOST_CHOSEN_BUCKETS = 1024
 _TICK_SECONDS = 0.25
 
 
-def whole_inputs(config: Config) -> list[Split]:
+def whole_inputs(config: Config, resumed: State) -> list[Split]:
+    """`resumed` has the place at which a saved state left each source, where that is known."""
     splits: list[Split] = []
     for source, settings in config.sources.items():
-        if isinstance(settings, FileSourceSettings):
-            files = matching_files(settings.path).items()
-            splits += [whole_file(source, name, path, path.stat().st_size) for name, path in files]
-        else:
+        if not isinstance(settings, FileSourceSettings):
             splits.append(WholeSource(source=source))
+            continue
+        files, place = matching_files(settings.path), resumed.get(source, {})
+        marks = (place.get("position") or {}).get("files", {})
+        gone = [name for name in marks if name not in files]
+        replay = Replay(settings, make_extractor(config, source).needs, checkpointed=False)
+        for name, path in files.items():
+            with explained(path):
+                known_as = name if name in marks else replay._former_name(path, gone, marks)
+                split = whole_file(source, name, path, path.stat().st_size)
+            gone = [other for other in gone if other != known_as]
+            splits.append(
+                replace(split, taken=marks.get(known_as), extractor=place.get("extractor"))
+            )
     return splits
 
 
@@ -73,8 +85,9 @@ def cut(config: Config, inputs: list[Split], size: int) -> list[Split]:
     """Each split but a source's first guesses that times are written as in its first rows."""
     splits: list[Split] = []
     for source, settings in config.sources.items():
-        extractor, own = make_extractor(config, source), list[Split]()
-        for whole in (each for each in inputs if each.source == source):
+        wholes, own = [each for each in inputs if each.source == source], list[Split]()
+        extractor = make_extractor(config, source, wholes[0].extractor)
+        for whole in wholes:
             if isinstance(whole, FileSplit) and isinstance(settings, FileSourceSettings):
                 own += whole.cut(settings, extractor.needs, size)
             else:
@@ -96,12 +109,16 @@ class Backfill:
         """Whether it finished, and was not stopped."""
         plan, config = self._plan, self._config
         assert config.engine
+        resumed = start_from(config.start_from, plan) if config.start_from else {}
+        for name in config.sources:  # a misspelt column should not wait for a cluster to start
+            try_first_rows(config, name, resumed.get(name))
+        inputs = whole_inputs(config, resumed)
         with contextlib.ExitStack() as closing:
             results = Results(plan, closing)
             scratch = closing.enter_context(scratch_folder(config))
             with session(config.engine) as spark:
                 try:
-                    chain, outcomes = self._compute(spark.sparkContext, scratch, results)
+                    chain, outcomes = self._compute(spark.sparkContext, inputs, scratch, results)
                 except _Stopped:
                     return False
             require_all_rows(outcomes, plan.status.total.used)
@@ -112,16 +129,16 @@ class Backfill:
                 self._progress(plan.status, 1.0)
             sinks = driver_sinks(plan, closing, outcomes[0].rows) if self.gathered else []
             if config.save:
-                save_posteriors(plan.posteriors, config.save, _places(chain))
+                archive.save({**plan.state(), "sources": _places(chain)}, "posteriors", config.save)
             results.publish()
             for sink in sinks:
                 sink.publish()
         return True
 
     def _compute(
-        self, context: SparkContext, scratch: Path, results: Results
+        self, context: SparkContext, inputs: list[Split], scratch: Path, results: Results
     ) -> tuple[Chain, list[Outcome]]:
-        config, inputs = self._config, whole_inputs(self._config)
+        config = self._config
         total, cores = sum(split.size for split in inputs), context.defaultParallelism
         size = split_size(inputs, cores)
         job, splits = self._job(scratch, total, cores), cut(config, inputs, size)
@@ -144,10 +161,10 @@ class Backfill:
         small = total < SMALLEST_SPLIT
         ample = max(cores, min(total // _BYTES_PER_BUCKET, _MOST_CHOSEN_BUCKETS))
         buckets = (config.engine.buckets or (1 if small else ample)) if config.model.by else 1
-        start_from = config.start_from and config.start_from.absolute()
+        saved = config.start_from and config.start_from.absolute()
         console = any(sink.type == "console" for sink in config.sinks)
         shown = console and small and buckets == 1
-        return Job(config, self._plan.layout, scratch, buckets, start_from, shown)
+        return Job(config, self._plan.layout, scratch, buckets, saved, shown)
 
     def _watch(
         self,
@@ -209,6 +226,7 @@ def _places(chain: Chain) -> State:
     """Where each file source ended, so that a run which starts from the state can follow on."""
     return {
         source: {
+            "type": "file",
             "position": {"files": {name: mark for name, mark in marks.items() if mark}},
             "extractor": chain.extractors[source],
         }

@@ -1,6 +1,5 @@
 """The way in for a config with `engine: {type: spark}`."""
 
-from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress
 from stream_bayes.spark.backfill import Backfill
@@ -10,7 +9,5 @@ from stream_bayes.spark.stream import Stream
 
 def run_on_spark(plan: Plan, progress: Progress | None) -> tuple[bool, bool]:
     """Whether it finished, and whether the plan now holds every key's posterior."""
-    for name in plan.config.sources:  # a misspelt column should not wait for a cluster to start
-        try_first_rows(plan.config, name)
     runner = Stream(plan) if streams(plan.config) else Backfill(plan, progress)
     return runner.run(), runner.gathered

@@ -4,13 +4,17 @@ import glob
 import os
 import shutil
 
+from stream_bayes.archive import CHECKPOINT_FILE
 from stream_bayes.config.run import Config
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.pipeline.checkpoint import fingerprint, read_checkpoint
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.generated import GeneratedSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
+
+SPARK_FOLDER = "spark"  # within the config's checkpoint
 
 
 def streams(config: Config) -> bool:
@@ -37,6 +41,10 @@ def refuse_unsupported(config: Config) -> None:
         raise ConfigError(
             f"Spark cannot run this config. Change these, or remove `engine`:{listed}"
         )
+    if folder := config.checkpoint:
+        if (folder / CHECKPOINT_FILE).exists():
+            raise StateError(f"{folder} is the embedded engine's checkpoint. Give Spark its own.")
+        read_checkpoint(folder / SPARK_FOLDER, fingerprint(config))
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise ConfigError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from stream_bayes.config.run import Config
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import InputError
-from stream_bayes.files import Replacement, set_aside, sync, writing
+from stream_bayes.files import Replacement, changed_output, check_writable, set_aside, sync, writing
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.decode import check_fields
 from stream_bayes.inputs.extract import Extracted
@@ -64,6 +65,23 @@ class JoinedLines(Lines):
 
 
 class JoinedParquet(ParquetParts):
+    """Takes whole parts, of any length."""
+
+    def _resume(self, state: State) -> None:
+        self._full_parts = state["parts"]
+        if self._size_of_last() not in (0, state["size"]):
+            raise changed_output(self._path)
+        for part in self._folder.glob("part-*.parquet"):
+            if part.name >= self._last_part.name:
+                part.unlink()
+
+    def commit(self) -> State:
+        return {"parts": self._full_parts, "size": self._size_of_last()}
+
+    def _size_of_last(self) -> int:
+        part = self._part(self._full_parts - 1)
+        return part.stat().st_size if part.exists() else 0
+
     def add(self, part: Path) -> None:
         with writing(self._path):
             self._folder.mkdir(exist_ok=True)
@@ -86,18 +104,22 @@ class Results:
         state = state or {}
         self._outputs: dict[str, JoinedLines | JoinedParquet] = {}
         for sink in executor_sinks(config):
-            name = digest([sink.path.name, sink.chosen_columns(plan.info)])
-            while name in self._outputs:
-                name += "+"
+            name = self._name_of(sink.path, sink.format, sink.chosen_columns(plan.info))
             self._outputs[name] = self._open(sink, state.get(name))
             closing.callback(self._outputs[name].close)
         self._rejects = Rejects(config.rejects, in_place=self._in_place)
-        self._skipping = any(map(config.skips_bad_rows, config.sources.values()))
-        if self._skipping:
-            if config.checkpoint and not state.get("rejects"):
+        self._rejects_name = self._name_of(config.rejects)
+        if config.save:
+            check_writable(config.save)
+        if config.skips_any:
+            if config.checkpoint and not state.get(self._rejects_name):
                 set_aside(config.rejects)
             closing.callback(self._rejects.close)
-            self._rejects.start(state.get("rejects"))
+            self._rejects.start(state.get(self._rejects_name))
+
+    def _name_of(self, path: Path, *contents: object) -> str:
+        """Another file, or other columns, must not resume from a stored position."""
+        return digest([os.path.relpath(path, self._plan.config.checkpoint or Path()), contents])
 
     def _open(self, sink: FileSinkSettings, state: State | None) -> JoinedLines | JoinedParquet:
         kind = sink.format or format_of(sink.path)
@@ -134,8 +156,10 @@ class Results:
                 output.add(part)
 
     def commit(self) -> State:
-        rejects = self._rejects.commit() if self._skipping else None
-        return {name: each.commit() for name, each in self._outputs.items()} | {"rejects": rejects}
+        state = {name: each.commit() for name, each in self._outputs.items()}
+        if self._plan.config.skips_any:
+            state[self._rejects_name] = self._rejects.commit()
+        return state
 
     def publish(self) -> None:
         for output in self._outputs.values():

@@ -51,15 +51,17 @@ class FileSplit(Split):
     start: int = 0
     last: bool = True
     decoder: State | None = None
+    taken: State | None = None  # the mark of the rows that a saved state already has
 
     def batches(self, settings: SourceSettings, needs: Needs, mark: State) -> Iterator[Batch]:
         assert isinstance(settings, FileSourceSettings)
         with explained(self.path), self.path.open("rb") as file:
-            if not file.read(4).startswith(_NOT_PLAIN_TEXT):
+            if not (self.taken or file.read(4).startswith(_NOT_PLAIN_TEXT)):
                 yield from self._read_text(settings, needs, mark)
                 return
             replay = Replay(settings, needs, checkpointed=True)
-            for batch, reached, _ in replay.read(self.path, None):
+            mark.update(self.taken or {})
+            for batch, reached, _ in replay.read(self.path, self.taken):
                 mark.update(reached)
                 if batch:
                     yield batch
@@ -93,7 +95,7 @@ class FileSplit(Split):
     def cut(self, settings: FileSourceSettings, needs: Needs, size: int) -> list["FileSplit"]:
         """Splits of about this size. Each begins on a new line, and as the file's head leaves a
         decoder: guesses that `Chain` checks once they have been read."""
-        if self.size < size * 3 // 2:
+        if self.taken or self.size < size * 3 // 2:
             return [self]
         with explained(self.path), self.path.open("rb") as file:
             sample = file.read(min(_SAMPLE_BYTES, size))

@@ -23,9 +23,10 @@ from stream_bayes import archive
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.files import remove, sync, writing
 from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
-from stream_bayes.pipeline.saved import save_posteriors
 from stream_bayes.spark.arrivals import arrivals
+from stream_bayes.spark.limits import SPARK_FOLDER
 from stream_bayes.spark.results import (
     Results,
     driver_sinks,
@@ -71,6 +72,8 @@ class Stream:
         """Whether it finished. A live run always does; a replay that is stopped does not."""
         plan, config = self._plan, self._config
         assert config.engine
+        for name in config.sources:  # a misspelt column should not wait for a cluster to start
+            try_first_rows(config, name)
         self._sources = {name: arrivals(name, each) for name, each in config.sources.items()}
         with contextlib.ExitStack() as closing:
             self._open(closing)
@@ -86,18 +89,18 @@ class Stream:
                 return False
             self._show()
             if config.save:
-                save_posteriors(plan.posteriors, config.save, self._places())
+                archive.save({**plan.state(), "sources": self._places()}, "posteriors", config.save)
         return True
 
     def _open(self, closing: contextlib.ExitStack) -> None:
         config = self._config
         home = config.checkpoint or closing.enter_context(scratch_folder(config))
-        if (home / archive.CHECKPOINT_FILE).exists():
-            raise StateError(f"{home} is the embedded engine's checkpoint. Give Spark its own.")
-        self._folder = (home / "spark").absolute()
+        self._folder = (home / SPARK_FOLDER).absolute()
         self._checkpoint = Checkpoint(self._folder, config)
         closing.callback(self._checkpoint.close)
-        self._ledger = ledger = self._checkpoint.load() or {
+        if (stored_ledger := self._checkpoint.load()) is None:
+            remove(self._folder / "query")  # Spark's state must not outlive the ledger
+        self._ledger = ledger = stored_ledger or {
             "batch": -1,
             "first": {name: source.first() for name, source in self._sources.items()},
             "extractors": {},
@@ -205,6 +208,7 @@ class Stream:
         ledger = self._ledger
         return {
             name: {
+                "type": self._config.sources[name].type,
                 "position": source.position(ledger["first"][name], ledger["marks"][name]),
                 "extractor": ledger["extractors"].get(name),
             }

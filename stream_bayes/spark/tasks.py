@@ -24,7 +24,7 @@ from stream_bayes import archive
 from stream_bayes.config.run import Config
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.errors import ConfigError, InputError, StateError
+from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.files import writing
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.observations import SOURCE, TIME
@@ -193,13 +193,10 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
 
 
 def _start_from(path: Path, posteriors: Posteriors, bucket: int, buckets: int) -> None:
-    try:
-        saved = load_posteriors(path)
-        if buckets > 1 and len(saved.index):
-            saved.retain(np.flatnonzero(buckets_of(saved.index.keys, buckets) == bucket))
-        posteriors.absorb(saved)
-    except StateError as error:
-        raise StateError(f"cannot start from {path}: {error}") from None
+    saved = load_posteriors(path)
+    if buckets > 1 and len(saved.index):
+        saved.retain(np.flatnonzero(buckets_of(saved.index.keys, buckets) == bucket))
+    posteriors.absorb(saved)
 
 
 class _KeptRows(Sink):

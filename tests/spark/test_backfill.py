@@ -157,8 +157,13 @@ def test_the_embedded_engine_tails_from_where_a_backfill_ended(large, tmp_path):
     assert_same_rows(running.result().final(), run(config).final())
 
 
-def test_a_backfill_starts_from_a_saved_state(large, tmp_path):
-    readings(2000, 1, -2000).write_csv(tmp_path / "older.csv")
-    older = from_file(tmp_path / "older.csv", [{"type": "console"}], window=500)
-    run(older | {"save": tmp_path / "state.zip"})
-    run_both(tmp_path, from_file(large, window=500) | {"start_from": tmp_path / "state.zip"})
+def test_a_backfill_takes_only_the_rows_that_a_saved_state_lacks(large, tmp_path):
+    for number in (1, 2):
+        readings(1000, number, 1000 * number - 4000).write_csv(tmp_path / f"day-{number}.csv")
+    config, saved = from_file(tmp_path / "day-*.csv", window=500), tmp_path / "state.zip"
+    run(config | {"sinks": [{"type": "console"}], "save": saved})
+    (tmp_path / "day-1.csv").rename(tmp_path / "day-0.csv")
+    with (tmp_path / "day-2.csv").open("ab") as file:
+        readings(500, 3, -1000).write_csv(file, include_header=False)
+    (tmp_path / "day-3.csv").write_bytes(large.read_bytes())
+    assert run_both(tmp_path, config | {"start_from": saved}).counts["data"].read == 130_500
