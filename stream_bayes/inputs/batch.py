@@ -16,6 +16,8 @@ class Needs:
     columns: tuple[str, ...]
     # Those used only as numbers, which a reader may parse itself where they are clean.
     numeric: frozenset[str] = frozenset()
+    # The one that holds what was observed, which a reader must never repeat to fill a gap.
+    value: str | None = None
 
 
 @dataclass(frozen=True)

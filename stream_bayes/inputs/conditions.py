@@ -10,6 +10,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.inputs.names import STRAIGHT_QUOTES
 from stream_bayes.inputs.numbers import MISSING_WORDS, TRUTH_WORDS, read_numbers
 from stream_bayes.text import printable
 from stream_bayes.types import Flags, Floats
@@ -32,7 +33,10 @@ _CONDITION = re.compile(
       |(?P<word>\w[\w./-]*))\s*""",
     re.VERBOSE,
 )
-_HOW = 'Compare one column with one value, as in: status >= 500, or answer == "agree".'
+_HOW = (
+    'Compare one column with one value, as in: status >= 500, or answer == "agree". '
+    "If it is a column's name, put it in backticks."
+)
 
 
 class NumberCondition:
@@ -42,13 +46,16 @@ class NumberCondition:
     def test(self, column: pl.Series) -> tuple[Floats, Flags]:
         """1 where it holds, 0 where not and NaN where unknown; and which cells are no numbers."""
         values, bad = read_numbers(column)
-        return np.where(np.isnan(values), np.nan, self._compare(values, self._number)), bad
+        # In single precision, 0.1 is a little more than the 0.1 that was typed.
+        number = float(np.float32(self._number)) if column.dtype == pl.Float32 else self._number
+        return np.where(np.isnan(values), np.nan, self._compare(values, number)), bad
 
 
 class TextCondition:
     def __init__(self, column: str, choices: Iterable[str], negated: bool = False) -> None:
         self.column, self._negated = column, negated
-        self._choices = set(tidy_keys(pl.Series(list(choices), dtype=pl.String)))
+        tidy = tidy_keys(pl.Series(list(choices), dtype=pl.String))
+        self._choices = {choice.translate(STRAIGHT_QUOTES) for choice in tidy}
         self._lowered = {choice.lower() for choice in self._choices}
         self._warned = False
 
@@ -60,8 +67,9 @@ class TextCondition:
         return found.to_numpy(), np.zeros(len(column), bool)
 
     def _answer(self, cell: str) -> float:
+        cell = cell if cell.isascii() else cell.translate(STRAIGHT_QUOTES)
         lowered = cell.lower()
-        is_flag = lowered in ("true", "false") and lowered in self._lowered
+        is_flag = lowered in ("true", "false", "yes", "no") and lowered in self._lowered
         # pandas writes 2020 as 2020.0 once its column has a gap.
         is_whole = cell.endswith(".0") and cell[:-2].isdigit() and cell[:-2] in self._choices
         if cell in self._choices or is_flag or is_whole:
@@ -85,7 +93,7 @@ def parse_condition(text: str) -> Condition | None:
     """The condition that this text states, or None if it is a column's name."""
     match = _CONDITION.fullmatch(text)
     if not match:
-        if re.search(r"[=!<>]=", text) and not re.fullmatch(r"`[^`]+`", text):
+        if re.search(r"[=!<>]=", text) and not re.fullmatch(r"`[^`]+`|.*\?\s*", text):
             raise ConfigError(f"Cannot read the condition {text!r}. {_HOW}")
         return None
     column, sign, word = match["quoted"] or match["column"], match["sign"], match["word"]

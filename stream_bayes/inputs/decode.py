@@ -13,6 +13,7 @@ from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_unreadable
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader, require_fields
+from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.text import printable
 from stream_bayes.types import Ids, State
 
@@ -49,6 +50,14 @@ class Decoder:
             "format": self._format,
             "reader": self._reader.state() if self._reader else {},
         }
+
+    def recall(self, earlier: bytes) -> None:
+        """Given all the bytes before the state, regain a short table's sums, which it omits."""
+        if self._format == "csv" and self._reader and self._line <= MOST_ROWS_SUMMED:
+            again = Decoder(self._settings, self._needs, self._origin)
+            again.decode(earlier, True)
+            if again._reader and again._reader.state() == self._reader.state():
+                self._reader = again._reader
 
     def require_fields(self) -> None:
         """At the end of the input, refuse a JSON field that no record had."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header
+from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header, split_cells
 from stream_bayes.inputs.layout import Layout, beyond_ascii, line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
@@ -24,8 +24,9 @@ from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.numbers import MISSING_WORDS
 from stream_bayes.inputs.rows import RowRules, Rows
+from stream_bayes.inputs.totals import OBJECTION, RunningSums, has_no_data_label
 from stream_bayes.text import printable
-from stream_bayes.types import Ids, State
+from stream_bayes.types import Flags, Ids, State
 
 _SMALLEST_BULK = 8 << 10  # below this many bytes, Polars takes longer to start than Python to end
 _BYTE_ORDER_MARK = "\ufeff".encode()
@@ -59,7 +60,7 @@ class TableReader:
         above = header.first_line + header.lines
         self._require_text(head[:above], first_line)
         state = {"header": header.names, "separator": header.separator}
-        self._table = _Table(self._settings, self._needs, self._origin, state)
+        self._table = _Table(self._settings, self._needs, self._origin, state, from_the_top=True)
         body = block[sum(map(len, head[:above])) + above :]
         parsed = self._table.parse(body, first_line + above, final)
         return Parsed(parsed.batch, parsed.lines + above, parsed.lines_left)
@@ -92,10 +93,21 @@ class _Block:
     def places_of(self, indices: Ids) -> Ids:
         return indices if self.places is None else self.places[indices]
 
+    def keep(self, rows: Flags) -> None:
+        self.frame = self.frame.filter(pl.Series(rows))
+        self.places = self.places_of(np.flatnonzero(rows))
+
 
 class _Table:
-    def __init__(self, settings: TextFormat, needs: Needs, origin: str, state: State) -> None:
-        self._needs, self._origin = needs, origin
+    def __init__(
+        self,
+        settings: TextFormat,
+        needs: Needs,
+        origin: str,
+        state: State,
+        from_the_top: bool = False,
+    ) -> None:
+        self._settings, self._needs, self._origin = settings, needs, origin
         self._header: list[str] = state["header"]
         self._separator: str = state["separator"]
         self._decimal = DecimalMark(settings.decimal or state.get("decimal"), self._separator)
@@ -104,6 +116,10 @@ class _Table:
         as_text = {place for name, place in self._places.items() if name not in needs.numeric}
         self._number_places = set(places) - as_text
         self._rules = RowRules(self._header, self._separator, self._number_places, settings)
+        first_named = next(at for at, name in enumerate(self._header) if name.strip())
+        self._label_places = {first_named, *as_text} - self._number_places
+        summed = from_the_top and settings.totals != "keep"
+        self._sums = RunningSums(sorted(needs.numeric) if summed else [])
         self._typed_failures = 0
         self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
 
@@ -117,7 +133,7 @@ class _Table:
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused
         ]
-        if doubted := self._rewrite_numbers(block, first_line):
+        if doubted := self._rewrite_numbers(block, first_line) + self._total(block, first_line):
             malformed = sorted(malformed + doubted, key=lambda refusal: refusal.line)
         lines = first_line if block.places is None else block.places + first_line
         batch = Batch(
@@ -141,9 +157,22 @@ class _Table:
                     Refusal(self._origin, n, reason, old.name, cell, row) for n, cell, row in found
                 ]
         if refusals:
-            block.frame = block.frame.filter(pl.Series(kept))
-            block.places = block.places_of(np.flatnonzero(kept))
+            block.keep(kept)
         return refusals
+
+    def _total(self, block: _Block, first_line: int) -> list[Refusal]:
+        """Take out a last row that has no total's label, but holds the sums of those above it."""
+        if (index := self._sums.closing_row(block.frame)) is None:
+            return []
+        rows = np.array([index])
+        line, row = int(block.places_of(rows)[0]) + first_line, block.whole_rows(rows)[0]
+        cells = split_cells(row.removeprefix("\ufeff"), self._separator)
+        if not cells or not has_no_data_label(cells, self._label_places):
+            return []
+        block.keep(np.arange(len(block.frame)) != index)
+        if self._settings.totals == "skip":
+            return []
+        return [Refusal(self._origin, line, OBJECTION, row=row)]
 
     def _one_by_one(self, text: bytes, final: bool) -> _Block:
         lines = text.split(b"\n")[:-1]

@@ -101,7 +101,7 @@ class Extractor:
         self._condition = parse_condition(roles.value)
         self._value = self._condition.column if self._condition else roles.value.strip("`")
         state = state or {}
-        self._times = TimeParser(roles.time_format, state.get("times"))
+        self._times = TimeParser(roles.time_format, state.get("times"), roles.timed)
         self._latest: float | None = state.get("latest")
         self.needs = self._needs()
 
@@ -166,7 +166,8 @@ class Extractor:
             *((test.column, isinstance(test, NumberCondition)) for test in self._where),
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
-        return Needs(columns, frozenset(name for name in columns if (name, False) not in uses))
+        numeric = frozenset(name for name in columns if (name, False) not in uses)
+        return Needs(columns, numeric, self._value)
 
     def _no_rows(self) -> pl.DataFrame:
         roles = self._roles

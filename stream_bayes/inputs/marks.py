@@ -6,7 +6,7 @@ import polars as pl
 from stream_bayes.inputs.keys import FEW_ROWS
 from stream_bayes.types import Flags
 
-_SIGN = "[-+\N{MINUS SIGN}]?"
+_SIGN = "[-+\N{MINUS SIGN}\N{EN DASH}]?"
 _GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'’"
 _OTHER = {".": ",", ",": "."}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.text import printable
 
+STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")  # forms and word processors curl them
 _LONGEST_SHOWN = 80
 
 
@@ -17,6 +18,7 @@ def plain_name(name: str) -> str:
     True
     """
     folded = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
+    folded = folded.translate(STRAIGHT_QUOTES)
     return re.sub(r"[\s_-]+", " ", folded.strip())
 
 
@@ -46,7 +48,10 @@ def not_among(name: str, names: Iterable[str]) -> str:
     alike = plain_name(name)
     near = difflib.get_close_matches(alike, by_plain)
     near = near or [other for other in by_plain if alike in re.split(r"\W+", other)][:3]
-    if near:
+    like_tests = [by_plain[o] for o in by_plain if re.match(f"{re.escape(alike)} ?[<>=!]", o)]
+    if like_tests:
+        hint = f"To use the column '{like_tests[0]}', put it in backticks: `{like_tests[0]}`"
+    elif near:
         hint = f"Did you mean {' or '.join(repr(by_plain[other]) for other in near)}?"
     else:
         hint = suggestion(name, shown) if shown else ""

@@ -11,9 +11,10 @@ from stream_bayes.types import Flags, Floats
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "null", "nan")
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 # "None" is a fair answer to a survey's question, so it is missing only among numbers and times.
-_WORDS = TRUTH_WORDS | dict.fromkeys((*MISSING_WORDS, "none"), np.nan)
-_TYPESET = str.maketrans("\N{MINUS SIGN}－．", "--.")
-_PLAIN = re.compile(r"-?\d*\.?\d+")  # in any script's digits
+NO_NUMBER = (*MISSING_WORDS, "none")
+_WORDS = TRUTH_WORDS | dict.fromkeys(NO_NUMBER, np.nan)
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}－．", "---.")
+_PLAIN = re.compile(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?")  # in any script's digits
 
 
 def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
@@ -61,5 +62,7 @@ def _meaning(word: str) -> float | None:
 
 def why_not_a_number(text: str) -> str:
     if re.fullmatch(r"[-+ ]*[\d. ]*,[\d., ]+", text):
-        return "is not a number here. If it has a decimal mark, name that mark in `decimal`"
+        return "is not a number here. Write it with a decimal point and no commas"
+    if re.fullmatch(r"[-+( ]*(?:[$€£¥] ?-?[\d., ]+|[\d., \xa0]+[%$€£¥])[) ]*", text):
+        return "is not a number: it has a unit. Format the column as plain numbers"
     return "is not a number"

@@ -36,4 +36,5 @@ class Roles:
     by: tuple[str, ...] = ()
     time: str | None = None
     time_format: str | None = None
+    timed: bool = False  # the spans between times shape the result, not only their order
     in_time_order: bool = False  # refuse a row that is older than one before it

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
 from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
+from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, labelled_total
 
 LINES_IN_A_RECORD = 10_000
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes, write " as ""'
-_TOTAL = "(?:grand|sub|class|overall)?[ -]?(?:total[se]?|gesamt|summe)"
-_STATISTIC = "(?:class |overall )?(?:sum|average|mean)"
-_LABEL_WORDS = "total|gesamt|sum|average|mean"
 
 
 @dataclass
@@ -36,17 +34,13 @@ class RowRules:
         self._names = header[: self.named_width]
 
         # These patterns suit both Python and Polars.
-        gap = f"\\x{ord(separator):02x}"
-        end = f':?(?: \\([^)\\n]*\\))?[" ]*(?:{gap}|\\r?$)'
-        totals = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]{{0,9}}(?i:{_TOTAL}){end}'
-        # Average is also an answer to a survey, so it is a label only before nothing but numbers.
-        totals += f'|[" {gap}]*(?i:{_STATISTIC}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$'
+        totals = labelled_total(separator)
         self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)
         words = re.findall("[A-Za-z0-9]+", " ".join(self._names))[:5]
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
         # Together they match at least the lines that are totals, or that repeat the header.
         self.suspect_lines = f"(?m)^(?:{totals}|{repeat})"
-        self.suspect_words = f"(?i-u:{_LABEL_WORDS})|{'[^A-Za-z0-9]*'.join(words)}"
+        self.suspect_words = f"(?i-u:{LABEL_WORDS})|{'[^A-Za-z0-9]*'.join(words)}"
 
     def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> Rows:
         """Read some of a block's `count` lines. Stops at a record that needs a line not given."""
@@ -95,9 +89,7 @@ class RowRules:
         if self.named_width > 1 and cells[: self.named_width] == self._names:
             return ""
         if self._settings.totals != "keep" and self._totals.match(record):
-            if self._settings.totals == "skip":
-                return ""
-            return "looks like a totals row. Delete it, or set `totals` to skip or keep"
+            return "" if self._settings.totals == "skip" else OBJECTION
         return None
 
     def _fits(self, cells: list[str]) -> bool:

@@ -21,12 +21,15 @@ _DATES = [
         (rf"\d\d?([-/ ]|\. ){_MONTH}([-/ ]|, )\d{{4}}", r"%d\1%B\2%Y"),
         (rf"\d\d?([-/ ]){_MONTH}\1\d\d", r"%d\1%B\1%y"),
         (rf"{_MONTH} \d\d?(,? )\d{{4}}", r"%B %d\1%Y"),
+        (rf"{_MONTH}([- ])\d{{4}}$", r"%B\1%Y"),
+        (r"\d\d?/\d{4}$", "%m/%Y"),
     )
 ]
 _WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*(,? )(?!\d\d?[-/.]\d)", re.IGNORECASE)
 _CLOCK = re.compile(
-    r"(?P<gap>T|,? |:)(?:\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+|,\d{3})?)?|(?P<bare>\d{6}))"
-    r"(?P<half>\s?[AaPp][Mm])?(?P<zone> ?(?:Z|UTC|GMT)?)(?P<offset>[-+]\d\d?(?::?\d\d)?)?"
+    r"(?P<gap>T| at |,? |:)"
+    r"(?:\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+|,\d{3})?)?|(?P<bare>\d{6}))"
+    r"(?P<half>\s?[AaPp][Mm])?(?P<zone> ?(?:[Zz]|UTC|GMT)?)(?P<offset>[-+]\d\d?(?::?\d\d)?)?"
 )
 _FRACTION = re.compile(r":\d\d\.(\d{3}|\d{6}|\d{9})(?!\d)")
 _OFFSET = re.compile(r"([-+])(\d\d?):?([0-5]\d)?\Z", re.ASCII)

@@ -9,7 +9,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.keys import as_text
-from stream_bayes.inputs.numbers import MISSING_WORDS
+from stream_bayes.inputs.numbers import NO_NUMBER
 from stream_bayes.inputs.spellings import pattern_of, read_pattern, to_seconds
 from stream_bayes.text import printable
 from stream_bayes.types import Flags, Floats, State
@@ -23,6 +23,8 @@ _LARGEST_DAY_NUMBER = 1e8
 # The years 1979 to 2286, in any unit. 202401051030 lies outside, and is not taken for one.
 _FIRST_EPOCH, _LAST_EPOCH = 3e8, 1e10
 _DAY_AND_MONTH = r"^([0-9][0-9]?)[-/.]([0-9][0-9]?)[-/.]"
+_SHORT_DATE = r"^[0-9]{2}[/.][0-9]{2}[/.][0-9]{2}(?:[^0-9]|$)"
+_YEAR_OR_MONTH = re.compile(r"(?:19|20)\d\d(0[1-9]|1[0-2])?")
 _PATTERNS_IN_BULK = 12
 
 
@@ -34,8 +36,10 @@ class TimeParser:
     ([86400.0, 90000.0, nan], [False, False, True])
     """
 
-    def __init__(self, time_format: str | None = None, state: State | None = None) -> None:
-        state = state or {}
+    def __init__(
+        self, time_format: str | None = None, state: State | None = None, timed: bool = False
+    ) -> None:
+        state, self._timed = state or {}, timed
         # What a number means: one of the units, "epoch" in any of them, or "dates" as in 20240131.
         self._numbers: str | None = state.get("numbers")
         self._day_first: bool | None = state.get("day_first")
@@ -60,7 +64,7 @@ class TimeParser:
         if column.dtype.is_numeric() and not self._pattern:
             numbers = column.cast(pl.Float64).to_numpy()
             if self._numbers is None and (known := np.isfinite(numbers)).any():
-                self._numbers = _meaning_of(numbers[known.argmax()])
+                self._numbers = self._meaning_of(numbers[known.argmax()], column.name)
             seconds = self._from_numbers(numbers)
             return seconds, np.isnan(seconds) & ~np.isnan(numbers)
 
@@ -72,7 +76,7 @@ class TimeParser:
         if bad.any():
             rows = np.flatnonzero(bad)
             rest = text.gather(rows).str.strip_chars()
-            blank = rest.str.to_lowercase().is_in([*MISSING_WORDS, "none", "nat"]).fill_null(True)
+            blank = rest.str.to_lowercase().is_in([*NO_NUMBER, "nat"]).fill_null(True)
             bad[rows] = ~blank.to_numpy()
             seconds[bad] = self._in_any_spelling(rest.filter(~blank))
             bad &= np.isnan(seconds)
@@ -89,11 +93,22 @@ class TimeParser:
     def _settle_kind(self, text: pl.Series) -> None:
         for spelling, number in zip(text, text.cast(pl.Float64, strict=False), strict=True):
             if number is not None and np.isfinite(number):
-                self._numbers = _meaning_of(number)
+                self._numbers = self._meaning_of(number, text.name)
                 return
             if spelling and pattern_of(spelling, None):
                 self._numbers = "epoch"
                 return
+
+    def _meaning_of(self, first: float, column: str) -> str:
+        if abs(first) >= _LARGEST_DAY_NUMBER:
+            return "epoch"
+        if self._timed and (period := _YEAR_OR_MONTH.fullmatch(f"{first:.15g}")):
+            kind, pattern = ("month", "%Y%m") if period[1] else ("year", "%Y")
+            raise InputError(
+                f"In column '{printable(column)}', {period[0]} could be a {kind} or a day number. "
+                f'Set `time_format` to "{pattern}" or "days".'
+            )
+        return "days" if np.isnan(_from_digits(np.array([first]))[0]) else "dates"
 
     def _like_the_first(self, text: pl.Series) -> Floats:
         """Read at once all that is spelt as the first value is."""
@@ -153,6 +168,7 @@ class TimeParser:
                 if not (0 < low <= 12 and low < high <= 31 and pattern_of(spelling, None)):
                     continue
                 if high > 12:
+                    _refuse_year_first(text)
                     self._day_first = int(match[1]) == high
                     return
                 ambiguous = ambiguous or spelling
@@ -187,10 +203,17 @@ def _checked(pattern: str) -> str:
     return pattern
 
 
-def _meaning_of(first_number: float) -> str:
-    if abs(first_number) >= _LARGEST_DAY_NUMBER:
-        return "epoch"
-    return "days" if np.isnan(_from_digits(np.array([first_number]))[0]) else "dates"
+def _refuse_year_first(text: pl.Series) -> None:
+    """24/02/13 and 24/02/14 are a day apart in some logs, and a year apart in a spreadsheet."""
+    dates = text.filter(text.str.contains(_SHORT_DATE)).str.head(8).unique(maintain_order=True)
+    if dates.str.head(2).n_unique() == 1 and dates.str.tail(2).n_unique() > 1:
+        spelling = text.filter(text.str.starts_with(dates[0]))[0]
+        if int(spelling[:2]) > 12 and (pattern := pattern_of(spelling, True)):
+            raise InputError(
+                f"In column '{printable(text.name)}', '{printable(spelling)}' could have the day "
+                f'or the year first. Set `time_format` to "{pattern}" or '
+                f'"%y{pattern[2:6]}%d{pattern[8:]}".'
+            )
 
 
 def _from_epoch(numbers: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """Turns a workbook's sheet into CSV text, so that one set of table rules reads both."""
 
 import io
-import re
 import zipfile
+from dataclasses import dataclass
 from typing import Literal
 
 import fastexcel
@@ -10,30 +10,57 @@ import polars as pl
 
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header
+from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, Header, find_header
 from stream_bayes.inputs.keys import as_text
+from stream_bayes.inputs.marks import DecimalMark
+from stream_bayes.inputs.names import find_columns
+from stream_bayes.inputs.sheets import SheetXml, stated_cells
 from stream_bayes.text import printable
 
 # A sheet is held in memory whole, with its empty cells.
 MOST_CELLS = 50_000_000
 LARGEST_UNPACKED = 2 << 30
-_EXTENT = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,9})"')
+
+
+DecimalSign = Literal[".", ","]
+
+
+@dataclass
+class _Sheet:
+    name: str
+    cells: pl.DataFrame  # as text, from the first row
+    first_column: int
+    header: Header
 
 
 def sheet_as_csv(
-    content: bytes, sheet: str | None, needs: Needs, origin: str, decimal: str
-) -> bytes:
-    """One line for each row. With no `sheet`, takes the one that has the needed columns."""
+    content: bytes, name: str | None, needs: Needs, origin: str, decimal: DecimalSign | None
+) -> tuple[bytes, DecimalSign]:
+    """One line for each row, and their decimal mark.
+
+    With no `name`, takes the sheet that has the needed columns.
+    """
     try:
         _check_size(content, origin)
         book = fastexcel.read_excel(content)
-        if sheet is not None and sheet not in book.sheet_names:
-            hint = suggestion(sheet, map(printable, book.sheet_names))
-            raise InputError(f"{printable(origin)} has no sheet '{printable(sheet)}'. {hint}")
-        sheet, cells = _choose(book, [sheet] if sheet else book.sheet_names, needs, origin)
-        numbers = _load(book, sheet, "float")
-        # Only numbers and flags read as flags, which tells them from text that looks like one.
-        native = _load(book, sheet, "boolean") if decimal == "," else None
+        if name is not None and name not in book.sheet_names:
+            hint = suggestion(name, map(printable, book.sheet_names))
+            raise InputError(f"{printable(origin)} has no sheet '{printable(name)}'. {hint}")
+        if not (sheet := _choose(book, [name] if name else book.sheet_names, needs, origin)):
+            return b"", "."
+        xml = SheetXml(content, sheet.name)
+        found = find_columns(needs.columns, sheet.header.names, origin)
+        places = dict(zip(needs.columns, found, strict=True))
+        decimal = decimal or _decimal_of_text(sheet, [places[n] for n in needs.numeric], origin)
+        columns = sheet.cells.get_columns()
+        if xml.may_have_long_fractions():
+            columns = list(map(_unrounded, columns, _load(book, sheet.name, "float")[0]))
+        if decimal == ",":
+            # Only numbers and flags read as flags, which tells them from text that looks like one.
+            native = _load(book, sheet.name, "boolean")[0]
+            for at in {places[name] for name in needs.numeric}:
+                with_comma = columns[at].str.replace(r"\.", ",")
+                columns[at] = columns[at].zip_with(native[:, at].is_null(), with_comma)
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         reason = printable(str(error).partition("\n")[0], 200)
         raise InputError(
@@ -41,22 +68,65 @@ def sheet_as_csv(
             "unpack it. If it has a password, save a copy without one."
         ) from None
 
-    columns = []
-    for text, number in zip(cells, numbers, strict=True):
-        # As text, a number comes rounded to nine places.
-        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        if rounded.any():
-            text = as_text(number).zip_with(rounded, text)
-        if native is not None:
-            text = text.zip_with(native[text.name].is_null(), text.str.replace(r"\.", ","))
-        columns.append(text.str.strip_suffix(" 00:00:00"))
-    return _as_csv(pl.DataFrame(columns)).encode()
+    _restore_cells(columns, sheet, xml, places, needs.value, origin)
+    dated = [column.str.strip_suffix(" 00:00:00") for column in columns]
+    return _as_csv(pl.DataFrame(dated)).encode(), decimal
 
 
 def _load(
-    book: fastexcel.ExcelReader, sheet: str, dtype: Literal["string", "float", "boolean"]
-) -> pl.DataFrame:
-    return pl.DataFrame(book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype))
+    book: fastexcel.ExcelReader, name: str, dtype: Literal["string", "float", "boolean"]
+) -> tuple[pl.DataFrame, int]:
+    """A sheet's cells, and how many empty columns lie before them."""
+    sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+    return pl.DataFrame(sheet), min((c.absolute_index for c in sheet.selected_columns), default=0)
+
+
+def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:
+    """As text, a number comes rounded to nine places."""
+    rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+    return as_text(number).zip_with(rounded, text).alias(text.name) if rounded.any() else text
+
+
+def _decimal_of_text(sheet: _Sheet, places: list[int], origin: str) -> DecimalSign:
+    """Only a number that is stored as text can hold a comma, so those show the mark."""
+    columns = [sheet.cells[sheet.header.first_line + 1 :, at] for at in sorted(places)]
+    with_commas = [text.filter(text.str.contains(",", literal=True)) for text in columns]
+    decimal = DecimalMark(None, ",")
+    for text, (_, doubtful) in zip(with_commas, decimal.rewrite(with_commas), strict=True):
+        if decimal.mark is None and doubtful is not None and doubtful.any():
+            cell = printable(text.filter(doubtful)[0])
+            raise InputError(f"{printable(origin)}: the text '{cell}' {decimal.objection()}.")
+    return "," if decimal.mark == "," else "."
+
+
+def _restore_cells(
+    columns: list[pl.Series],
+    sheet: _Sheet,
+    xml: SheetXml,
+    places: dict[str, int],
+    value: str | None,
+    origin: str,
+) -> None:
+    """Give the needed cells that fastexcel leaves empty what a spreadsheet shows in them."""
+    errors, merges, unworked = xml.errors(), xml.merges(), xml.without_results()
+    body = range(sheet.header.first_line + 1, len(sheet.cells))
+    for name, at in places.items():
+        column = at + sheet.first_column
+        if lines := [row + 1 for row, other in unworked if other == column and row >= body.start]:
+            raise InputError(
+                f"{printable(origin)}, line {lines[0]}, column '{printable(name)}': the formula "
+                "has no stored result. Open the workbook in a spreadsheet program, and save it."
+            )
+        shown = {row: text for (row, other), text in errors.items() if other == column}
+        for (top, left), (bottom, _) in merges:
+            # One name can stand for several rows, but one observation must count once.
+            if left == column and top in body and name != value:
+                below = range(top + 1, min(bottom + 1, body.stop))
+                shown |= dict.fromkeys(below, shown.get(top, columns[at][top]))
+        if rows := sorted(row for row in shown if row in body):
+            columns[at] = columns[at].scatter(
+                rows, pl.Series([shown[r] for r in rows], dtype=pl.String)
+            )
 
 
 def _as_csv(cells: pl.DataFrame) -> str:
@@ -66,15 +136,16 @@ def _as_csv(cells: pl.DataFrame) -> str:
 
 
 def _choose(
-    book: fastexcel.ExcelReader, sheets: list[str], needs: Needs, origin: str
-) -> tuple[str, pl.DataFrame]:
+    book: fastexcel.ExcelReader, names: list[str], needs: Needs, origin: str
+) -> _Sheet | None:
+    """None if every sheet is empty."""
     fitting, misfits = {}, []
-    for sheet in sheets:
-        cells = _load(book, sheet, "string")
+    for name in names:
+        cells, first_column = _load(book, name, "string")
         lines = _as_csv(cells.head(HEADER_WITHIN_LINES)).split("\n")
         try:
-            if find_header(lines, needs.columns, ",", f"{origin}, sheet '{sheet}',", final=True):
-                fitting[sheet] = cells
+            if header := find_header(lines, needs.columns, ",", f"{origin}, sheet '{name}',", True):
+                fitting[name] = _Sheet(name, cells, first_column, header)
         except InputError as error:
             misfits.append((len(cells), str(error)))
     if len(fitting) > 1:
@@ -84,7 +155,7 @@ def _choose(
         )
     if misfits and not fitting:
         raise InputError(max(misfits)[1])
-    return fitting.popitem() if fitting else (sheet, cells)
+    return next(iter(fitting.values()), None)
 
 
 def _check_size(content: bytes, origin: str) -> None:
@@ -93,10 +164,9 @@ def _check_size(content: bytes, origin: str) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         too_large = sum(part.file_size for part in archive.infolist()) > LARGEST_UNPACKED
         for name in archive.namelist():
-            with archive.open(name) as part:
-                if "worksheets/" in name and (extent := _EXTENT.search(part.read(4096))):
-                    width = sum((code - 64) * 26**at for at, code in enumerate(extent[1][::-1]))
-                    too_large |= width * int(extent[2]) > MOST_CELLS
+            if "worksheets/" in name:
+                with archive.open(name) as part:
+                    too_large |= stated_cells(part.read(4096)) > MOST_CELLS
     if too_large:
         raise InputError(
             f"{printable(origin)} is past the limit for a workbook: {MOST_CELLS:,} cells in a "

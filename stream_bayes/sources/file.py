@@ -16,6 +16,7 @@ import polars as pl
 from pydantic import Field
 
 from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
+from stream_bayes.inputs import totals
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
@@ -184,7 +185,9 @@ class Replay(Source):
     ) -> Iterator[Reading]:
         mark = mark or {"offset": 0, "checksum": 0, "rows": 0, "head": [0, 0], "decoder": None}
         offset, checksum, rows, head = 0, 0, mark["rows"], mark["head"]
+        earlier = b""  # what was read before, if that is one block
         while block := stream.read(min(BLOCK_BYTES, mark.get("offset", 0) - offset)):
+            earlier = b"" if offset else block
             offset, checksum = offset + len(block), zlib.crc32(block, checksum)
         if (offset, checksum) != (mark.get("offset"), mark["checksum"]):
             raise _Changed(origin)
@@ -194,7 +197,9 @@ class Replay(Source):
         while not final:
             block = _next_block(stream, size)
             final = not block
-            pending += block
+            if block and earlier:
+                decoder.recall(earlier)
+            pending, earlier = pending + block, b""
             batch, used = decoder.decode(pending, final)
             if final and self._checkpointed and batch and _ends_unfinished(batch, pending):
                 logger.warning(
@@ -217,8 +222,7 @@ class Replay(Source):
         from stream_bayes.inputs.workbook import sheet_as_csv
 
         settings = self._settings
-        decimal = settings.decimal or "."
-        text = sheet_as_csv(content, settings.sheet, self._needs, origin, decimal)
+        text, decimal = sheet_as_csv(content, settings.sheet, self._needs, origin, settings.decimal)
         as_csv = TextFormat(format="csv", separator=",", decimal=decimal, totals=settings.totals)
         for reading in self._read_text(BytesIO(text), as_csv, origin, mark):
             # Saving again changes a workbook's first bytes, so only its rows can identify it.
@@ -269,7 +273,8 @@ def _next_block(stream: BufferedIOBase, size: int) -> bytes:
 
 def _ends_unfinished(batch: Batch, tail: bytes) -> bool:
     """Whether the end of a file is one broken record that may still be being written."""
-    return batch.frame.is_empty() and len(batch.malformed) == 1 and not tail.endswith(b"\n")
+    broken = len(batch.malformed) == 1 and batch.malformed[0].reason != totals.OBJECTION
+    return broken and batch.frame.is_empty() and not tail.endswith(b"\n")
 
 
 def _row_checksum(frame: pl.DataFrame, checksum: int) -> int:

@@ -46,7 +46,7 @@ def test_every_row_is_accounted_for():
 def test_needs():
     everything = roles("status >= 500", by=("host", "n"), size="n", weight="w", time="t")
     assert Extractor(everything, 'level == "info"').needs == Needs(
-        ("host", "n", "t", "status", "w", "level"), frozenset({"status", "w"})
+        ("host", "n", "t", "status", "w", "level"), frozenset({"status", "w"}), "status"
     )
 
 
@@ -96,6 +96,8 @@ def test_untidy_cells_in_short_and_long_batches(copies):
         ('x == "NA"', ["NA", "EU"], [1, 0]),
         ('`x` == "007"', ["007", "7"], [1, 0]),
         ("x == '2020'", ["2020.0", "2020.5"], [1, 0]),
+        ("x == yes", ["Yes", "YES", "No"], [1, 1, 0]),
+        ('x == "Don\'t know"', ["Don\u2019t know", "Do"], [1, 0]),
         ("x == true", ["TRUE", "no", "1"], [1, 0, 1]),
         ('x == "e\u0301"', ["\u00e9"], [1]),
     ],
@@ -105,7 +107,7 @@ def test_a_value_can_be_a_condition(condition, cells, expected, copies):
     assert values({"x": cells * copies}, value=condition) == expected * copies
 
 
-@pytest.mark.parametrize("name", ["Rate it (1 = bad, 5 = good)", "a>b?"])
+@pytest.mark.parametrize("name", ["Rate it (1 = bad, 5 = good)", "a>b?", "Score >= 50?"])
 def test_a_question_is_a_column(name):
     assert values({name: [4]}, value=name) == values({name: [4]}, value=f"`{name}`") == [4]
 
@@ -157,6 +159,8 @@ SPELLINGS = {
         "2024-03-25T09:05:00-0500",
         "2024-03-25 15:05:00+01",
         "2024-03-25 14:05:00 UTC",
+        "2024-03-25T14:05:00z",
+        "Mar 25, 2024 at 2:05 PM",
         "20240325T140500Z",
         "3/25/2024 2:05 PM",
         "3/25/2024 2:05:00 pm",
@@ -261,3 +265,29 @@ def test_times_do_not_depend_on_where_batches_end(seed):
         rows += extractor.extract(Batch(piece, "f")).frame.rows()
         state = extractor.state()
     assert rows == whole.frame.rows()
+
+
+def test_a_condition_on_single_precision_numbers():
+    assert values({"x": pl.Series([0.1, 0.2], dtype=pl.Float32)}, value="x <= 0.1") == [1, 0]
+
+
+@pytest.mark.parametrize(("cell", "pattern"), [(2024, "%Y"), ("2024", "%Y"), (202401, "%Y%m")])
+def test_a_year_or_month_is_no_day_number_where_spans_matter(cell, pattern):
+    assert times([cell]).frame["time_text"][0] == str(cell)
+    with pytest.raises(InputError, match=f'`time_format` to "{pattern}" or "days"'):
+        times([cell], timed=True)
+    new_year = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+    assert times([cell], timed=True, time_format=pattern).frame["time"][0] == new_year
+    assert times([cell], timed=True, time_format="days").frame["time"][0] == int(cell) * 86400
+
+
+def test_months():
+    assert (
+        times(["Feb 1970", "February-1970", "02/1970"]).frame["time"].to_list() == [31 * 86400] * 3
+    )
+
+
+def test_a_short_year_that_may_come_first_is_not_guessed():
+    with pytest.raises(InputError, match='"%d/%m/%y %H:%M" or "%y/%m/%d %H:%M"'):
+        times(["24/02/13 10:00", "24/02/14 10:00"])
+    assert times(["24/03/24", "25/03/24"]).frame["time"][1] == MIDNIGHT

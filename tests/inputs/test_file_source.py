@@ -182,9 +182,49 @@ def test_a_workbook_as_people_make_it(tmp_path):
 
 
 def test_a_decimal_comma_applies_to_a_workbooks_text_alone(tmp_path):
-    path = workbook(tmp_path / "a.xlsx", data=[["key", "x"], ["a", 1.234], ["b", "2,5"]])
-    assert replay(path, decimal=",").rows == [("a", 1.234), ("b", 2.5)]
-    assert "`decimal`" in str(replay(path).refusals[0])
+    path = workbook(tmp_path / "a.xlsx", data=[["key", "x"], ["a", 1.234], [1.5, "2,5"]])
+    assert replay(path, decimal=",").rows == replay(path).rows == [("a", 1.234), ("1.5", 2.5)]
+    path = workbook(tmp_path / "a.xlsx", data=[["key", "x"], ["a", 2.5], ["b", "1,234"]])
+    assert replay(path, decimal=".").rows == [("a", 2.5), ("b", 1234)]
+    with pytest.raises(InputError, match=r"'1,234'.*`decimal`"):
+        replay(path)
+
+
+def test_a_merged_key_holds_for_its_rows_and_a_merged_value_counts_once(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        book.add_worksheet("notes").merge_range("C3:C9", "Read me")
+        sheet = book.add_worksheet("R&D")
+        sheet.merge_range("B1:C2", "Spring term")
+        sheet.write_row("B3", ["key", "x"])
+        sheet.merge_range("B4:B6", "ann")
+        sheet.write_column("C4", [1, 2, 3])
+        sheet.write_column("B7", ["bob", "cat"])
+        sheet.merge_range("C7:C8", "4")
+    result = replay(path)
+    assert (result.rows, result.missing) == ([("ann", 1), ("ann", 2), ("ann", 3), ("bob", 4)], 1)
+
+
+def test_an_error_cell_reads_as_it_does_in_csv(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("B1", ["key", "x"])
+        sheet.write_column("B2", "abc")
+        for cell, result in [("C2", "#DIV/0!"), ("C3", "#N/A"), ("C4", 2), ("D4", "#REF!")]:
+            sheet.write_formula(cell, "=A1/A2", None, result)
+    result = replay(path)
+    assert (result.rows, result.missing) == ([("c", 2)], 1)
+    assert [(bad.line, bad.value) for bad in result.refusals] == [(2, "#DIV/0!")]
+
+
+def test_a_formula_that_was_never_worked_out_is_not_a_missing_value(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["key", "x", "y"])
+        sheet.write_row("A2", ["a", None, 1])
+        sheet.write_formula("B2", "=1+1", None, "")
+    assert replay(path, value="y").rows == [("a", 1)]
+    with pytest.raises(InputError, match="line 2, column 'x': the formula has no stored result"):
+        replay(path)
 
 
 def test_a_sheet_is_named_where_several_would_do(tmp_path):
@@ -259,3 +299,11 @@ def test_other_compression_is_named(tmp_path):
     (path := tmp_path / "data.csv.xz").write_bytes(lzma.compress(b"key,x\na,1\n"))
     with pytest.raises(InputError, match="is compressed"):
         replay(path)
+
+
+def test_an_unlabelled_total_is_known_after_a_checkpoint(tmp_path):
+    (path := tmp_path / "data.csv").write_text("key,x\na,1\nb,2")
+    position = replay(path).positions[-1]
+    path.write_text("key,x\na,1\nb,2\nc,4\n,7\n")
+    result = replay(path, position)
+    assert (result.rows, [bad.line for bad in result.refusals]) == ([("c", 4)], [5])

@@ -60,6 +60,7 @@ FORMS = {
     "names in another case": " KEY , X\nann,8\nbob,2.5\n",
     "spaces around values": "key,x\n ann , 8 \nbob\u00a0,\t2.5\u00a0\n",
     "other spellings": "key,x\nann,+8.0\nbob,25E-1\n",
+    "typeset exponent": "key,x\nann,8\nbob,25e\u22121\n",
     "header again": "key,x\nann,8\n\ufeffkey,x\nbob,2.5\n",
 }
 
@@ -132,6 +133,10 @@ def test_decimal_marks_and_thousands(read, content, settings, values):
         ('key,x\n"b"c,2\na,1\n', 2, "quote"),
         (b"key,x\nJos\xe9,2\na,1\n", 2, "`encoding`"),
         ("key,x\na,1\nb,85%\n", 3, "column 'x': '85%' is not a number"),
+        ("key,x\na,1\nb,$5\n", 3, "it has a unit"),
+        ("key,x\na,1\nNorth Total,1\n", 3, "`totals`"),
+        ("key;x\na;1\nGesamtergebnis;1\n", 3, "`totals`"),
+        ("key,x\na,1\nMedian,1\n", 3, "`totals`"),
         ("key,x\na,1\nb,inf\n", 3, "not finite"),
         ("key,x\na,1\nTotal,1\n", 3, "`totals`"),
         ("id,key,x\n1,a,1\n,GRAND TOTAL:,1\n", 3, "`totals`"),
@@ -186,6 +191,7 @@ def test_another_encoding_needs_its_setting(read, encoding):
         ("key,Score (out of 10 points)\na,1\n", "Did you mean 'Score (out of 10 points)'?"),
         ("key,mark\na,1\n", "Choose from: key, mark."),
         ("key,score,score\na,1,2\n", "more than one column called 'score'"),
+        ("key,score > 5\na,1\n", "backticks: `score > 5`"),
         ("key:score\na:1\n", "`separator`"),
     ],
 )
@@ -308,3 +314,29 @@ def test_what_early_blocks_teach_holds_for_later_ones(separator):
     lasts = [read_numbers(frame["x"])[0][-1] for frame in frames]
     assert lasts == pytest.approx([math.nan, 1.234, 1234, math.nan], nan_ok=True)
     assert not refusals
+
+
+@pytest.mark.parametrize("label", ["", "All pupils", "Total (2 pupils) so far", "Totaal"])
+@pytest.mark.parametrize("end", ["", "\r\n", "\r\n;\r\nSource: school;\r\n"])
+@pytest.mark.parametrize("by", [(), ("key",)])
+def test_a_last_row_that_adds_up_is_a_totals_row(read, label, end, by):
+    content = f"\ufeffClass 4;\r\nKey;X\r\nann;8\r\nbob;2,5\r\n{label};10,5{end}"
+    result = read(content, by=by)
+    assert [value for _, value in result.rows] == [8, 2.5]
+    assert [(bad.line, "`totals`" in bad.reason) for bad in result.refusals] == [(5, True)]
+    skipped = read(content, by=by, totals="skip")
+    assert (skipped.rows, skipped.refusals) == (result.rows, [])
+    assert len(read(content, by=by, totals="keep").rows) == 3
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["a,1 b,2 c,3", "7,1 8,2 9,3", "a,1 b,2 ,4", "a,1 b,0 ,1", "a,1 b,2 ,3 c,1", "a,1 b,2 All,2"],
+)
+def test_data_is_not_taken_for_a_totals_row(read, rows):
+    result = read("\n".join(["key,x", *rows.split(), ""]))
+    assert (len(result.rows), result.refusals) == (len(rows.split()), [])
+
+
+def test_a_curled_apostrophe_in_a_name(read):
+    assert read("key,What\u2019s it?\na,1\n", value="What's it?").rows == [("a", 1)]
