@@ -91,6 +91,8 @@ def _decimal_of_text(sheet: _Sheet, places: list[int], origin: str) -> DecimalSi
     """Only a number that is stored as text can hold a comma, so those show the mark."""
     columns = [sheet.cells[sheet.header.first_line + 1 :, at] for at in sorted(places)]
     with_commas = [text.filter(text.str.contains(",", literal=True)) for text in columns]
+    if not any(map(len, with_commas)):
+        return "."
     decimal = DecimalMark(None, ",")
     for text, (_, doubtful) in zip(with_commas, decimal.rewrite(with_commas), strict=True):
         if decimal.mark is None and doubtful is not None and doubtful.any():
