@@ -92,5 +92,6 @@ class ModelSettings(Settings):
             by=self.by,
             time=self.time,
             time_format=self.time_format,
+            timed=model.timed,
             in_time_order=in_time_order,
         )
