@@ -7,8 +7,8 @@ from stream_bayes.registry import Registry
 STAGES = Registry[StageSettings](
     __name__,
     learn_prior="priors:LearnPriorSettings",
-    changes="changes:ChangeSettings",
-    compare="compare:CompareSettings",
+    changes="changes.stage:ChangeSettings",
+    compare="comparison.stage:CompareSettings",
     audit="audit:AuditSettings",
     alerts="alerts:AlertSettings",
 )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.analysis.shapes import data_stats
 from stream_bayes.engine.rows import FUSED, Layout, Rows
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.settings import Settings

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.analysis.shapes import data_stats
 from stream_bayes.engine.memory import STATE_WIDTH
 from stream_bayes.engine.model import Model
 from stream_bayes.engine.posteriors import Posteriors

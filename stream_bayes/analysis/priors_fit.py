@@ -15,7 +15,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit, gammaln
 
-from stream_bayes.analysis.comparison_integrals import BETA, GAMMA, shape_of
+from stream_bayes.analysis.shapes import BETA, GAMMA, shape_of
 from stream_bayes.families.base import Family, Params
 from stream_bayes.types import Floats
 

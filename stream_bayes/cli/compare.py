@@ -77,7 +77,7 @@ def compare(
 def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> "Stage":
     from pydantic import ValidationError
 
-    from stream_bayes.analysis.compare import CompareSettings
+    from stream_bayes.analysis.comparison.stage import CompareSettings
 
     try:
         return CompareSettings(**chosen).open(posteriors, ())
@@ -111,7 +111,7 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
 def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
     """The run's own comparison goes on unless an option changes it, so its winner stands."""
     from stream_bayes import archive
-    from stream_bayes.analysis.compare import CompareSettings
+    from stream_bayes.analysis.comparison.stage import CompareSettings
     from stream_bayes.engine.posteriors import Posteriors
     from stream_bayes.pipeline.saved import final_rows
 

@@ -6,8 +6,8 @@ from typing import Any, Unpack
 import numpy as np
 from river import base
 
-from stream_bayes.analysis import changes_loop as loop
-from stream_bayes.analysis.changes_tracks import FALSE_ALARM_ROWS, Tracks
+from stream_bayes.analysis.changes import loop
+from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
 from stream_bayes.engine.table import Table
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.base import Details

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from stream_bayes.analysis.comparison_evidence import weigh
-from stream_bayes.analysis.comparison_integrals import WORK_WIDTH, is_proper, rank
-from stream_bayes.analysis.comparison_lift import estimate_lift
+from stream_bayes.analysis.comparison.evidence import weigh
+from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
+from stream_bayes.analysis.comparison.lift import estimate_lift
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.types import Floats, Ids
 

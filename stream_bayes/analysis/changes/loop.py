@@ -10,7 +10,7 @@ data's unit.
 import functools
 import math
 
-from stream_bayes.analysis.comparison_integrals import BETA, STUDENT, shape_of
+from stream_bayes.analysis.shapes import BETA, STUDENT, shape_of
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.memory import load, store
 from stream_bayes.families.base import EMPTY, Family, Params, Stats

@@ -6,7 +6,7 @@ import polars as pl
 from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.changes_tracks import FALSE_ALARM_ROWS, Tracks
+from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
 from stream_bayes.engine.memory import STEP
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Rows

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bayes.analysis import changes_loop as loop
+from stream_bayes.analysis.changes import loop
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError

@@ -6,14 +6,8 @@ data the Cornish-Fisher expansion gives them. Otherwise it starts a search on th
 
 import math
 
-from stream_bayes.analysis.comparison_integrals import (
-    BETA,
-    CHANCE,
-    GAMMA,
-    STUDENT,
-    centre_of,
-    integrate,
-)
+from stream_bayes.analysis.comparison.integrals import CHANCE, centre_of, integrate
+from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
 from stream_bayes.compiled import jitable
 from stream_bayes.families.base import TAIL
 from stream_bayes.types import Floats

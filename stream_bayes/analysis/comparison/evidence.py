@@ -7,7 +7,7 @@ most.
 
 import math
 
-from stream_bayes.analysis.comparison_integrals import BETA, STUDENT
+from stream_bayes.analysis.shapes import BETA, STUDENT
 from stream_bayes.compiled import jitable
 from stream_bayes.types import Floats
 

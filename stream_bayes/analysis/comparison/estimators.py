@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from stream_bayes.analysis import compare_loop as loop
-from stream_bayes.analysis.comparison_integrals import WORK_WIDTH, is_proper, rank, shape_of
-from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.analysis.comparison import loop
+from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
+from stream_bayes.analysis.shapes import data_stats, shape_of
 from stream_bayes.compiled import Kernel
 from stream_bayes.engine.arrays import frozen
 from stream_bayes.errors import ConfigError, suggestion

@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.analysis import compare_loop as loop
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.comparison_integrals import shape_of
-from stream_bayes.analysis.row_stats import data_stats
+from stream_bayes.analysis.comparison import loop
+from stream_bayes.analysis.shapes import data_stats, shape_of
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.engine.posteriors import Posteriors

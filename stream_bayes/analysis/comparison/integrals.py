@@ -11,18 +11,9 @@ import math
 import numpy as np
 from numpy.polynomial import legendre
 
+from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
 from stream_bayes.compiled import jitable
-from stream_bayes.errors import ConfigError
-from stream_bayes.families.base import Family
 from stream_bayes.types import Floats
-
-BETA, GAMMA, STUDENT = range(3)
-_SHAPES = {
-    "beta_binomial": BETA,
-    "gamma_poisson": GAMMA,
-    "gamma_exponential": GAMMA,
-    "normal_gamma": STUDENT,
-}
 
 _NODES = 8
 _PLACES, _WEIGHTS = legendre.leggauss(_NODES)
@@ -39,15 +30,6 @@ _FEWEST_DEGREES = 0.1  # with fewer, a t distribution's tail runs past the large
 # A row of the work array describes one arm, and then holds a value for each node.
 _A, _B, _MODE, _PEAK, _CENTRE, _SCALE, _LOW, _HIGH, _PASSED, CHANCE, _RATIOS = range(11)
 WORK_WIDTH = _RATIOS + _NODES
-
-
-def shape_of(family: Family) -> int:
-    if family.name not in _SHAPES:
-        raise ConfigError(
-            "shares of many categories have no single value to compare. Use beta_binomial with a "
-            "condition as its value, such as `plan == 'paid'`."
-        )
-    return _SHAPES[family.name]
 
 
 @jitable

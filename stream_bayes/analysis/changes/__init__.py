@@ -1,0 +1,1 @@
+"""Finds the rows at which a rate or a mean has moved."""
