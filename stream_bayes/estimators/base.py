@@ -7,7 +7,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from stream_bayes.families.base import LARGEST, Family
 from stream_bayes.inputs.times import TimeParser
 from stream_bayes.types import Floats, State
 
-HalfLife: TypeAlias = float | str | dt.timedelta | None
+HalfLife: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
 Row: TypeAlias = tuple[Any, float, float, float]  # value, size, weight, time
 Columns: TypeAlias = tuple[Floats | None, Floats | None, Floats | None]  # sizes, weights, times
 
@@ -56,8 +56,8 @@ class Estimator(Posterior):
         for name, value in prior.items():
             setattr(self, name, value)
         self.half_life, self.window, self.weights = half_life, window, weights
-        if isinstance(half_life, dt.timedelta):
-            half_life = f"{half_life.total_seconds():f}s"
+        if isinstance(half_life, dt.timedelta | np.timedelta64):
+            half_life = f"{half_life / np.timedelta64(1, 's'):f}s"
         self.model = Model.of(self.family.from_terms(prior), half_life, window, weights)
         self._times = TimeParser() if self.model.timed else None
         # Rows that have been checked. They are taken in together, before anything is read.
@@ -100,7 +100,7 @@ class Estimator(Posterior):
     def _observe(self, x: Any, details: Details) -> None:
         try:
             row = self._check(x, details)
-        except (InputError, TypeError):
+        except Exception:
             self._mend_rolling_window()
             raise
         if row is None:
@@ -131,22 +131,20 @@ class Estimator(Posterior):
             ours, theirs = self.model.state(), other.model.state()
             name = next(name for name in ours if ours[name] != theirs[name])
             raise StateError(f"cannot merge {name} {ours[name]} with {name} {theirs[name]}")
+        kinds = {side._times.kind for side in (self, other) if side._times}
+        if kinds >= {"number", "moment"}:
+            raise StateError("cannot merge rows timed by day numbers with rows timed by dates")
         both = copy.deepcopy(self)
+        if both._times and not both._times.kind:
+            both._times = copy.copy(other._times)
         other._flush()
         both._absorb(other)
         both.n_missing += other.n_missing
         return both
 
-    def __radd__(self, other: int) -> Self:
-        """For `sum`, which starts from 0."""
-        return copy.deepcopy(self) if other == 0 else NotImplemented
-
     def __getstate__(self) -> Any:
         self._flush()
         return super().__getstate__()
-
-    def __copy__(self) -> Self:
-        return copy.deepcopy(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned file with no pickle in it, for `load` or the command line."""
@@ -210,7 +208,9 @@ class Estimator(Posterior):
         return None if math.isnan(time) else (value, size, weight, time)
 
     def _check_many(self, xs: Floats, details: Details) -> tuple[Floats, Columns]:
-        """The values, with NaN for rows that lack a part. A single detail serves every row."""
+        """The values, with NaN for rows that lack a part. A single detail serves every row, and
+        None stands for no such column."""
+        details = cast(Details, {name: part for name, part in details.items() if part is not None})
         size, weight, time = self._parts(details)
         parser = copy.copy(self._times)
 
@@ -241,6 +241,10 @@ class Estimator(Posterior):
     @property
     def name(self) -> str:
         """Goes into the names of `Agg`'s features, which must differ where the memory does."""
-        span = self.window or self.half_life
-        kind = "window" if self.window else "half_life"
-        return f"{super().name}_{kind}_{span}" if span else super().name
+        return super().name + memory_suffix(self)
+
+
+def memory_suffix(estimator: Any) -> str:
+    """What tells features apart that differ only in how they forget."""
+    spans = ((name, getattr(estimator, name, None)) for name in ("window", "half_life"))
+    return "".join(f"_{name}_{span}" for name, span in spans if span)

@@ -32,7 +32,7 @@ class Frame:
             if self.names.count(name) > 1:
                 raise InputError(f"the frame has more than one column {name!r}")
 
-    def column(self, name: str) -> Any:
+    def column(self, name: Any) -> Any:
         self.require([name])
         return self._frame[name]
 

@@ -64,14 +64,14 @@ class Grid(Posterior):
     def update(self, x: Any, **details: Any) -> None:
         try:
             self._take([(x, details)], 1)
-        except InputError:
+        except Exception:  # the user's likelihood may raise anything
             self._mend_rolling_window()
             raise
 
     def update_many(self, xs: Iterable[Any], **details: Any) -> None:
         """Observe a column of values: all of them or, if one cannot be, none."""
         numbers = values.to_numbers(xs)
-        details.pop("t", None)
+        details = {name: v for name, v in details.items() if name != "t" and v is not None}
         columns = {name: values.to_numbers(v) for name, v in details.items() if values.is_column(v)}
         for name, column in columns.items():
             if len(column) != len(numbers):
@@ -146,6 +146,9 @@ class Grid(Posterior):
         if after.max() == -math.inf:
             return -math.inf
         return self._normalised(after)[1] - self._normalised(now)[1]
+
+    def predictive_pdf(self, x: Any, **details: Any) -> float:
+        return math.exp(self.log_predictive(x, **details))
 
     def __repr__(self) -> str:
         lower, upper = self.interval()
@@ -222,12 +225,18 @@ def _grid(bounds: tuple[float, float], points: Any) -> Floats:
     return grid
 
 
+def _heights(prior: Any, grid: Floats) -> Any:
+    if not callable(prior):
+        return 1.0 if prior is None else prior
+    try:
+        return prior(grid)
+    except (TypeError, ValueError):  # written for one number, as River's distributions are
+        return [prior(point) for point in grid]
+
+
 def _log_prior(prior: Any, grid: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        if hasattr(prior, "logpdf"):
-            logs = prior.logpdf(grid)
-        else:
-            logs = np.log(1.0 if prior is None else prior(grid) if callable(prior) else prior)
+        logs = prior.logpdf(grid) if hasattr(prior, "logpdf") else np.log(_heights(prior, grid))
     logs = np.broadcast_to(logs, grid.shape).astype(np.float64)
     if (undefined := ~(logs < math.inf)).any():
         raise ConfigError(

@@ -45,6 +45,13 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
                 twin._stream = random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
         return twin
 
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __radd__(self, other: int) -> Self:
+        """For `sum`, which starts from 0."""
+        return copy.deepcopy(self) if other == 0 else NotImplemented
+
     def plot(self, ax: Any = None) -> Any:
         """Draw the posterior's density on matplotlib axes."""
         from stream_bayes.views import notebook
@@ -61,7 +68,10 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
 
     def _mend_rolling_window(self) -> None:
         """Call when `update` refuses a row. `utils.Rolling` has by then reverted its oldest row,
-        which it keeps and will revert again. Only the caller tells that from a user's revert."""
+        which it keeps and will revert again, so that row is put back.
+
+        A user who reverts a row and then has one refused makes the very same calls, and must not
+        get the row back. Only the call stack tells the two apart."""
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not utils.Rolling.update.__code__:
             frame = frame.f_back

@@ -153,16 +153,20 @@ class ScalarEstimator(Estimator):
         """The next value, given its `trials` or `exposure`, as a frozen SciPy distribution."""
         return self.model.family.predictive(self.posterior_params, self._size(size))
 
-    def log_predictive(self, x: Any, **size: float) -> float:
-        """The log density of `x` as the next value; NaN while the posterior is improper."""
+    def log_predictive(self, x: Any, **size: float) -> Any:
+        """The log density of `x`, or of each in a column, as the next value. NaN while the
+        posterior is improper."""
+        if type(x) not in PLAIN and values.is_column(x):
+            return np.array([self.log_predictive(v, **size) for v in values.to_numbers(x).tolist()])
         value, given, family = values.to_number(x), self._size(size), self.model.family
         if not math.isnan(value) and not family.accepts(value, given):
             return -math.inf
         return derived(self.family).log_predictive(self.posterior_params, value, given)
 
-    def predictive_pdf(self, x: Any, **size: float) -> float:
+    def predictive_pdf(self, x: Any, **size: float) -> Any:
         """The density of `x` as the next value. For a count, that is its probability."""
-        return math.exp(self.log_predictive(x, **size))
+        logs = self.log_predictive(x, **size)
+        return math.exp(logs) if isinstance(logs, float) else np.exp(logs)
 
     def predictive_interval(self, level: float = 0.95, **size: float) -> tuple[float, float]:
         q = tail(level)

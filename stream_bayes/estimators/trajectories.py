@@ -65,7 +65,7 @@ def trajectory(
     table = Frame(frame)
     by = [] if by is None else [by] if isinstance(by, str | int) else list(by)
     columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
-    leading = list(dict.fromkeys([*by, *([time] if time else [])]))
+    leading = list(dict.fromkeys([*by, *([] if time is None else [time])]))
     table.require(leading)
     if isinstance(model, DirichletCategorical) and value in table.names and value not in leading:
         leading.append(value)
@@ -113,7 +113,7 @@ def _key(column: Any) -> pl.Series:
 
 
 def _values(table: Frame, value: str) -> Floats:
-    condition = None if value in table.names else parse_condition(value)
+    condition = None if value in table.names else parse_condition(str(value))
     if not condition:
         return values.to_numbers(table.column(value))
     column = values.to_series(table.column(condition.column))
@@ -131,12 +131,12 @@ def _observe(
         role = roles[part]
         if role is None:
             return None
-        if isinstance(role, str):
+        if isinstance(role, str) or (isinstance(role, int) and role in table.names):
             return values.to_numbers(table.column(role), part)
         return np.full(len(xs), values.to_number(role))
 
     times = None
-    if roles["time"]:
+    if roles["time"] is not None:
         times = values.to_seconds(table.column(roles["time"]), TimeParser(time_format))
     return _Observed(xs, numbers("size"), numbers("weight"), times)
 
@@ -174,7 +174,7 @@ def _trace_categories(
 ) -> None:
     """A row describes its own category. One with no category describes its key's latest."""
     value = roles["value"]
-    if value not in frame.names and parse_condition(value):
+    if value not in frame.names and parse_condition(str(value)):
         labels, codes = factorise(pl.Series(_values(frame, value), nan_to_null=True) == 1)
     else:
         labels, codes = factorise(values.to_column(frame.column(value)))

@@ -46,6 +46,11 @@ def is_absent(value: Any) -> bool:
     return isinstance(value, numbers.Number | dt.date | np.generic) and bool(value != value)
 
 
+def _is_real(value: Any) -> bool:
+    duration = isinstance(value, np.timedelta64)  # which NumPy counts as an integer
+    return isinstance(value, numbers.Real | Decimal | np.bool_) and not duration
+
+
 def to_number(value: Any) -> float:
     """NaN for a missing value."""
     if isinstance(value, str):
@@ -54,13 +59,11 @@ def to_number(value: Any) -> float:
         read, bad = read_numbers(pl.Series([value]))
         if not bad[0]:
             return float(read[0])
-    elif type(value) in PLAIN or isinstance(value, numbers.Real | Decimal | np.bool_):
+    elif type(value) in PLAIN or _is_real(value):
         try:
             return float(value)
         except OverflowError:
             return math.inf
-        except TypeError:  # NumPy counts its durations as integers
-            pass
     elif is_absent(value):
         return math.nan
     elif hasattr(value, "as_py"):
@@ -84,7 +87,7 @@ def to_label(value: Any) -> Hashable | None:
 
 def to_second(time: Any, parser: TimeParser) -> float:
     # The usual kinds are read here, because a column of one costs a hundred times more.
-    if type(time) is dt.datetime:
+    if type(time) is dt.datetime and parser.kind == "moment":
         return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
     if type(time) in PLAIN and parser.kind == "number" and abs(time) < 1e7:
         return float(time) * DAY
@@ -111,11 +114,14 @@ def to_column(values: Any) -> pl.Series | Sequence[Any]:
     if isinstance(values, np.ma.MaskedArray) or getattr(values, "dtype", None) == np.object_:
         return list(values.tolist())
     if isinstance(values, np.ndarray):
-        return to_column(pl.Series(values.astype("M8[us]") if values.dtype.kind == "M" else values))
+        kind = values.dtype.kind  # Polars takes times and durations in few units
+        return to_column(pl.Series(values.astype(f"{kind}8[us]") if kind in "Mm" else values))
     if hasattr(values, "iloc") or hasattr(values, "type"):  # pandas, Arrow
         # Most of pandas' types cross over by PyArrow, which may be absent or find them mixed.
         with contextlib.suppress(ImportError, TypeError, ValueError):
-            return pl.Series(values)
+            series = pl.Series(values)
+            if not isinstance(series.dtype, pl.BaseExtension):  # such as intervals and periods
+                return series
     return values if isinstance(values, list | tuple) else list(values)
 
 

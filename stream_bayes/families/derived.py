@@ -27,7 +27,9 @@ def derived(family: type[Family]) -> Derived:
 
     @jitable
     def kish(stats: Stats) -> Stats:
-        return scale(stats, stats[size_slot] / stats[4] if stats[4] > 0.0 else 0.0)
+        # With no rows there is nothing to rescale, though a category's statistics hold its prior.
+        unweighted = 0.0 if stats[0] > 0.0 else 1.0
+        return scale(stats, stats[size_slot] / stats[4] if stats[4] > 0.0 else unweighted)
 
     @jitable
     def fade(stats: Stats, row: Stats, half_lives: float) -> Stats:

@@ -195,3 +195,12 @@ def test_a_copied_bandit_carries_on_alike():
     policy.pull([0, 1, 2])
     twin = copy.deepcopy(policy)
     assert [twin.pull([0, 1, 2]) for _ in range(30)] == [policy.pull([0, 1, 2]) for _ in range(30)]
+
+
+def test_a_likelihood_that_raises_leaves_a_rolling_window_right():
+    model = utils.Rolling(Grid, 2, log_likelihood=lambda at, x: -((at - 1 / x) ** 2))
+    model.update(1), model.update(2)
+    with pytest.raises(ZeroDivisionError):
+        model.update(0)
+    model.update(2)
+    assert (model.n_samples, model.mean) == (2, pytest.approx(0.5))

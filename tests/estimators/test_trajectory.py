@@ -109,3 +109,12 @@ def test_a_window_refuses_rows_out_of_time_order(kind):
 def test_categorical_keys_are_tidied_as_text_is():
     frame = pl.DataFrame(DATA).cast({"key": pl.Categorical})
     assert trajectory(frame, NormalGamma(), "x", by="key")["step"].to_list() == [1, 1, 0, 1, 2, 1]
+
+
+def test_pandas_columns_may_be_named_by_numbers():
+    frame = pd.DataFrame([[0, 2, 10, 8], [1, 1, 10, 4]])
+    model = BetaBinomial(half_life="1d")
+    rows = trajectory(frame, model, 3, time=0, weight=1, trials=2, columns=["alpha", "n"])
+    assert rows.to_dict("list") == {0: [0, 1], "alpha": [17, 13], "n": [20, 20]}
+    with pytest.raises(InputError, match="no column 9"):
+        trajectory(frame, NormalGamma(), 9)

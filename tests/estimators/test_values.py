@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy import stats
 
 from stream_bayes import (
     BetaBinomial,
@@ -257,3 +258,59 @@ for model in (BetaBinomial(), NormalGamma(window=9), DirichletCategorical()):
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("kind", [BetaBinomial, DirichletCategorical, Grid])
+def test_none_for_a_whole_column_of_details_drops_no_row(kind):
+    model = kind()
+    model.update_many([1, 0, 1], weight=None, trials=None, t=None)
+    assert (model.n_samples, model.n_missing) == (3, 0)
+
+
+def test_categories_with_no_survey_weight_yet_keep_their_prior():
+    model = DirichletCategorical({"a": 3, "b": 1}, weights="survey")
+    assert model.mean == {"a": 0.75, "b": 0.25}
+    model.update("b", weight=0)
+    assert model.interval()["a"] == pytest.approx(stats.beta(3, 1).interval(0.95))
+
+
+def test_pandas_intervals_are_categories():
+    ages = pd.cut(pd.Series([10, 30, 35, None]), [0, 18, 65])
+    model = DirichletCategorical()
+    model.update_many(ages)
+    assert model.params == {pd.Interval(0, 18): 2, pd.Interval(18, 65): 3}
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_numpy_durations_are_not_read_as_numbers(unit):
+    waits = np.array([1, 2], f"m8[{unit}]")
+    with pytest.raises(InputError, match="not a number"):
+        GammaExponential().update(waits[0])
+    with pytest.raises(InputError, match="not a number"):
+        GammaExponential().update_many(waits)
+    assert NormalGamma(half_life=np.timedelta64(2, "h").astype(waits.dtype)).model.span == 7200
+
+
+@pytest.mark.parametrize("times", [(dt.datetime(2024, 1, 1), 3), (3, dt.datetime(2024, 1, 1))])
+def test_day_numbers_and_moments_do_not_mix(times):
+    model = NormalGamma(half_life="1d")
+    model.update(1, t=times[0])
+    with pytest.raises(InputError, match="is not a"):
+        model.update(2, t=times[1])
+    other = model.clone()
+    other.update(2, t=times[1])
+    with pytest.raises(StateError, match="day numbers"):
+        model.clone() + model + other
+
+
+def test_the_predictive_density_takes_a_column():
+    counts = [0, 3, 10, 11]
+    expected = stats.betabinom(10, 2, 5).pmf(counts)
+    assert BetaBinomial(2, 5).predictive_pdf(counts, trials=10) == pytest.approx(expected)
+
+
+def test_grids_add_up_under_a_prior_written_for_one_number():
+    shards = [Grid(lambda rate: max(rate, 0.0)) for _ in range(2)]
+    for shard in shards:
+        shard.update(1)
+    assert sum(shards).predictive_pdf(1) == pytest.approx(4 / 5, abs=1e-5)
