@@ -330,3 +330,30 @@ def test_a_key_takes_under_200_bytes():
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert used / len(keys) < 200
+
+
+def test_encoders_that_forget_differently_keep_their_features_apart():
+    union = PosteriorEncoder("k") + PosteriorEncoder("k", NormalGamma(window=2))
+    for y in (0, 0, 3, 5):
+        union.learn_one({"k": 1}, y)
+    features = union.transform_one({"k": 1})
+    assert (features["y_mean_by_k"], features["y_mean_window_2_by_k"]) == (2, 4)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_run_of_zeros_or_ones_does_not_rule_out_the_other(label):
+    model = PosteriorClassifier("k")
+    for _ in range(3):
+        model.learn_one({"k": 1}, label)
+    assert model.predict_proba_one({"k": 1}) == pytest.approx({label: 0.8, 1 - label: 0.2})
+    assert model.predict_interval_one({"k": 1}).keys() == {0, 1}
+    model.learn_one({"k": 1}, 2)
+    assert model.predict_proba_one({"k": 1}) == pytest.approx({label: 4 / 6, 2: 2 / 6})
+
+
+@pytest.mark.parametrize(("keys", "rows"), [(3, 1_000), (200, 100_000)])
+def test_pooled_intervals_cover_a_rare_rate(keys, rows):
+    rng, rate, model = np.random.default_rng(0), 5e-5, PosteriorClassifier("k")
+    model.learn_many(pl.DataFrame({"k": rng.integers(keys, size=rows)}), rng.random(rows) < rate)
+    bounds = model.predict_interval_many(pl.DataFrame({"k": range(keys)}))
+    assert ((bounds["True_lower"] < rate) & (rate < bounds["True_upper"])).mean() > 0.9

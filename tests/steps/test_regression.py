@@ -146,3 +146,28 @@ def test_reads_gaps_and_refusals_change_nothing():
 def test_settings_that_cannot_work_are_refused(settings):
     with pytest.raises(ConfigError):
         BayesianRegression(**settings)
+
+
+def test_a_half_life_forgets_a_spike_in_the_first_row():
+    rng, model = np.random.default_rng(0), BayesianRegression(half_life=10)
+    model.learn_one({"x": 1e9}, 0)
+    for x, noise in rng.normal(size=(1000, 2)).tolist():
+        model.learn_one({"x": x}, 2 * x + 0.01 * noise)
+    assert model.weights["x"] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize("resting", [0.0, 0.7])
+def test_a_feature_that_rests_for_many_half_lives_keeps_its_weight(resting):
+    rng, model = np.random.default_rng(0), BayesianRegression(half_life=10)
+    for row, (x, noise) in enumerate(rng.normal(size=(3000, 2)).tolist()):
+        x = x if row < 100 else resting
+        model.learn_one({"x": x}, 2 * x + 0.01 * noise)
+    assert model.weights["x"] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("value", ["1_0", np.datetime64("2020")])
+def test_a_known_feature_is_read_as_a_new_one_is(value):
+    model = BayesianRegression()
+    model.learn_one({"x": 1}, 1)
+    with pytest.raises(InputError, match="not a number"):
+        model.learn_one({"x": value}, 2)

@@ -9,7 +9,7 @@ import polars as pl
 from river.utils.dataframe import into_series, to_native_frame
 
 from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.errors import ConfigError, InputError, suggestion
+from stream_bayes.errors import InputError, suggestion
 from stream_bayes.estimators.values import (
     is_absent,
     is_column,
@@ -53,12 +53,6 @@ def field(x: Features, name: Hashable) -> Any:
     if name not in x:
         raise InputError(f"there is no feature {name!r}. {suggestion(str(name), map(str, x))}")
     return x[name]
-
-
-def tail(level: float) -> float:
-    if not 0 < level < 1:
-        raise ConfigError(f"level must lie strictly between 0 and 1, such as 0.95, not {level!r}")
-    return (1 - level) / 2
 
 
 def holds_numbers(column: nw.Series[Any]) -> bool:

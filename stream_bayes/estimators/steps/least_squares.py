@@ -15,15 +15,26 @@ from stream_bayes.families.base import LARGEST
 from stream_bayes.types import Floats
 
 # A fit is one array with a column per feature, and a last one for the target. Its first rows are
-# each column's mean, D, and the prior's precision. The rows of U follow.
-MEANS, DIAGONAL, PRIOR, UPPER = range(4)
-# The target has no prior precision, so that place holds the rows' total weight.
-WEIGHT = (PRIOR, -1)
+# each column's mean, D, the prior's precision, and its latest value. The rows of U follow.
+MEANS, DIAGONAL, PRIOR, LATEST, UPPER = range(5)
+# The target needs no such last two, so they hold the rows' total weight, and 1 for a stated prior.
+WEIGHT, STATED = (PRIOR, -1), (LATEST, -1)
 
 # With no stated prior, a feature's precision is this share of its first squared deviation: too
 # little to move a fit, and enough to keep rounding errors in collinear features from making one.
 NEGLIGIBLE = 1e-12
+_ROUNDING = 1e-12  # of a value; a smaller step says nothing of its feature's scale
 _INTERPRETED_CELLS = 200_000
+
+
+@jitable
+def _follow_scales(fit: Floats, row: Floats, weight: float, fading: float) -> None:
+    """Keep the negligible prior so, once the rows that set its scale have faded. It stands still
+    with its feature, whose weight would otherwise be fitted to rounding errors."""
+    for j in range(len(row) - 1):
+        step, fit[LATEST, j] = row[j] - fit[LATEST, j], row[j]
+        if fit[PRIOR, j] > 0.0 and abs(step) > _ROUNDING * abs(row[j]):
+            fit[PRIOR, j] += (1.0 - fading) * (NEGLIGIBLE * weight * step * step - fit[PRIOR, j])
 
 
 @jitable
@@ -37,6 +48,8 @@ def _learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
             fit[DIAGONAL, j] = max(fading * fit[DIAGONAL, j], fit[PRIOR, j])
     if weight == 0.0:
         return
+    if fading < 1.0 and not fit[LATEST, last]:
+        _follow_scales(fit, row, weight, fading)
     before = fit[PRIOR, last]
     fit[PRIOR, last] = before + weight
     share = weight / (before + weight)

@@ -32,12 +32,16 @@ class Pool(NamedTuple):
 
 
 @jitable
-def _credibility(total: Stats, within: Stats) -> tuple[float, float]:
-    """The variance within keys, and the prior's strength."""
+def _credibility(total: Stats, within: Stats, per_event: float) -> tuple[float, float]:
+    """The variance within keys, and the prior's strength.
+
+    For counts, `per_event` is the mass in which one event is expected. The strength may always
+    reach that: a prior with far less than one event says that most keys' rates are next to 0.
+    """
     mass, _, squares, rows, _ = total
     residuals, freedom, pairs, keys, _ = within
     if squares <= 0.0 or rows <= 1.0:
-        return 0.0, mass / rows
+        return 0.0, max(mass / rows, min(per_event, mass))
     if residuals > 0.0 and freedom > 0.0:
         noise = residuals / freedom
     else:  # no key has varied yet: split the variance, and lean to the keys as they repeat
@@ -46,12 +50,13 @@ def _credibility(total: Stats, within: Stats) -> tuple[float, float]:
         return noise, mass / rows
     # What lies between keys is taken to be no smaller than its own sampling error.
     between = max(squares - noise * (rows - 1.0), noise * math.sqrt(2.0 * keys))
-    return noise, min(noise / between * 2.0 * pairs / mass, _MOST_STRENGTH * mass / rows)
+    most = max(_MOST_STRENGTH * mass / rows, per_event)
+    return noise, min(noise / between * 2.0 * pairs / mass, most)
 
 
 @jitable
 def _normal_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
-    noise, strength = _credibility(total, within)
+    noise, strength = _credibility(total, within, 0.0)
     freedom = within[FREEDOM] or total[ROWS] - 1.0
     borrowed = min(max(freedom, 1.0), 2.0 * _NOISE_ROWS)
     if stats[2] > 0.0 and noise > 0.0:
@@ -108,13 +113,15 @@ def pool(family: type[Family]) -> Pool:
             return stated
         if normal:
             return _normal_prior(stated, total, within, stats)
-        strength = _credibility(total, within)[1]
         if waits:
+            strength = _credibility(total, within, 0.0)[1]
             return (strength + 1.0, (strength + 1.0) * mean, 0.0, 0.0)
         if binomial:
-            strength = max(strength, 1.0)
-            each = strength / (a + b + mass)
-            return (each * (a + mean * mass), each * (b + (1.0 - mean) * mass), 0.0, 0.0)
-        return (strength * (a + mean * mass) / (b + mass), strength, 0.0, 0.0)
+            yes, no = a + mean * mass, b + (1.0 - mean) * mass
+            strength = max(_credibility(total, within, (yes + no) / min(yes, no))[1], 1.0)
+            return (strength * yes / (yes + no), strength * no / (yes + no), 0.0, 0.0)
+        rate = (a + mean * mass) / (b + mass)
+        strength = _credibility(total, within, 1.0 / rate if rate > 0.0 else 0.0)[1]
+        return (strength * rate, strength, 0.0, 0.0)
 
     return Pool(add, prior)

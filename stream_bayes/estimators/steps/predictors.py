@@ -8,7 +8,8 @@ from river.utils.dataframe import into_frame, to_native_series
 
 from stream_bayes.engine.measures import open_ended
 from stream_bayes.errors import ConfigError
-from stream_bayes.estimators.steps.columns import Features, frame_like, gathered_like, tail
+from stream_bayes.estimators.posterior import tail
+from stream_bayes.estimators.steps.columns import Features, frame_like, gathered_like
 from stream_bayes.estimators.steps.keyed import SupervisedStep
 from stream_bayes.estimators.steps.targets import Labels, Numbers
 from stream_bayes.types import Floats, Ids
@@ -76,14 +77,13 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
 
     def _bounds(self, slots: Ids, sizes: Floats | float, level: float) -> list[Floats]:
         family, params = self._model.family, self._target.parameters(slots)
-        levels = (tail(level), 1 - tail(level))
-        if family.name == "normal_gamma":
-            # The next value is the mean plus one row's noise, which spares a SciPy distribution.
-            params[1] /= params[1] + 1
-            return [open_ended(family.quantile(params, q), q) for q in levels]
-        params[:, np.isnan(sizes)] = np.nan  # a row with no size could come to anything
-        predictive = family.predictive(params, np.nan_to_num(sizes))
-        return [open_ended(predictive.ppf(q), q) for q in levels]
+        sizes = np.full(len(slots), sizes)
+        unsized = np.isnan(sizes)  # such a row could come to anything
+        sizes[unsized] = 0.0
+        return [
+            open_ended(np.where(unsized, np.nan, family.predictive_quantile(params, sizes, q)), q)
+            for q in (tail(level), 1 - tail(level))
+        ]
 
 
 class PosteriorClassifier(SupervisedStep, base.Classifier):

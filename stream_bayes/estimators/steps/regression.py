@@ -1,6 +1,7 @@
 """Linear regression with a Normal-Inverse-Gamma posterior."""
 
 import math
+from array import array
 from collections.abc import Collection, Hashable
 from itertools import repeat
 from typing import Any
@@ -12,9 +13,17 @@ from river.utils.dataframe import into_frame, to_native_series
 from stream_bayes.engine.arrays import frozen
 from stream_bayes.engine.measures import open_ended
 from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.estimators.posterior import tail
 from stream_bayes.estimators.steps import columns, least_squares
 from stream_bayes.estimators.steps.columns import TARGET, Features, Frame
-from stream_bayes.estimators.steps.least_squares import DIAGONAL, MEANS, PRIOR, UPPER, WEIGHT
+from stream_bayes.estimators.steps.least_squares import (
+    DIAGONAL,
+    MEANS,
+    PRIOR,
+    STATED,
+    UPPER,
+    WEIGHT,
+)
 from stream_bayes.estimators.values import usable_values
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.normal_gamma import NormalGammaFamily
@@ -69,6 +78,7 @@ class BayesianRegression(base.Regressor):
         self._fading = 0.5 ** (1 / half_life) if half_life else 1.0
         self._places: dict[Hashable, int] = {}
         self._fit = np.zeros((UPPER, 1))
+        self._fit[STATED] = precision is not None
 
     @property
     def weights(self) -> dict[Hashable, float]:
@@ -155,7 +165,8 @@ class BayesianRegression(base.Regressor):
     def _row(self, x: Features, y: Any) -> Floats:
         """With NaN in it unless every value is a number."""
         try:
-            return np.array([*map(x.get, self._places, repeat(0.0)), y], np.float64)
+            # `np.array` would read text and dates by rules of its own.
+            return np.frombuffer(array("d", [*map(x.get, self._places, repeat(0.0)), y]))
         except (TypeError, ValueError, OverflowError):
             return np.array([math.nan])
 
@@ -207,7 +218,7 @@ class BayesianRegression(base.Regressor):
         return freedom if freedom > 0 and squares > 0 else math.nan, squares
 
     def _bounds(self, means: Floats, leverages: Floats, level: float) -> tuple[Floats, Floats]:
-        t = t_quantile(np.array([self._noise()[0]]), 1 - columns.tail(level))
+        t = t_quantile(np.array([self._noise()[0]]), 1 - tail(level))
         reach = t * np.sqrt(self.noise_variance * (1 + leverages))
         return open_ended(means - reach, 0.0), open_ended(means + reach, 1.0)
 

@@ -132,6 +132,7 @@ class Labels:
         self._dirichlet = family if isinstance(family, DirichletCategoricalFamily) else None
         self.tables = [Numbers(replace(model, family=BetaBinomialFamily(family.prior)), pooled)]
         self.places: dict[Any, int] = {}
+        self._classes: list[Any] = []  # those that are given a probability
         self._binary = False
         self.admit([True, False] if binary else list(getattr(family, "declared", ())))
         self._binary = binary
@@ -150,6 +151,9 @@ class Labels:
             new = [True, False, *new]
         for label in new:
             self.places.setdefault(label, len(self.places))
+        self._classes = list(self.places)
+        if self._classes in ([0], [1]):  # the other is all but sure to come, so it is not ruled out
+            self._classes.append(1 - self._classes[0])
         while len(self.places) > 2 and len(self.tables) < len(self.places):
             self.tables.append(self.tables[0].recoded(opposite=len(self.tables) == 1))
         if family := self._dirichlet:
@@ -182,8 +186,8 @@ class Labels:
 
     def shares(self, means: Sequence[Any]) -> dict[Any, Any]:
         """Each class's probability, from each table's mean: floats or arrays alike."""
-        if len(self.places) == 2:
-            first, second = self.places
+        if len(self._classes) == 2:
+            first, second = self._classes
             return {first: means[0], second: 1.0 - means[0]}
         total = sum(means)
         return {label: mean / total for label, mean in zip(self.places, means, strict=False)}
@@ -193,12 +197,12 @@ class Labels:
 
     def likeliest(self, slot: int) -> Any:
         """The earliest of the classes with the highest probability; None while there are none."""
-        if len(self.places) == 2:
-            first, second = self.places
+        if len(self._classes) == 2:
+            first, second = self._classes
             return first if self.tables[0].estimate(slot)[0] >= 0.5 else second
         shares = self.shares_of(slot)
         return max(shares, key=shares.__getitem__, default=None)
 
     def parameters(self, slots: Ids) -> dict[Any, Floats]:
         each = [table.parameters(slots) for table in self.tables]
-        return dict(zip(self.places, [*each, each[0][::-1]], strict=False))
+        return dict(zip(self._classes, [*each, each[0][::-1]], strict=False))
