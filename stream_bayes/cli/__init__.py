@@ -1,5 +1,6 @@
 """The `stream-bayes` command. Each command imports what it needs only when it runs."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -43,11 +44,21 @@ def _options(
     pass
 
 
-def main() -> None:
+def _tune_process() -> None:
     # Nothing here gains from BLAS threads, which spin for a while once NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
+    if sys.platform == "linux":
+        # Otherwise each batch's arrays go back to the system, and are faulted in again.
+        libc, mmap_threshold, trim_threshold = ctypes.CDLL(None), -3, -1
+        if hasattr(libc, "mallopt"):
+            libc.mallopt(mmap_threshold, 32 << 20)
+            libc.mallopt(trim_threshold, 128 << 20)
+
+
+def main() -> None:
+    _tune_process()
     # Always buffered, since unbuffered text ignores a short write. And no key is unprintable.
     encoding = sys.stdout.encoding
     sys.stdout = open(1, "w", 1, encoding, "backslashreplace", closefd=False)  # noqa: SIM115

@@ -30,6 +30,8 @@ class Layout:
     time: str | None = None
     # Day numbers or calendar times; known once a row has been read. Both count in seconds.
     time_kind: Literal["number", "moment"] | None = None
+    # Whether n simply counts rows. Then it is an integer, which is three times as quick to write.
+    whole_n: bool = False
 
     @property
     def source_names(self) -> tuple[str, ...]:
@@ -142,7 +144,7 @@ class Rows:
         if name in self.extras:
             return self.extras[name].alias(name)
         values = self._known[name]
-        if name == "step":
+        if name == "step" or (name == "n" and self.layout.whole_n):
             return pl.Series(name, values.astype(np.int64))
         return pl.Series(name, values, nan_to_null=True)
 

@@ -40,7 +40,7 @@ class RowRules:
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
         # Together they match at least the lines that are totals, or that repeat the header.
         self.suspect_lines = f"(?m)^(?:{totals}|{repeat})"
-        self.suspect_words = f"(?i-u:{LABEL_WORDS})|{'[^A-Za-z0-9]*'.join(words)}"
+        self.suspect_words = f"{LABEL_WORDS}|{'[^A-Za-z0-9]*'.join(words)}"
 
     def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> Rows:
         """Read some of a block's `count` lines. Stops at a record that needs a line not given."""

@@ -9,7 +9,9 @@ from stream_bayes.inputs.numbers import read_numbers
 
 OBJECTION = "looks like a totals row. Delete it, or set `totals` to skip or keep"
 _SUMMARIES = "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne"
-LABEL_WORDS = f"total|gesamt|{_SUMMARIES}"  # every label holds one of these
+_WORDS = f"total|gesamt|{_SUMMARIES}"
+# Every label holds one of these. Ignoring case instead would make the search ten times as slow.
+LABEL_WORDS = f"{_WORDS}|{_WORDS.title()}|{_WORDS.upper()}"
 _TOTAL = "(?:grand|sub|class|overall|ins)?[ -]?(?:total[se]?|gesamt(?:ergebnis|summe)?|summe)"
 _STATISTIC = f"(?:class |overall )?(?:{_SUMMARIES})"
 # Data can have these words too, so they count only in a row that also adds up.

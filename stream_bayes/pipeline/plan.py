@@ -25,6 +25,8 @@ class Plan:
         model = config.model.model()
         self.config = config
         self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
+        fractions = (config.model.weight, config.model.trials, config.audit, config.start_from)
+        self.layout.whole_n = model.memory != "fading" and not any(fractions)
         self.posteriors = Posteriors(self.layout, tidy_keys, config.max_keys)
         self.status = Status({name: Counts() for name in sources})
 
@@ -45,10 +47,6 @@ class Plan:
             live=config.live,
             endless=config.endless,
             checkpoint_folder=config.checkpoint,
-            whole_n=model.memory != "fading"
-            and not (
-                config.model.weight or config.model.trials or config.audit or config.start_from
-            ),
             truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
         )
         self.sinks = [settings.open(self.info) for settings in config.sinks]

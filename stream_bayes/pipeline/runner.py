@@ -150,11 +150,11 @@ class Runner:
         return busy or len(released) > 0
 
     def _tick(self, intakes: list[Intake]) -> None:
-        if self._config.live:
-            self._processor.drain()
-            for sink in self._plan.sinks:
+        for sink in self._plan.sinks:
+            if self._config.live or sink.watched:
+                self._processor.drain()
                 sink.tick()
-        elif self._progress:
+        if self._progress and not self._config.live:
             shares = [intake.feed.source.progress() for intake in intakes]
             known = [share for share in shares if share is not None]
             self._progress(self._plan.status, sum(known) / len(known) if known else None)

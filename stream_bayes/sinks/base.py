@@ -32,7 +32,6 @@ class RunInfo:
     live: bool = False
     endless: bool = False  # live, and not merely a pipe or a paced replay
     checkpoint_folder: Path | None = None
-    whole_n: bool = False  # whether n simply counts rows
     truths: Mapping[str, float] = field(default_factory=dict)  # by source, where known
     # Set it to have a checkpoint taken at the next chance, and `committed` called.
     checkpoint_soon: threading.Event = field(default_factory=threading.Event)
@@ -56,6 +55,8 @@ class Sink(ABC):
     measures: tuple[str, ...] | None = ()
     # Whether an endless run with no checkpoint adds to its files. Others' are set aside first.
     appends = False
+    # Whether people watch it as the run goes, so that it needs `tick` on a replay too.
+    watched = False
 
     def start(self, state: State | None) -> None:  # noqa: B027
         """Open the output, and resume from what `commit` last returned."""
@@ -65,7 +66,7 @@ class Sink(ABC):
         """A slow call slows the reading. On a live feed, rows should be out when it returns."""
 
     def tick(self) -> None:  # noqa: B027
-        """On a live feed only, after each batch and about four times a second when idle."""
+        """On a live feed, or if `watched`: after each batch, and four times a second when idle."""
 
     def retain(self, kept: Ids) -> None:  # noqa: B027
         """Idle keys have expired. These key ids remain, and are renumbered from 0."""

@@ -42,7 +42,7 @@ class FileSink(Sink):
             raise ConfigError("Parquet cannot go to standard output")
         self._columns = self.measures = settings.chosen_columns(run)
         self.appends = self._kind != "parquet"
-        self._csv_frames = CsvFrames(whole_n=run.whole_n)
+        self._csv_frames = CsvFrames()
         self._parquet_frames = ParquetFrames()
         self._output: Output = StandardOutput(self._kind)
 

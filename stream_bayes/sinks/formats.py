@@ -52,8 +52,7 @@ def inert(frame: pl.DataFrame, known_safe: Sequence[str] = ()) -> pl.DataFrame:
 class CsvFrames:
     """Makes rows inert, looking at each source's name and each key only once."""
 
-    def __init__(self, *, whole_n: bool = False) -> None:
-        self._whole_n = whole_n
+    def __init__(self) -> None:
         self.forget_keys()
 
     def forget_keys(self) -> None:
@@ -69,11 +68,8 @@ class CsvFrames:
             self._risky |= {keys.name for keys in new_keys if is_formula(keys).any()}
             self._keys_seen = len(rows.keys)
         safe = [name for name in ("source", *layout.by) if name not in self._risky]
-        frame = rows.frame(columns)
-        if self._whole_n and "n" in columns:  # an integer is written three times as fast
-            frame = frame.with_columns(frame["n"].cast(pl.Int64))
         # What has been read as a time holds no formula.
-        return inert(frame, [*safe, layout.time or ""])
+        return inert(rows.frame(columns), [*safe, layout.time or ""])
 
 
 class ParquetFrames:

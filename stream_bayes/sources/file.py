@@ -131,7 +131,7 @@ class Replay(Source):
         self._total_bytes, before = sum(sizes.values()), 0
         for name, path in files.items():
             with explained(path):
-                if name not in marks and (old := self._former_name(path, gone, marks)) is not None:
+                if name not in marks and (old := self.former_name(path, gone, marks)) is not None:
                     logger.warning(
                         "%s starts with the rows read from %s, which are not read again.",
                         printable(name),
@@ -150,7 +150,7 @@ class Replay(Source):
         decoders = [mark["decoder"] for mark in marks.values() if "decoder" in mark]
         check_fields(decoders, str(self._settings.path))
 
-    def _former_name(self, path: Path, gone: list[str], marks: dict[str, State]) -> str | None:
+    def former_name(self, path: Path, gone: list[str], marks: dict[str, State]) -> str | None:
         """The name under which this file was read before it was renamed or compressed."""
         if not gone or not path.is_file():
             return None

@@ -72,7 +72,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
         replay = Replay(settings, make_extractor(config, source).needs, checkpointed=False)
         for name, path in files.items():
             with explained(path):
-                known_as = name if name in marks else replay._former_name(path, gone, marks)
+                known_as = name if name in marks else replay.former_name(path, gone, marks)
                 split = whole_file(source, name, path, path.stat().st_size)
             gone = [other for other in gone if other != known_as]
             splits.append(
