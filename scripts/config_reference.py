@@ -23,10 +23,13 @@ def table(title, definition, leave_out=()):
         if key in leave_out:
             continue
         default = field.get("default")
+        if isinstance(default, float) and field.get("type") == "string":
+            default = f"{default:g}s"
         written = default if isinstance(default, str) else json.dumps(default)
         shown = "" if default in (None, [], {}) else f"`{written}`"
         shown = "required" if key in definition.get("required", ()) else shown
-        choices = [c for option in field.get("anyOf", [field]) for c in option.get("enum", ())]
+        options = field.get("anyOf", [field])
+        choices = dict.fromkeys(str(c) for option in options for c in option.get("enum", ()))
         meaning = field["description"]
         if not all(f"`{choice}" in meaning for choice in choices):
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."

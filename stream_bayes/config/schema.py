@@ -17,6 +17,8 @@ def json_schema() -> dict[str, Any]:
     definitions = bundle["$defs"]
     schema = definitions.pop("Config")
     properties = schema["properties"]
+    for base in ("SourceSettings", "SinkSettings", "StageSettings"):
+        definitions.pop(base, None)
 
     def reference(model: type) -> dict[str, Any]:
         return {"$ref": f"#/$defs/{model.__name__}"}

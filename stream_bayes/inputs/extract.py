@@ -127,12 +127,12 @@ class Extractor:
 
         values, absent = self._values(sieve)
         numbers: dict[str, Floats] = {}
-        if isinstance(roles.size, str):
-            numbers[SIZE] = sieve.numbers(roles.size)
-        elif roles.size is not None:
-            numbers[SIZE] = np.full(len(values), float(roles.size))
-        if roles.weight:
-            numbers[WEIGHT] = sieve.numbers(roles.weight)
+        for name, role in {SIZE: roles.size, WEIGHT: roles.weight}.items():
+            if isinstance(role, str):
+                numbers[name] = sieve.numbers(role)
+            elif role is not None:
+                numbers[name] = np.full(len(values), float(role))
+        if isinstance(roles.weight, str):
             sieve.refuse(numbers[WEIGHT] < 0, roles.weight, lambda *_: "is a negative weight")
         missing = sieve.drop(absent) + sum(sieve.drop(np.isnan(n)) for n in numbers.values())
         if not roles.categorical:

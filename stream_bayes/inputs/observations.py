@@ -32,7 +32,7 @@ class Roles:
     objection: Callable[[float, float], str]
     categorical: bool = False
     size: str | float | None = None  # a column, or one number for every row
-    weight: str | None = None
+    weight: str | float | None = None
     by: tuple[str, ...] = ()
     time: str | None = None
     time_format: str | None = None

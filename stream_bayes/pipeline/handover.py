@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 from stream_bayes import archive
-from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.errors import ChangedFileError, StateError
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
@@ -18,7 +17,7 @@ def start_from(path: Path, plan: Plan) -> State:
     """Take in the posteriors, and return the positions from which sources go on."""
     saved, sources = archive.load_saved(path), plan.config.sources
     try:
-        plan.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
+        plan.absorb(saved)
     except StateError as error:
         raise StateError(f"cannot start from {path}: {error}") from None
     positions = {}

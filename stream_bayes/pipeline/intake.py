@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,8 @@ _FROM_THE_START: State = {"position": None, "extractor": None}
 def make_extractor(config: Config, name: str, state: State | None = None) -> Extractor:
     # Several replays can be interleaved by time only if each is in time order.
     roles = config.model.roles(in_time_order=len(config.sources) > 1 and not config.live)
+    if roles.weight and not config.sources[name].weighted:
+        roles = replace(roles, weight=1.0)
     return Extractor(roles, config.sources[name].where, state)
 
 

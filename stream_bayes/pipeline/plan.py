@@ -58,15 +58,17 @@ class Plan:
             rows = stage.annotate_final(rows)
         return rows
 
-    def state(self) -> State:
-        analyses = {
+    def _analyses(self) -> State:
+        return {
             name: {k: redact(v) if isinstance(v, str) else v for k, v in stage.model_dump().items()}
             for name, stage in self.config.analyses.items()
         }
+
+    def state(self) -> State:
         return {
             "posteriors": self.posteriors.state(),
             "value": digest(self.config.model.value),
-            "analyses": analyses,
+            "analyses": self._analyses(),
             "stages": {name: stage.state() for name, stage in self.stages.items()},
         }
 
@@ -74,6 +76,13 @@ class Plan:
         self.posteriors.restore(state["posteriors"])
         for name in self.stages.keys() & state["stages"].keys():
             self.stages[name].restore(state["stages"][name])
+
+    def absorb(self, saved: State) -> None:
+        """Begin with a saved state, and with those of its analyses that have our settings."""
+        self.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
+        for name in self.stages.keys() & saved.get("stages", {}).keys():
+            if saved["analyses"].get(name) == self._analyses().get(name):
+                self.stages[name].restore(saved["stages"][name])
 
     def _rename_colliding(self, reserved: Sequence[str]) -> None:
         taken = set(reserved)

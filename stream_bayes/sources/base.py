@@ -48,6 +48,9 @@ class SourceSettings(Settings):
     on_error: Literal["stop", "skip"] | None = Field(
         None, description="What a bad row from this source does. Overrides the run's `on_error`."
     )
+    weighted: bool = Field(
+        True, description="False if this source lacks the model's `weight`: its rows weigh 1 each."
+    )
     record: ConfigPath | None = Field(
         None, description="Keep what this source delivers in a file that `type: recording` replays."
     )

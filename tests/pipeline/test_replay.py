@@ -167,3 +167,11 @@ def test_the_survey_source_has_the_errors_asked_for():
     n, mean, noise = result.final(["n", "mean", "noise_variance"]).row(0)[1:]
     assert (n, mean, noise) == pytest.approx((150_000, 3.2, 4 + 9 * 0.09), rel=0.01)
     assert result.counts["s"].missing == 200_000 - n
+
+
+def test_a_source_may_lack_the_weights():
+    Path("a.csv").write_text("x,w\n1,3\n5,1\n")
+    Path("b.csv").write_text("x\n1\n5\n")
+    settings = two_sources(weight="w", weights="survey")
+    settings["sources"]["b"]["weighted"] = False
+    assert run(settings).final().select("n", "mean").rows() == [(1.6, 2), (2, 3)]

@@ -119,3 +119,13 @@ def test_secrets_are_hidden_from_python_too(monkeypatch, caplog):
     with caplog.at_level(logging.WARNING):
         run(path)
     assert "${HIDDEN}.csv, line 3" in caplog.text
+
+
+def test_an_open_alert_does_not_fire_again_after_start_from():
+    answers(50, keys=1).write_csv("in.csv")
+    settings = config(sink={"rows": "alerts"}, alerts=[{"above": 1}])
+    run(settings | {"save": "first.state"})
+    assert len(read()) == 1
+    append("in.csv", answers(50, keys=1, seed=1))
+    run(settings | {"start_from": "first.state"})
+    assert len(read()) == 0
