@@ -39,8 +39,11 @@ def always_compile() -> None:
 class Kernel(Generic[P, R]):
     """A loop over rows: `kernel.for_rows(n)(arguments)` runs it in the mode that suits n rows."""
 
-    def __init__(self, function: Callable[P, R], interpreted_rows: int = 20_000) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[P, R], interpreted_rows: int = 20_000, *, allocates: bool = True
+    ) -> None:
+        """One that `allocates` no array is spared counting references to those it passes on."""
+        self._function, self._allocates = function, allocates
         self._rows_left = interpreted_rows
         self._compiled: Callable[P, R] | None = None
 
@@ -50,7 +53,7 @@ class Kernel(Generic[P, R]):
             if self._rows_left >= 0 and not _always:
                 return self._function
             with _lock:
-                self._compiled = self._compiled or _compile(self._function)
+                self._compiled = self._compiled or _compile(self._function, self._allocates)
         return self._compiled
 
 
@@ -63,7 +66,7 @@ def _reached_from(function: Any, found: list[FunctionType]) -> list[FunctionType
     return found
 
 
-def _compile(function: Any) -> Any:
+def _compile(function: Any, allocates: bool) -> Any:
     import numba
     from numba.extending import register_jitable
 
@@ -77,7 +80,8 @@ def _compile(function: Any) -> Any:
     digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources))
     digest.update(str(sorted((c.__module__, c.__qualname__) for c in callees)).encode())
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
+    options = _OPTIONS | {"nogil": True, "_nrt": allocates}
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return numba.njit(**options)(function)

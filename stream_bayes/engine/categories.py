@@ -102,7 +102,7 @@ def _scan(memory: Memory) -> Loop:
             if len(after):
                 report(totals[0], cells, entries, heads, settings, slot, cell, after, i)
 
-    return Kernel(scan, interpreted_rows=5_000)
+    return Kernel(scan, interpreted_rows=5_000, allocates=False)
 
 
 def _link_cells(entries: Floats, heads: Floats, start: int, end: int) -> None:

@@ -37,6 +37,7 @@ def scan(family: type[Family], memory: Memory) -> Loop:
         nodes: Floats,
         span: float,
         timed: bool,
+        order: Ids,
         slots: Ids,
         values: Floats,
         sizes: Floats,
@@ -46,7 +47,8 @@ def scan(family: type[Family], memory: Memory) -> Loop:
         before: Floats,
         after: Floats,
     ) -> None:
-        for i in range(len(slots)):
+        for turn in range(len(slots)):
+            i = order[turn] if len(order) else turn
             slot = slots[i]
             if len(before):
                 copy_state(states, slot, before, i)
@@ -64,7 +66,7 @@ def scan(family: type[Family], memory: Memory) -> Loop:
             if len(after):
                 copy_state(states, slot, after, i)
 
-    return Kernel(scan)
+    return Kernel(scan, allocates=False)
 
 
 @functools.cache

@@ -68,11 +68,16 @@ class Table:
 
         Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
         """
-        model = self.model
+        model, order = self.model, None
+        if model.memory == "window":
+            # A slot's rows go in together, so that its nodes are neighbours in memory. Slots may
+            # share a place in this order: 16 bits sort in linear time.
+            order = np.argsort(slots.astype(np.uint16), kind="stable")
         loops.scan(type(model.family), model.memory).for_rows(len(slots))(
             *self.room(int(slots.max(initial=-1)) + 1, len(slots)),
             model.span,
             model.timed,
+            frozen(order, np.int64),
             frozen(slots, np.int64),
             *map(frozen, (values, sizes, weights, times)),
             frozen(restarts).reshape(-1, len(EMPTY)),
