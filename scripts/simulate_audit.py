@@ -1,6 +1,6 @@
 """Seeded error rates of the audit and of fusion, as the tables in docs/audit.md and docs/fusion.md.
 
-python scripts/simulate_audit.py [flags | fixed | moving | waves]... [--vaccine FILE]
+python -m scripts.simulate_audit [flags | fixed | moving | waves]... [--vaccine FILE]
 """
 
 import argparse
@@ -8,14 +8,15 @@ import argparse
 import numpy as np
 import polars as pl
 
-from stream_bayes import BetaBinomial, NormalGamma, audit_trajectory
+from scripts.simulation import print_table
+from stream_bayes import BetaBinomial, GammaPoisson, NormalGamma, audit_trajectory
 
 ANCHOR, PANEL = 0, 1
 DRIFT = 0.03
 
 
 def audited(sources, values, model=None, trials=None, **columns):
-    """Columns named `by` and `time` play those parts."""
+    """Columns named `by`, `time` and `weight` play those parts."""
     frame = pl.DataFrame({"source": sources, "x": values, **columns})
     roles = {name: name for name in columns}
     if trials is not None:
@@ -27,14 +28,18 @@ def audited(sources, values, model=None, trials=None, **columns):
 def flag_times(draw, runs, looks=2000, panel=10, model=None, timed=False, seed=0):
     """For each run, the anchor rows before its first flag, or infinity.
 
-    Each look is one anchor row and `panel` others. `draw(random, sources, look)` gives values."""
+    Each look is one anchor row and `panel` others. `draw(random, sources, look)` gives values, or
+    values and weights."""
     random = np.random.default_rng(seed)
     sources = np.tile([ANCHOR] + [PANEL] * panel, looks)
     look = np.arange(len(sources)) // (panel + 1)
     columns = {"time": look // 5} if timed else {}
     times = np.full(runs, np.inf)
     for run in range(runs):
-        flags = audited(sources, draw(random, sources, look), model, **columns)["biased"]
+        values = draw(random, sources, look)
+        if isinstance(values, tuple):
+            values, columns["weight"] = values
+        flags = audited(sources, values, model, **columns)["biased"]
         if flags.any():
             times[run] = look[flags.arg_true()[0]] + 1
     return times
@@ -48,6 +53,23 @@ def gaussian(bias=0.0, anchor_noise=1.0):
 
 def coin(rate, bias=0.0):
     return lambda random, sources, _: random.random(len(sources)) < rate + bias * sources
+
+
+def events(rate, factor=1.0):
+    return lambda random, sources, _: random.poisson(rate * factor**sources)
+
+
+def reweighted(source):
+    """Half of all people say yes at 20%, and the rest at 1%. This source has a fifth as many of
+    the first kind as it should, and weights that make up for it."""
+
+    def draw(random, sources, _):
+        share = np.where(sources == source, 0.1, 0.5)
+        first = random.random(len(sources)) < share
+        yes = random.random(len(sources)) < np.where(first, 0.2, 0.01)
+        return yes, 0.5 / np.where(first, share, 1 - share)
+
+    return draw
 
 
 def wandering(bias=0.0, trend=0.0):
@@ -67,6 +89,7 @@ def flags():
         return random.choice([3.0, 4.0, 5.0], len(sources), p=[0.05, 0.15, 0.8])
 
     rates, timed = {"model": BetaBinomial()}, {"timed": True}
+    counts, survey = {"model": GammaPoisson()}, {"model": BetaBinomial(weights="survey")}
     yield "Data", "Runs flagged", "Median anchor rows to the flag"
     for name, draw, options in [
         ("No bias, Gaussian", gaussian(), {}),
@@ -75,14 +98,20 @@ def flags():
         ("No bias, ratings that are mostly 5", ratings, {}),
         ("No bias, rate 0.5", coin(0.5), rates),
         ("No bias, rate 0.005", coin(0.005), rates),
+        ("No bias, counts of 3 a row", events(3), counts),
+        ("No bias, counts of 0.02 a row", events(0.02), counts),
+        ("No bias, a panel whose weights go with the answer", reweighted(PANEL), survey),
+        ("No bias, an anchor whose weights go with the answer", reweighted(ANCHOR), survey),
         ("No bias, `window: 100`", gaussian(), {"model": NormalGamma(window=100)}),
         ("No bias, `time`, drifting truth", wandering(), timed),
         ("No bias, `time`, truth rising 0.1 sd a day", wandering(trend=0.1), timed),
         ("No bias, `time`, rate 0.02", coin(0.02), rates | timed),
+        ("No bias, `time`, counts of 3 a row", events(3), counts | timed),
         ("No bias, `time`, log-normal", skewed, timed),
         ("Bias 0.3 sd", gaussian(0.3), {}),
         ("Bias 1 sd", gaussian(1), {}),
         ("Rate 0.65 against 0.5", coin(0.5, 0.15), rates),
+        ("Counts of 1.3 against 1", events(1, 1.3), counts),
         ("Bias 0.3 sd, `time`, drifting truth", wandering(0.3), timed),
     ]:
         times = flag_times(draw, 300, **options)
@@ -143,6 +172,7 @@ STORIES = {
     "Bias drifts 0.01 sd a day": lambda r, d: (walk(r, d, DRIFT), walk(r, d, 0.01)),
     "Bias drifts 0.03 sd a day": lambda r, d: (walk(r, d, DRIFT), walk(r, d, DRIFT)),
     "Bias grows 0.003 sd a day": lambda r, d: (walk(r, d, DRIFT), 0.003 * d),
+    "Panel is stuck": lambda r, d: (truth := walk(r, d, DRIFT), -truth),
     "Bias jumps 0.5 sd": lambda r, d: (walk(r, d, DRIFT), 0.5 * (d > len(d) / 2)),
     "Truth jumps 1 sd": lambda r, d: (walk(r, d, DRIFT) + (d > len(d) / 2), 0.3 + 0 * d),
     "Truth rises 0.05 sd a day": lambda r, d: (0.05 * d, 0.3 + 0 * d),
@@ -229,10 +259,8 @@ def main():
         print(f"RMSE {100 * error:.2f} points, {covered} covered, median width {100 * typical:.1f}")
         return
     for name in options.tables or tables:
-        for number, row in enumerate(tables[name]()):
-            print("|", " | ".join(map(str, row)), "|", flush=True)
-            if not number:
-                print("|---" * len(row) + "|")
+        lines = tables[name]()
+        print_table(next(lines), (map(str, line) for line in lines))
         print()
 
 

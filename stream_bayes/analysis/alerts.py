@@ -21,6 +21,7 @@ from stream_bayes.types import Flags, Ids, State
 log = logging.getLogger(__name__)
 SEPARATOR = ", "  # between the names of rules that fire on one row
 _MOST_LOGGED = 100  # at a time
+_FACTS = ("step", "mean", "lower", "upper", "change_step", "lift", "bias")
 
 
 class AlertSettings(StageSettings):
@@ -42,7 +43,7 @@ class AlertSettings(StageSettings):
             )
         for rule in self.rules:
             rule.check_against(posteriors.layout, columns)
-        return Alerts(self.rules, posteriors)
+        return Alerts(self.rules, posteriors, columns)
 
 
 def _fire_once(episodes: Flags, places: Ids, begins: Flags, ends: Flags, fires: Flags) -> None:
@@ -57,7 +58,7 @@ _fire = Kernel(_fire_once)
 
 def describe(row: Mapping[str, Any], layout: Layout) -> str:
     """One line for a person, from a row of `frame` with at least `alert`."""
-    names = ("source", *layout.by, layout.time, "step", "mean", "lower", "upper")
+    names = ("source", *layout.by, layout.time, *_FACTS)
     facts = ((name, row[name]) for name in names if name and row.get(name) is not None)
     said = (f"{name} {f'{v:.6g}' if isinstance(v, float) else v}" for name, v in facts)
     return printable(f"{row['alert']}: {', '.join(said)}", 1000)
@@ -66,8 +67,11 @@ def describe(row: Mapping[str, Any], layout: Layout) -> str:
 class Alerts(Stage):
     columns = default_columns = ("alert",)
 
-    def __init__(self, rules: Sequence[Rule], posteriors: Posteriors) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], posteriors: Posteriors, columns: Sequence[str]
+    ) -> None:
         self._rules, self._posteriors = rules, posteriors
+        self._facts = [name for name in _FACTS if name in columns]
         self.measures = tuple(rule.column for rule in rules if rule.column)
         # By title, so that an episode goes on when its rule is tuned between runs.
         self._episodes = {rule.title: KeyedArray(dtype=np.bool_) for rule in rules}
@@ -76,21 +80,29 @@ class Alerts(Stage):
         self._unlogged = 0
 
     def annotate(self, rows: Rows) -> Rows:
-        places, fired = self._places(rows), {}
+        fired = {}
         for rule in self._rules:
-            begins, ends = (frozen(flags, np.bool_) for flags in rule.judge(rows))
+            about, begins, ends = rule.judge(rows)
             fires = fired[rule.title] = np.empty(len(rows), np.bool_)
-            _fire.for_rows(len(rows))(self._of(rule.title), places, begins, ends, fires)
+            flags = (frozen(begins, np.bool_), frozen(ends, np.bool_))
+            places = self._places(rows, about)
+            _fire.for_rows(len(rows))(self._of(rule.title), places, *flags, fires)
+            for source in np.unique(about[fires & (about != rows.source_ids)]):
+                # The row is another source's, so the alert must say whose it is.
+                named = fires & (about == source) & (about != rows.source_ids)
+                name = rows.layout.sources[source].replace(SEPARATOR, " ")
+                fired[f"{rule.title} ({name})"] = named
+                fires &= ~named
         rows, firing = _with_alerts(rows, fired)
         if len(shown := firing[: _MOST_LOGGED - len(self._lines)]):
-            frame = rows.take(shown).frame(["alert", "step", "mean", "lower", "upper"])
+            frame = rows.take(shown).frame(["alert", *self._facts])
             self._lines += [describe(row, rows.layout) for row in frame.iter_rows(named=True)]
         self._unlogged += len(firing) - len(shown)
         return rows
 
     def annotate_final(self, rows: Rows) -> Rows:
         """A final row names the rules whose episodes are still open."""
-        places = self._places(rows)
+        places = self._places(rows, rows.source_ids)
         fired = {title: self._of(title)[places] for title in self._episodes}
         return _with_alerts(rows, fired)[0]
 
@@ -102,8 +114,8 @@ class Alerts(Stage):
             log.warning("%d more alerts. A sink with `rows: alerts` gets them all.", self._unlogged)
         self._lines, self._unlogged = [], 0
 
-    def _places(self, rows: Rows) -> Ids:
-        return frozen(rows.key_ids * self._width + rows.source_ids, np.int64)
+    def _places(self, rows: Rows, sources: Ids) -> Ids:
+        return frozen(rows.key_ids * self._width + sources, np.int64)
 
     def _of(self, title: str) -> Flags:
         return self._episodes[title].grow(self._posteriors.key_count * self._width)

@@ -1,18 +1,17 @@
 """What an alert rule says, and on which rows its episode may begin and must end."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from stream_bayes.analysis.shapes import data_stats
+from stream_bayes.analysis.shapes import data_stats, shape_of
 from stream_bayes.engine.rows import FUSED, Layout, Rows
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.settings import Settings
-from stream_bayes.types import Flags, Floats
+from stream_bayes.types import Flags, Floats, Ids
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
 _FLAGS = {
@@ -21,6 +20,8 @@ _FLAGS = {
     "decided": ("winner", "compare"),  # once for a comparison, not once for each of its arms
     "winner": ("winner", "compare"),
 }
+# An audit's hidden column: on an anchor's row, the id of a flagged source that has gone quiet.
+EXPOSED = "_exposed"
 _BAND = 0.1  # of a column's threshold
 
 
@@ -103,18 +104,25 @@ class Rule(Settings):
             return
         raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
 
-    def judge(self, rows: Rows) -> tuple[Flags, Flags]:
-        """The rows on which an episode may begin, and those on which it ends."""
+    def judge(self, rows: Rows) -> tuple[Ids, Flags, Flags]:
+        """For each row: the source that it tells of, whether an episode may begin, and whether
+        one ends."""
+        about = rows.source_ids
         if self.when in _FLAGS:
-            flags = rows.extras[_FLAGS[self.when][0]]
-            begins, ends = flags.fill_null(False).to_numpy(), ~flags.fill_null(True).to_numpy()
+            begins = rows.extras[_FLAGS[self.when][0]].fill_null(False).to_numpy()
+            if self.when == "biased":
+                exposed = rows.extras[EXPOSED].fill_null(-1).cast(pl.Int64).to_numpy()
+                about, begins = np.where(exposed >= 0, exposed, about), begins | (exposed >= 0)
+            ends = ~begins
         elif self.when:
             begins, ends = self._judge_column(rows, self.when)
         else:
             begins, ends = self._judge_parameter(rows)
         if self.source:
-            begins = begins & (rows.source_ids == rows.layout.source_names.index(self.source))
-        return (begins & (rows.measure("n") >= self.min_n) if self.min_n else begins), ends
+            begins = begins & (about == rows.layout.source_names.index(self.source))
+        if self.min_n:
+            begins = begins & (rows.measure("n") >= self.min_n)
+        return about, begins, ends
 
     def _judge_column(self, rows: Rows, name: str) -> tuple[Flags, Flags]:
         column = rows.extras.get(name)
@@ -133,9 +141,11 @@ class Rule(Settings):
         q = 1 - probability if self.below is None else probability
         bounds = rows.model.family.quantile(params, q)
         if rows.fused:
-            with np.errstate(invalid="ignore"):
-                spread = NormalDist().inv_cdf(q) * np.sqrt(rows.measure("variance"))
-            return np.where(_is_fused(rows), rows.measure("mean") + spread, bounds)
+            from stream_bayes.analysis.audit.evidence import fused_quantile
+
+            at = np.flatnonzero(rows.source_ids == len(rows.layout.sources))
+            mean, variance, freedom = (rows.fused[n][at] for n in ("mean", "variance", "freedom"))
+            bounds[at] = fused_quantile(shape_of(rows.model.family), mean, variance, freedom, q)
         return bounds
 
     def _judge_parameter(self, rows: Rows) -> tuple[Flags, Flags]:
@@ -162,8 +172,3 @@ class Rule(Settings):
         if name == "beta_binomial":
             return np.array([first + (not rising), second + rising])
         return np.array([first + (name == "gamma_poisson" and not rising), second])
-
-
-def _is_fused(rows: Rows) -> Flags:
-    flags: Flags = rows.source_ids == len(rows.layout.sources)
-    return flags

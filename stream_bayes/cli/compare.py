@@ -52,7 +52,9 @@ def compare(
     refuse_overwriting([path], outputs)
     chosen = _given(arms=arms, control=control, best=best, error_rate=error_rate)
     fitted = _given(type=model, value=value, trials=trials, exposure=exposure, by=by or arms)
-    if len(inputs) > 1:
+    if len(inputs) > 1 or (_COUNTS.fullmatch(inputs[0]) and not path.exists()):
+        if model or value or trials or exposure or by:
+            raise ConfigError("--model and its columns go with one data file, and not with counts")
         rows = _from_counts(inputs, chosen)
     elif model or value:
         source = {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
@@ -102,6 +104,8 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
         if not found or float(found[2]) > float(found[3]):
             raise ConfigError(f"{arm!r} is not successes out of trials, such as new=290/4000")
         counts.append((found[1] or str(place + 1), float(found[2]), float(found[3])))
+    if len({name for name, *_ in counts}) < max(len(counts), 2):
+        raise ConfigError("give two or more arms, each with its own name")
     posteriors = Posteriors(Layout(Model(FAMILIES["beta_binomial"].from_terms({})), by=("arm",)))
     frame = pl.DataFrame(counts, [key_column(0), VALUE, SIZE], orient="row")
     posteriors.update(posteriors.place(frame))

@@ -17,6 +17,7 @@ from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.frames import Frame
+from stream_bayes.estimators.trajectories import check_request
 from stream_bayes.inputs import observations as names
 from stream_bayes.inputs.keys import as_text, tidy_keys
 from stream_bayes.inputs.times import TimeParser
@@ -51,8 +52,8 @@ class _Run:
                 part = {name: column[start : start + _CHUNK] for name, column in out.items()}
                 fill(rows.model, rows.states, {name: part[name] for name in DEFAULT_MEASURES})
                 columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
-                for name, column in columns.items():
-                    part[name][:] = column
+                for name in columns.keys() & part.keys():
+                    part[name][:] = columns[name]
 
 
 class Audit:
@@ -82,13 +83,13 @@ class Audit:
         self._pending_keys: list[str] = []
 
     def update(self, source: str, x: Any, *, key: Any = None, **details: Unpack[Details]) -> None:
-        """Observe one value from a source, with any `trials`, `weight` and time `t`."""
+        """Observe a source's value, with any `trials` or `exposure`, `weight` and time `t`."""
         place = self._places[source] if source in self._places else self._place(source)
         value = x if type(x) is float else values.to_number(x)
         size, weight, time = 1.0, 1.0, 0.0
         if details:
             self._refuse_unknown(details)
-            size = values.to_number(details.get("trials", 1.0))
+            size = values.to_number(details.get("trials", details.get("exposure", 1.0)))
             weight = values.to_number(details.get("weight", 1.0))
             time = values.to_second(details["t"], self._times) if "t" in details else 0.0
         if not (self._accepts(value, size) and 0 <= weight <= 1e9 and time == time):
@@ -108,7 +109,8 @@ class Audit:
         """Observe a column of values from a source: all of them or, if one cannot be, none."""
         self._refuse_unknown(details)
         place, numbers = self._place(source), values.to_numbers(xs)
-        parts = [details.get(name) for name in ("trials", "weight", "t")]
+        size = details.get("trials", details.get("exposure"))
+        parts = [size, details.get("weight"), details.get("t")]
         observations = _observations(self.model, numbers, parts, self._times)
         keys = (
             _keys(key, len(numbers)) if values.is_column(key) and type(key) is not tuple else None
@@ -174,6 +176,7 @@ def audit_trajectory(
     anchor: Any,
     by: str | Sequence[str] | None = None,
     trials: str | float | None = None,
+    exposure: str | float | None = None,
     weight: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
@@ -196,11 +199,9 @@ def audit_trajectory(
         row = int((source_ids == sources.index("")).argmax())
         raise InputError(f"row {table.row_name(row)} has no {source!r}")
     run = _Run(model, _key_text(anchor), sources, len(by), time is not None)
-    if trials is not None and model.family.size_name is None:
-        raise ConfigError(f"{type(model).__name__} takes no `trials`")
-    if model.model.timed and time is None:
-        raise ConfigError("a half_life in time needs a `time` column")
-    roles = {"value": value, "size": trials, "weight": weight, "time": time}
+    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, [])
+    size = exposure if trials is None else trials
+    roles = {"value": value, "size": size, "weight": weight, "time": time}
     parts = [table.column(role) if isinstance(role, str) else role for role in roles.values()]
     try:
         numbers = values.to_numbers(parts[0])

@@ -83,6 +83,30 @@ def test_bias_and_fused_rows(tmp_path):
     assert found == {("panel", "biased"), ("fused", "fused above 0.4")}
 
 
+def test_a_fused_mean_from_few_rows_is_judged_by_its_t_distribution(tmp_path):
+    values = [1.0, 1.6, 0.6, 1.2]
+    pl.DataFrame({"x": values}).write_csv(tmp_path / "anchor.csv")
+    pl.DataFrame({"x": [500.0, 501.0]}).write_csv(tmp_path / "panel.csv")
+    sources = {n: {"type": "file", "path": tmp_path / f"{n}.csv"} for n in ("anchor", "panel")}
+    model = {"type": "normal_gamma", "value": "x"}
+    bound = stats.t.ppf(0.001, 3, np.mean(values), stats.sem(values))
+    rules = [
+        {"name": name, "above": bound + shift, "probability": 0.999, "source": "fused"}
+        for name, shift in (("cleared", -0.01), ("missed", 0.01))
+    ]
+    sections = {"audit": {"anchor": "anchor"}, "alerts": rules, "sinks": []}
+    assert run({"sources": sources, "model": model} | sections).final()["alert"][-1] == "cleared"
+
+
+def test_an_alert_says_how_large_the_lift_is(caplog):
+    frame = {"type": "scores", "ability": 0.5, "days": 1}
+    sources = {"a": frame | {"questions": 1000}, "b": frame | {"questions": 1000, "ability": 0.9}}
+    model = RATE | {"value": "correct", "trials": "total"}
+    sections = {"compare": True, "alerts": [{"when": "decided"}], "sinks": []}
+    run({"sources": sources, "model": model} | sections)
+    assert ", lift 0." in caplog.messages[0]
+
+
 def test_a_restart_fires_only_new_episodes_and_rules(tmp_path, caplog):
     data = tmp_path / "data.csv"
     config = {

@@ -186,6 +186,20 @@ def test_refusals(model, settings, message):
         run({"sources": {"s": {"type": "scores"}}, "model": RATE | model, "compare": settings})
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("a=1/10", "two or more arms"),
+        ("a=1/10 a=2/10", "its own name"),
+        ("a=1/10 b=2/10 --model gamma_poisson", "not with counts"),
+    ],
+)
+def test_counts_that_cannot_be_compared(tmp_path, arguments, message):
+    done = cli("compare", *arguments.split(), cwd=tmp_path)
+    assert done.returncode
+    assert message in done.stderr
+
+
 def test_the_command_agrees_on_counts_data_config_and_checkpoint(tmp_path):
     (tmp_path / "ab.csv").write_text("arm,x,n\nold,200,4000\nnew,290,4000\n")
     (tmp_path / "ab.yaml").write_text(

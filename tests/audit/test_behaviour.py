@@ -9,7 +9,15 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from stream_bayes import Audit, BetaBinomial, GammaPoisson, NormalGamma, audit_trajectory, run
+from stream_bayes import (
+    Audit,
+    BetaBinomial,
+    GammaExponential,
+    GammaPoisson,
+    NormalGamma,
+    audit_trajectory,
+    run,
+)
 from stream_bayes.analysis.audit import AuditSettings, verdict
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import Layout
@@ -81,9 +89,9 @@ def feed(posteriors, stage, observations, restarts=None):
 
 
 @pytest.mark.parametrize("timed", [False, True])
-@pytest.mark.parametrize("model", [NormalGamma(), BetaBinomial()])
+@pytest.mark.parametrize("model", [NormalGamma(), BetaBinomial(), GammaPoisson()])
 def test_batches_final_rows_and_restoring_change_nothing(model, timed):
-    observations = observed(answers(12), timed, isinstance(model, BetaBinomial))
+    observations = observed(answers(12), timed, not isinstance(model, NormalGamma))
     whole, parts = feed(*opened(model, timed), observations), []
     posteriors, stage = opened(model, timed)
     for batch in observations.iter_slices(97):
@@ -153,7 +161,7 @@ def test_survey_weights_correct_a_source_on_any_scale(time):
 
 
 @pytest.mark.parametrize("when", [{}, {"t": 1}])
-@pytest.mark.parametrize("model", [NormalGamma(), BetaBinomial()])
+@pytest.mark.parametrize("model", [NormalGamma(), BetaBinomial(), GammaPoisson()])
 def test_without_the_anchor_nothing_is_claimed(model, when):
     audit = stream(model)
     audit.update_many("fair", [0, 1, 1, 1] * 500, **when)
@@ -226,7 +234,7 @@ def test_no_verdict_says_unbiased():
 @pytest.mark.parametrize(
     ("model", "anchor", "sources", "message"),
     [
-        (GammaPoisson(), "a", "ab", "not gamma_poisson"),
+        (GammaExponential(), "a", "ab", "not gamma_exponential"),
         (NormalGamma(), "c", "ab", "'c' is not a source"),
         (NormalGamma(), "a", "a", "second source"),
         (NormalGamma(), "a", ["a", "fused"], "rename"),
@@ -252,7 +260,7 @@ def test_bad_rows_are_refused_and_leave_no_trace():
 
 
 def test_too_many_keys_for_the_filters_are_refused_before_memory_runs_out():
-    with pytest.raises(InputError, match="at most 10,063 keys"):
+    with pytest.raises(InputError, match="at most 8,805 keys"):
         Audit(NormalGamma(), anchor="0", sources=map(str, range(11))).update_many(
             "0", np.zeros(11_000), key=np.arange(11_000), t=1
         )
@@ -271,3 +279,61 @@ def test_a_jump_is_no_bias_while_only_one_source_has_shown_it(order, jump):
     x = np.random.default_rng(0).normal(jump * (day >= 15))
     frame = pl.DataFrame({"source": np.tile(np.repeat(order, 50), 30), "x": x, "day": day})
     assert not audit_trajectory(frame, NormalGamma(), "x", time="day", **ROLES)["biased"].any()
+
+
+@pytest.mark.parametrize("time", [None, "day"])
+def test_counts_are_audited_in_any_unit_of_exposure(time):
+    random, frame = np.random.default_rng(0), answers()
+    hours = random.uniform(0.5, 2, len(frame))
+    rates = np.where(frame["source"] == "skewed", 3.0, 2.0)
+    frame = frame.with_columns(x=random.poisson(rates * hours), hours=hours, ms=hours * 3.6e6)
+    hourly, other = (
+        audit_trajectory(frame, GammaPoisson(), "x", exposure=unit, time=time, **ROLES)
+        for unit in ("hours", "ms")
+    )
+    for name in ("bias", "bias_upper", "fused_mean", "fused_lower"):
+        np.testing.assert_allclose(other[name] * 3.6e6, hourly[name], rtol=1e-6)
+    np.testing.assert_allclose(other["effective_n"], hourly["effective_n"], rtol=1e-6)
+    last = hourly.row(-1, named=True)
+    assert set(hourly.filter("biased")["source"]) == {"skewed"}
+    assert last["bias_lower"] < 1 < last["bias_upper"]
+    assert last["fused_lower"] < 2 < last["fused_upper"]
+    assert last["effective_n"] == pytest.approx(2 / 1.25, rel=0.5)  # a row's variance over 1²
+
+
+def test_weights_that_go_with_the_answer_get_their_linearised_variance():
+    yes, weights = np.repeat([1, 0], [400, 9600]), np.repeat([6.0, 1.0], [400, 9600])
+    audit = stream(BetaBinomial(weights="survey"))
+    audit.update_many("trusted", yes, weight=weights)
+    audit.update("fair", 2e8, trials=1e9)
+    error = np.sqrt(((weights * (yes - 0.2)) ** 2).sum()) / weights.sum()
+    found = audit.result("fair")
+    assert found["bias_upper"] - found["bias"] == pytest.approx(1.96 * error, rel=0.01)
+
+
+def test_a_run_audits_the_posteriors_that_it_starts_from(tmp_path):
+    settings = config(tmp_path, answers()) | {"sinks": []}
+    expected = run(settings | {"save": tmp_path / "saved"}).final()
+    assert_frame_equal(run(settings | {"start_from": tmp_path / "saved"}).final(), expected)
+
+
+def bias_alerts(folder, frame, **model):
+    sink = {"type": "file", "path": folder / "alerts.csv", "rows": "alerts"}
+    run(config(folder, frame, **model) | {"alerts": [{"when": "biased"}], "sinks": [sink]})
+    return pl.read_csv(sink["path"]).select("source", "alert").rows()
+
+
+@pytest.mark.parametrize(("model", "bias"), [({}, 1.2), ({"time": "day"}, 3)])
+def test_a_source_that_has_gone_quiet_is_still_alerted_on(tmp_path, model, bias):
+    sources = np.repeat(["fair", "skewed", "trusted"], [20, 20, 2000])
+    x = np.r_[np.tile([-1, 1], 10), np.tile([-1, 1], 10) + bias, np.tile([-1, 1], 1000)]
+    frame = pl.DataFrame({"source": sources, "x": x, "region": "north"})
+    frame = frame.with_columns(day=(pl.col("source") == "trusted").cast(int))
+    assert bias_alerts(tmp_path, frame, **model) == [("trusted", "biased (skewed)")]
+
+
+def test_a_bias_that_comes_back_is_alerted_on_again(tmp_path):
+    frame = answers(300).filter(region="north")
+    mended = pl.col("day").is_between(30, 250) & (pl.col("source") == "skewed")
+    found = bias_alerts(tmp_path, frame.with_columns(x=pl.col("x") - mended), time="day")
+    assert sum("skewed" in source + alert for source, alert in found) == 2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from scripts import simulate_audit as simulate
-from stream_bayes import BetaBinomial, NormalGamma
+from stream_bayes import BetaBinomial, GammaPoisson, NormalGamma
 
 
 def skewed(random, sources, _):
@@ -16,6 +16,8 @@ def skewed(random, sources, _):
     [
         (simulate.gaussian(), {"looks": 2000}),
         (skewed, {}),
+        (simulate.events(3), {"model": GammaPoisson()}),
+        (simulate.events(0.2), {"model": GammaPoisson(), "timed": True}),
         (simulate.coin(0.005), {"model": BetaBinomial()}),
         (simulate.wandering(trend=0.1), {"timed": True}),
         (skewed, {"timed": True}),
@@ -56,6 +58,17 @@ def test_fusion_follows_a_moving_truth_more_closely_than_the_anchor_can():
 def test_fusion_holds_through_a_jump(story):
     covered, _ = simulate.moving_truth(story, 30, days=80)
     assert covered[:, 41:].mean() >= 0.9
+
+
+def test_fusion_leaves_a_panel_that_is_stuck():
+    random, sources, day = np.random.default_rng(0), np.tile([1, 0], 60), np.arange(120) // 2
+    trials, covered = np.where(sources, 10**6, 5000), []
+    for _ in range(40):
+        truth = 1 / (1 + np.exp(simulate.walk(random, day[::2], 0.03)))[day]
+        yes = random.binomial(trials, np.where(sources, 0.5, truth))
+        rows = simulate.audited(sources, yes, BetaBinomial(), trials, time=day)
+        covered.append(simulate.covers(rows, truth))
+    assert np.mean(covered) >= 0.85  # it misses until the anchor has shown the panel up
 
 
 def test_fusion_covers_waves_whose_bias_grows():

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 from stream_bayes import Audit, BetaBinomial, NormalGamma
-from stream_bayes.analysis.audit import evidence, filters, log_odds
+from stream_bayes.analysis.audit import evidence, filters, log_scale
 
 
 def audit_of(anchor, panel, model=None, **details):
@@ -94,6 +94,6 @@ def test_a_jump_update_has_the_moments_of_its_three_kalman_updates():
 def test_readings_of_a_few_trials_pull_neither_way_at_the_true_rate(rate):
     level, pull = math.log(rate / (1 - rate)), 0.0
     for yes in range(6):
-        reading, variance = log_odds.rate_reading(yes, 5 - yes, level, 1e-9)
+        reading, variance = log_scale.rate_reading(yes, 5 - yes, level, 1e-9)
         pull += stats.binom.pmf(yes, 5, rate) * (reading - level) / variance
     assert pull == pytest.approx(0, abs=1e-6)

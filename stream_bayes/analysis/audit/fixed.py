@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from stream_bayes.analysis.audit.design import DESIGN_WIDTH, EXCESS, design_tracker
 from stream_bayes.analysis.audit.evidence import (
     BIAS,
     BIAS_FREEDOM,
@@ -19,24 +20,25 @@ from stream_bayes.analysis.audit.evidence import (
     Findings,
     bayes_factor,
     deviance,
+    fused_quantile,
     next_flag,
     t_bounds,
     t_variance,
     wary_noise,
 )
+from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.measures import open_ended
 from stream_bayes.engine.memory import load, store
 from stream_bayes.engine.rows import Rows
 from stream_bayes.families.base import EMPTY, TAIL, Family, Params, Stats
-from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.derived import derived
-from stream_bayes.special import beta_quantile
 from stream_bayes.types import Floats, Ids
 
-# After a source's statistics: its flag, and the weight that the engine last held for it.
-_FLAGGED, _HELD, _WIDTH = 5, 6, 7
+# After a source's statistics: its flag, the weight that the engine last held for it, its design.
+_FLAGGED, _HELD, _DESIGN = 5, 6, 7
+_WIDTH = _DESIGN + DESIGN_WIDTH
 # The prior of a bias is a mixture of these variances, in units of the anchor's own, and of
 # a flat part. Nothing in it is sharper than the anchor can check, so the interval's coverage is
 # the same at every size of anchor.
@@ -87,17 +89,37 @@ def _compare_rates(source: Stats, anchor: Stats) -> Comparison:
     return (bias, scale, NORMAL, odds, noise / (bias * bias + anchors))
 
 
+@jitable
+def _compare_counts(source: Stats, anchor: Stats) -> Comparison:
+    """An answer is the exposure that holds one event, so the unit of exposure doesn't matter."""
+    exposure, trusted = source[2], anchor[2]
+    if exposure <= 0.0 or trusted <= 0.0:
+        return _UNKNOWN
+    shared = (source[1] + anchor[1]) / (exposure + trusted)
+    misfit = deviance(source[1], exposure * shared) + deviance(anchor[1], trusted * shared)
+    odds = bayes_factor(misfit, shared * exposure * (trusted / (exposure + trusted)), NORMAL)
+    # As for rates, one more event each keeps the interval honest where there are none.
+    rate, truth = (source[1] + 1.0) / exposure, (anchor[1] + 1.0) / trusted
+    bias, anchors = rate - truth, truth / trusted
+    scale = math.sqrt(anchors + rate / exposure)
+    return (bias, scale, NORMAL, odds, truth / (bias * bias + anchors))
+
+
 @functools.cache
 def _scan(family: type[Family]) -> Kernel[..., None]:
     lift, merge, posterior, moments = family.lift, family.merge, family.posterior, family.moments
-    kish, rates = derived(family).kish, family is BetaBinomialFamily
-    compare = _compare_rates if rates else _compare_means
+    kish, rescale, track_design = derived(family).kish, family.scale, design_tracker(family)
+    shape = shape_of(family)
+    compare = {BETA: _compare_rates, GAMMA: _compare_counts, STUDENT: _compare_means}[shape]
+    rates, size_slot = shape != STUDENT, family.size_slot
     a, b, c, d = (*family.defaults.values(), 0.0, 0.0)[:4]
     vague = (a, b, c, d)  # the user's prior counts once, with the anchor
 
     @jitable
     def read(slots: Floats, slot: int, survey: bool) -> Stats:
-        return kish(load(slots, slot)) if survey else load(slots, slot)
+        if survey:
+            return rescale(kish(load(slots, slot)), 1.0 / (1.0 + slots[slot, _DESIGN + EXCESS]))
+        return load(slots, slot)
 
     @jitable
     def fuse(
@@ -107,7 +129,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         trusted = read(slots, first + anchor, survey)
         params = posterior(prior, trusted)
         centre, spread, noise = moments(params)
-        if trusted[0] <= 0.0:
+        if trusted[size_slot] <= 0.0:
             everything = EMPTY
             for slot in range(first, first + count):
                 everything = merge(everything, read(slots, slot, survey))
@@ -117,13 +139,14 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         if not 0.0 < spread < math.inf:
             return (centre, math.inf, 1.0)
         scale = math.sqrt(spread)
-        flat = _FLAT + ((_FEW_EVENTS / min(params[0], params[1])) ** 2 if rates else 0.0)
+        events = min(params[0], params[1]) if shape == BETA else params[0]
+        flat = _FLAT + ((_FEW_EVENTS / events) ** 2 if rates else 0.0)
         total, shift, square = flat, 0.0, flat  # in units of the anchor's scale
         for slot in range(first, first + count):
             stats = read(slots, slot, survey)
             mean, variance, _ = moments(posterior(vague, stats))
             gap = (mean - centre) / scale
-            if slot != first + anchor and stats[0] > 0.0 and abs(gap) < 40.0:
+            if slot != first + anchor and stats[size_slot] > 0.0 and abs(gap) < 40.0:
                 for bias_variance in _BIAS_VARIANCES:
                     gain = 1.0 / (1.0 + bias_variance + variance / spread)
                     weight = math.sqrt(gain) * math.exp(-0.5 * gap * gap * gain) / (count - 1)
@@ -141,6 +164,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         survey: bool,
         key_ids: Ids,
         source_ids: Ids,
+        subjects: Ids,
         values: Floats,
         sizes: Floats,
         weights: Floats,
@@ -161,9 +185,13 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                     row = load(states, i)  # its rows since the change
                 slots[slot, _HELD] = states[i, 0]
                 store(slots, slot, merge(load(slots, slot), row))
-            found = _UNKNOWN
-            if source_ids[i] != anchor:
-                found = compare(read(slots, slot, survey), read(slots, first + anchor, survey))
+                if survey:
+                    track_design(slots[:, _DESIGN:], slot, values[i], size, weight)
+            elif not slots[slot, _HELD]:  # its rows came with a saved state
+                slots[slot, _HELD] = states[i, 0]
+                store(slots, slot, load(states, i))
+            slot = first + subjects[i]
+            found = compare(read(slots, slot, survey), read(slots, first + anchor, survey))
             out[BIAS, i], out[BIAS_SCALE, i], out[BIAS_FREEDOM, i], odds, out[WORTH, i] = found
             out[FLAG, i] = next_flag(slots[slot, _FLAGGED], odds)
             if len(values):
@@ -179,8 +207,8 @@ class FixedTruth:
         self._sources, self._anchor = sources, anchor
         self.arrays = {"sources": KeyedArray(sources, _WIDTH)}
 
-    def scan(self, rows: Rows, keys: int) -> Findings:
-        """Take in the rows and report after each. Rows with no values are only reported on."""
+    def scan(self, rows: Rows, subjects: Ids, keys: int) -> Findings:
+        """Take in the rows and report on each one's subject. Final rows are only reported on."""
         family, out = rows.model.family, np.empty((FINDINGS, len(rows)))
         _scan(type(family)).for_rows(len(rows))(
             self.arrays["sources"].grow(keys).reshape(-1, _WIDTH),
@@ -188,26 +216,23 @@ class FixedTruth:
             self._anchor,
             family.prior,
             rows.model.survey,
-            frozen(rows.key_ids, np.int64),
-            frozen(rows.source_ids, np.int64),
+            *(frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects)),
             *map(frozen, (rows.values, rows.sizes, rows.weights, rows.states)),
             out,
         )
         lowest, highest = t_bounds(out[BIAS], out[BIAS_SCALE], out[BIAS_FREEDOM])
         mean, scale, freedom = out[CENTRE], out[SCALE], out[FREEDOM]
-        if isinstance(family, BetaBinomialFamily):
+        shape = shape_of(family)
+        if shape == BETA:
             for bound in (lowest, highest):
                 np.clip(bound, -1, 1, out=bound, where=np.isfinite(bound))
-            variance = scale * scale
-            bounds = _beta_bounds(mean, variance)
+        if shape == STUDENT:
+            variance, (lower, upper) = t_variance(scale, freedom), t_bounds(mean, scale, freedom)
         else:
-            variance, bounds = t_variance(scale, freedom), t_bounds(mean, scale, freedom)
-        return Findings(out[BIAS], lowest, highest, out[FLAG], out[WORTH], mean, variance, *bounds)
-
-
-def _beta_bounds(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """Those of the Beta distribution with these moments."""
-    strength = mean * (1 - mean) / variance - 1
-    alpha, beta = mean * strength, (1 - mean) * strength
-    lower, upper = (beta_quantile(alpha, beta, q) for q in (TAIL, 1 - TAIL))
-    return open_ended(lower, TAIL), open_ended(upper, 1 - TAIL)
+            variance = scale * scale
+            lower, upper = (
+                open_ended(fused_quantile(shape, mean, variance, freedom, q), q)
+                for q in (TAIL, 1 - TAIL)
+            )
+        audit = (out[BIAS], lowest, highest, out[FLAG], out[WORTH])
+        return Findings(*audit, mean, variance, lower, upper, freedom)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from stream_bayes.analysis.audit.blocks import (
-    EVENTS_TO_START,
+    DESIGN,
     FOUND,
     KNOWN,
     LAG,
@@ -21,6 +21,7 @@ from stream_bayes.analysis.audit.blocks import (
     SOURCE_WIDTH,
     TRIED,
     YES,
+    answers,
     block_n,
     close_block,
     close_pair,
@@ -28,8 +29,10 @@ from stream_bayes.analysis.audit.blocks import (
     outlying_variance,
     paired_odds,
     scatter_of,
+    too_few_events,
     typical_noise,
 )
+from stream_bayes.analysis.audit.design import design_tracker
 from stream_bayes.analysis.audit.evidence import (
     BIAS,
     BIAS_FREEDOM,
@@ -60,14 +63,21 @@ from stream_bayes.analysis.audit.filters import (
     start,
     work_lines,
 )
-from stream_bayes.analysis.audit.log_odds import gap_in_rates, rate_noise, rate_reading
+from stream_bayes.analysis.audit.log_scale import (
+    count_reading,
+    from_levels,
+    gap_in_rates,
+    rate_noise,
+    rate_reading,
+    rough_reading,
+)
+from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
 from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.engine.memory import load, store
 from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import InputError
 from stream_bayes.families.base import Family
-from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.types import Floats, Ids
 
 # A key has its rows so far and in the block, its blocks, the first and the current one's times,
@@ -85,12 +95,13 @@ _MOST_JUMPS, _MOST_SWITCHES = 50.0, 1000.0  # anchor observations per block that
 _NEGLIGIBLE = 0.05  # movement within a block, as a share of the variance of the block's mean
 _SILENT = 1e-280  # noise that has faded to nothing, after a long run of equal values
 _MOST_BYTES = 4e9  # of filters
-_LOGIT_NOISE = 4.0  # one trial's variance on the log-odds scale, at even odds
 
 
 @functools.cache
 def _scan(family: type[Family]) -> Kernel[..., None]:
-    lift, merge, rates = family.lift, family.merge, family is BetaBinomialFamily
+    lift, merge, shape = family.lift, family.merge, shape_of(family)
+    rates, track_design = shape != STUDENT, design_tracker(family)
+    refined_reading = rate_reading if shape == BETA else count_reading
 
     @jitable
     def block_is_over(
@@ -102,7 +113,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
             return True
         steps, information = (time - key[_NOW]) / key[_STEP], 0.0
         for at in range(first, first + count):
-            information += block_n(sources, at, survey)
+            information += answers(shape, sources, at, survey)
         movement = steps * (key[_PACE] + steps * key[_TREND] * key[_TREND])
         return bool(movement * information >= _NEGLIGIBLE * key[_NOISE])
 
@@ -128,19 +139,14 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 continue
             outlying = 0.0
             if rates:
-                yes, no = (
-                    sources[at, 1] * (n / sources[at, 0]),
-                    sources[at, 2] * (n / sources[at, 0]),
-                )
-                reading = math.log((yes + 0.5) / (no + 0.5))
-                variance = 1.0 / (yes + 0.5) + 1.0 / (no + 0.5)
+                share = n / sources[at, 0]
+                yes, no = sources[at, 1] * share, sources[at, 2] * share
+                reading, variance = rough_reading(shape, yes, no)
                 if sources[at, KNOWN]:
                     level, doubt = belief(bank, count, source, -1, FILTERS)
-                    # Room for a jump, once the counts are large enough to show one.
-                    doubt += max((reading - level) ** 2 - 9.0 * (variance + doubt), 0.0) * (
-                        min(yes, no) >= EVENTS_TO_START
-                    )
-                    reading, variance = rate_reading(yes, no, level, doubt)
+                    if not too_few_events(shape, yes, no):  # room for a jump, which they can show
+                        doubt += max((reading - level) ** 2 - 9.0 * (variance + doubt), 0.0)
+                    reading, variance = refined_reading(yes, no, level, doubt)
             else:
                 reading = sources[at, 1]
                 variance = mean_noise(sources, at, survey, key[_NOISE])[0] / n
@@ -153,17 +159,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 variance += (abs(lag) * key[_PACE] + trend * trend) * (1.0 + abs(lag))
             if sources[at, KNOWN]:
                 chance = key[_CHECKS] * (_UNSEEN_JUMP if source == anchor else _JUMP)
-                observe(
-                    bank,
-                    work,
-                    count,
-                    source,
-                    reading,
-                    variance,
-                    outlying,
-                    key[_NOISE],
-                    chance,
-                )
+                observe(bank, work, count, source, reading, variance, outlying, key[_NOISE], chance)
             else:
                 introduce(bank, count, source, reading, variance)
 
@@ -181,14 +177,15 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         """A step is the mean time between blocks, so the unit of time doesn't matter."""
         elapsed = time - key[_NOW]
         for at in range(first, first + count * rates):
-            close_pair(sources, at, first + anchor, survey)
+            close_pair(shape, sources, at, first + anchor, survey)
         for at in range(first, first + count):
-            close_block(sources, at, survey, rates, elapsed)
+            close_block(shape, sources, at, survey, elapsed)
         key[_BLOCKS] += 1.0
         step = (time - key[_BEGAN]) / key[_BLOCKS]
-        noise = (
-            key[_NOISE] if rates else mean_noise(sources, first + anchor, survey, key[_NOISE])[0]
-        )
+        if rates:
+            noise = rate_noise(shape, belief(bank, count, anchor, -1, FILTERS)[0])
+        else:
+            noise = mean_noise(sources, first + anchor, survey, key[_NOISE])[0]
         checks = max(sources[first + anchor, SEEN], 1.0) / key[_BLOCKS]
         key[_CHECKS] = min(checks, _MOST_JUMPS)
         switch = 1.0 - math.exp(-_SWITCH * min(checks, _MOST_SWITCHES) * elapsed / step)
@@ -209,9 +206,9 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         anchor: int,
         survey: bool,
     ) -> None:
-        trusted = sources[first + anchor, SEEN] + block_n(sources, first + anchor, survey)
+        trusted = sources[first + anchor, SEEN] + answers(shape, sources, first + anchor, survey)
         truth, doubt = belief(bank, count, anchor, -1, FILTERS)
-        noise, freedom = rate_noise(truth), NORMAL
+        noise, freedom = rate_noise(shape, truth), NORMAL
         if not rates:
             noise, freedom = mean_noise(sources, first + anchor, survey, key[_NOISE])
         comparable = trusted > 0.0 and freedom > 0.0 and key[_NOISE] > 0.0
@@ -220,7 +217,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
             found = sources[at, FOUND:]
             found[CENTRE], found[SCALE], found[FREEDOM] = truth, math.sqrt(doubt), freedom
             found[BIAS], found[BIAS_SCALE], found[WORTH] = math.nan, math.inf, math.nan
-            n = sources[at, SEEN] + block_n(sources, at, survey)
+            n = sources[at, SEEN] + answers(shape, sources, at, survey)
             if not comparable:  # the best guess is the row's own source, with no bounds
                 own = sources[at, 1] if sources[at, 0] and not rates else bank[1 + source, 0]
                 found[CENTRE], found[SCALE] = own if n else math.nan, math.inf
@@ -241,10 +238,10 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 fresh = bayes_factor(bias * bias / variance, noise / variance, least)
                 odds = max(odds, 0.2 * fresh / (looks * looks))
                 if rates:
-                    odds = max(odds, 0.5 * paired_odds(sources, at, first + anchor, survey))
+                    odds = max(odds, 0.5 * paired_odds(shape, sources, at, first + anchor, survey))
                     level, its_doubt = belief(bank, count, source, -1, FILTERS)
                     found[BIAS], found[BIAS_SCALE], found[WORTH] = gap_in_rates(
-                        level, its_doubt, truth, doubt, variance
+                        shape, level, its_doubt, truth, doubt, variance
                     )
                 found[FLAG] = next_flag(found[FLAG], odds)
 
@@ -259,6 +256,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
         survey: bool,
         key_ids: Ids,
         source_ids: Ids,
+        subjects: Ids,
         values: Floats,
         sizes: Floats,
         weights: Floats,
@@ -281,6 +279,10 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                     read_block(banks[k], work, keys[k], sources, first, count, anchor, survey)
                     open_block(banks[k], keys[k], sources, first, count, anchor, survey, time)
                 row = lift(values[i], size, weight)
+                if shape == GAMMA:
+                    row = (row[2], row[1], row[2], 0.0, row[4])
+                if survey:
+                    track_design(sources[:, DESIGN:], at, values[i], size, weight)
                 store(sources, at, merge(load(sources, at), row))
                 sources[at, ROWS] += 1.0
                 if rates and time >= keys[k, _NOW]:
@@ -291,7 +293,9 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                 keys[k, _IN_BLOCK] += 1.0
                 if sources[at, 0] >= _GROWTH * sources[at, TRIED] or not keys[k, _NOISE]:
                     sources[at, TRIED] = sources[at, 0]
-                    noise = _LOGIT_NOISE if rates else typical_noise(sources, first, count, survey)
+                    noise = rate_noise(shape, 0.0)  # the unit of the filters' paces
+                    if not rates:
+                        noise = typical_noise(sources, first, count, survey)
                     noise = keys[k, _NOISE] = noise if noise > _SILENT else 0.0
                     if noise:
                         for line in range(len(trial)):
@@ -301,6 +305,7 @@ def _scan(family: type[Family]) -> Kernel[..., None]:
                     conclude(trial, keys[k], sources, first, count, anchor, survey)
             for line in range(FINDINGS):
                 out[line, i] = sources[at, FOUND + line]
+            out[FLAG, i] = sources[first + subjects[i], FOUND + FLAG]
 
     return Kernel(scan, interpreted_rows=10)
 
@@ -314,8 +319,8 @@ class MovingTruth:
             "banks": KeyedArray(bank_lines(sources), FILTERS),
         }
 
-    def scan(self, rows: Rows, keys: int) -> Findings:
-        """Take in the rows and report after each. Rows with no values are only reported on."""
+    def scan(self, rows: Rows, subjects: Ids, keys: int) -> Findings:
+        """Take in the rows and report after each, with its subject's flag."""
         if keys > (most := int(_MOST_BYTES / (8 * FILTERS * bank_lines(self._sources)))):
             raise InputError(
                 f"an audit of a moving truth holds at most {most:,} keys with this many sources. "
@@ -332,8 +337,7 @@ class MovingTruth:
             self._sources,
             self._anchor,
             rows.model.survey,
-            frozen(rows.key_ids, np.int64),
-            frozen(rows.source_ids, np.int64),
+            *(frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects)),
             *map(frozen, (rows.values, rows.sizes, rows.weights, rows.times)),
             out,
         )
@@ -341,14 +345,8 @@ class MovingTruth:
         out[:, untouched] = np.nan
         bias = (out[BIAS], *t_bounds(out[BIAS], out[BIAS_SCALE], out[BIAS_FREEDOM]))
         mean, variance = out[CENTRE], t_variance(out[SCALE], out[FREEDOM])
-        bounds = t_bounds(mean, out[SCALE], out[FREEDOM])
-        if isinstance(family, BetaBinomialFamily):
-            mean = _rate(mean)
-            variance = variance * (mean * (1 - mean)) ** 2
-            bounds = (_rate(bounds[0]), _rate(bounds[1]))
-        return Findings(*bias, out[FLAG], out[WORTH], mean, variance, *bounds)
-
-
-def _rate(log_odds: Floats) -> Floats:
-    """An infinite bound stays infinite: it says that there is no estimate yet."""
-    return np.where(np.isinf(log_odds), log_odds, 1 / (1 + np.exp(np.minimum(-log_odds, 700))))
+        lower, upper = t_bounds(mean, out[SCALE], out[FREEDOM])
+        if (shape := shape_of(family)) != STUDENT:
+            mean, lower, upper = (from_levels(shape, level) for level in (mean, lower, upper))
+            variance = variance * (mean * (1 - mean) if shape == BETA else mean) ** 2
+        return Findings(*bias, out[FLAG], out[WORTH], mean, variance, lower, upper, out[FREEDOM])
