@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from stream_bayes import compiled
 from stream_bayes.errors import InputError, OutputError, StateError
 from stream_bayes.files import GrowingFile
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
@@ -41,6 +42,7 @@ class Recorder:
             with path.open("rb") as file:
                 if file.read(len(_HEADER)) != _HEADER:
                     raise OutputError(f"{path} is not a recording. Give `record` another path.")
+        compiled.always_compile()  # as playback does, so that the last digits agree
         self._file = GrowingFile(path, position)
         if not self._file.size:
             self._file.append(_HEADER)
@@ -113,6 +115,7 @@ class Playback(Source):
         return self._share
 
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
+        compiled.always_compile()  # as the recorded run did
         due, previous = time.monotonic(), None
         try:
             with self._path.open("rb") as file:

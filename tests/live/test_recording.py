@@ -4,13 +4,13 @@ import threading
 import polars as pl
 import pytest
 
-from stream_bayes.api import run
 from stream_bayes.errors import InputError, OutputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.sources import recording
 from stream_bayes.sources.recording import Recorder, RecordingSettings
 from tests.live.servers import wait_until
 from tests.live.taps import count_lines, running
+from tests.support import cli
 
 
 def record(path, *arrivals):
@@ -46,7 +46,9 @@ def test_playback_repeats_a_live_run_with_its_bad_rows(tmp_path, speed):
             with log.open("a") as file:
                 file.write("\n".join(["{oops", '{"x": "many"}', *rows, ""]))
             wait_until(lambda: count_lines(tmp_path / "live.csv") > 200 * turn)  # noqa: B023
-    run(config("played", {"type": "recording", "path": kept, "speed": speed}))
+    played = config("played", {"type": "recording", "path": kept, "speed": speed})
+    (tmp_path / "played.yaml").write_text(json.dumps(played, default=str))
+    cli("run", tmp_path / "played.yaml")  # a fresh process, which has compiled nothing
     assert (tmp_path / "played.csv").read_bytes() == (tmp_path / "live.csv").read_bytes()
     assert len(refusals("live")) == 6
     assert refusals("played") == refusals("live")
