@@ -6,6 +6,7 @@ import logging
 import os
 import select
 import stat
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ class StdinSettings(SourceSettings, TextFormat):
 
     @property
     def live(self) -> bool:
+        if sys.__stdin__ is None:  # its number may by now belong to another file
+            raise InputError("Cannot read standard input: it is closed.")
         return not stat.S_ISREG(os.fstat(_STDIN).st_mode)
 
     @property

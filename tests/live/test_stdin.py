@@ -49,3 +49,10 @@ def test_a_bad_row_or_an_absent_field_stops_it(tmp_path, text, message):
     done = cli(*FIT, tmp_path / "out.csv", input=text)
     assert done.returncode != 0
     assert message in done.stderr
+
+
+def test_a_closed_input_gets_a_message(tmp_path):
+    command = ["sh", "-c", '"$@" <&-', "sh", *COMMAND, *FIT, tmp_path / "out.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert done.stderr.endswith("standard input: it is closed.\n")
