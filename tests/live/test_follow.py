@@ -175,6 +175,35 @@ def test_copy_and_truncate_however_far_it_regrows(started, log, pattern, regrown
     assert not caplog.text
 
 
+@both_ways
+@pytest.mark.parametrize("pattern", ["app.log", "**/app.log*"])
+@pytest.mark.parametrize("way", ["rename", "copy", "pack"])
+def test_rotation_into_a_folder_of_old_logs(started, log, pattern, way, stopped, caplog):
+    (old := log.parent / "old").mkdir()
+    tail = started(pattern, stopped)
+    for number in (3, 4):
+        append(log, lines(number))
+        target = old / f"app.log-{number}"
+        shutil.copyfile(log, target) if way == "copy" else log.rename(target)
+        log.write_bytes(b"")
+        if way == "pack":
+            pack(target)
+    append(log, lines(5))
+    assert tail.settle() == [3, 4, 5]
+    assert not caplog.text
+
+
+def test_a_folder_of_old_logs_is_not_followed_itself(follow, tmp_path):
+    (old := tmp_path / "old").mkdir()
+    for number, path in enumerate([tmp_path / "a.log", old / "a.log.1", old / "b.log"]):
+        append(path, lines(number))
+    tail = follow("*.log")
+    assert tail.settle() == [0]
+    for name in ("a.log", "a.log.2", "c.log"):
+        append(old / name, lines(9))
+    assert tail.settle() == []
+
+
 @both_patterns
 def test_a_copy_that_is_seen_before_the_truncation(started, log, pattern, caplog):
     tail, copy = started(pattern), log.with_name("app.log.1")
@@ -251,7 +280,7 @@ def test_a_reused_inode_is_a_new_file(started, log, stopped, caplog):
     log.write_bytes(lines(7, 8, 9))
     assert log.stat().st_ino == inode
     assert tail.settle() == [7, 8, 9]
-    assert "Possible gap: app.log" in caplog.text
+    assert f"Possible gap: {log}" in caplog.text
     assert "after its line 2" in caplog.text
 
 
@@ -268,7 +297,7 @@ def test_a_file_that_vanished_while_stopped_is_a_gap(started, log, caplog):
     tail = started(stopped=True)
     log.unlink()
     assert tail.settle() == []
-    assert "Possible gap: app.log was removed" in caplog.text
+    assert f"Possible gap: {log} was removed" in caplog.text
 
 
 @both_ways

@@ -18,6 +18,7 @@ _PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4|zip)$")
 _STAMP = r"[._-](\d[\d._:T-]*|old|bak)"
 # app.log.1 and app.log-20270102, then app.1.log and app-2027-01-02.log
 _ROTATED = re.compile(rf"(.+?){_STAMP}()$"), re.compile(rf"(.+?){_STAMP}(\.\w+)$")
+_ARCHIVES = {"old", "archive", "archived", "rotated"}  # as with the `olddir` of logrotate
 
 
 def identity(status: os.stat_result) -> str:
@@ -65,12 +66,12 @@ def _natural_order(name: str) -> list[tuple[str, int]]:
 class Listing:
     def __init__(self, path: Path) -> None:
         path = path / "*" if path.name == "**" else path
-        self._path, self._root = path, path.parent
+        self._path, self.root = path, path.parent
         for folder in reversed(path.parents):
             if glob.has_magic(folder.name) and not folder.is_dir():
-                self._root = folder.parent
+                self.root = folder.parent
                 break
-        self._folders = path.parent.relative_to(self._root)
+        self._folders = path.parent.relative_to(self.root)
         self._pattern = re.compile(fnmatch.translate(path.name))
         self._meaning = lru_cache(1 << 16)(self._read_name)
 
@@ -93,34 +94,54 @@ class Listing:
             )
         folders = [""]
         if self._folders.parts:
-            folders = glob.glob(f"{self._folders}/", root_dir=self._root, recursive=True)  # noqa: PTH207
+            folders = glob.glob(f"{self._folders}/", root_dir=self.root, recursive=True)  # noqa: PTH207
             folders += [""] * (set(self._folders.parts) == {"**"})
+        listed = {folder: self._list(folder) for folder in folders}
+        archives = {
+            f"{folder}{name}/": folder
+            for folder, items in listed.items()
+            for name in _ARCHIVES & items.keys()
+        }
         found: dict[str, Entry] = {}
-        for folder in folders:
-            try:
-                with os.scandir(self._root / folder) as items:
-                    by_name = {item.name: item for item in items}
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except OSError as error:
-                if folder:
-                    continue  # as a shell passes over the folders that it may not list
-                raise InputError(f"Cannot list {self._root}: {error.strerror}.") from None
+        for folder in listed | archives:
+            is_asked_for = folder in listed
+            by_name = listed[folder] if is_asked_for else self._list(folder)
+            homes = {folder: by_name}
+            if folder in archives:
+                homes[archives[folder]] = listed[archives[folder]]
             for name, item in by_name.items():
                 matches, plain, origins = self._meaning(name)
                 if not (matches or origins or item.inode() in inodes):
                     continue
                 if plain != name and plain in by_name:
                     continue  # it is still being packed
+                known = (
+                    home + other
+                    for other in origins
+                    for home, items in homes.items()
+                    if other in items or home + other in bases
+                )
+                base = next(known, folder + (plain if matches or not origins else origins[0]))
+                if not is_asked_for and base.startswith(folder):
+                    continue  # it was not rotated out of the folder above
                 try:
                     status = item.stat()
                 except OSError:
                     continue
-                known = (other for other in origins if other in by_name or folder + other in bases)
-                base = next(known, plain if matches or not origins else origins[0])
-                inode = identity(status)
-                entry = Entry(folder + name, folder + base, matches, item.path, inode, status)
+                inode, matches = identity(status), matches and is_asked_for
+                entry = Entry(folder + name, base, matches, item.path, inode, status)
                 # Of a link and its target, the one that was asked for stands for both.
                 if stat.S_ISREG(status.st_mode) and (inode not in found or matches):
                     found[inode] = entry
         return found
+
+    def _list(self, folder: str) -> dict[str, os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root / folder) as items:
+                return {item.name: item for item in items}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            if folder:
+                return {}  # as a shell passes over the folders that it may not list
+            raise InputError(f"Cannot list {self.root}: {error.strerror}.") from None

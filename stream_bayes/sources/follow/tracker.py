@@ -194,8 +194,8 @@ class Tracker:
             line = (mark.decoder or {}).get("line", 1) - 1
             fate = "truncated or replaced" if replaced else "removed"
             survey.gaps.append(
-                f"Possible gap: {mark.name} was {fate}, and no copy of it was found. Any rows "
-                f"after its line {line:,} are lost."
+                f"Possible gap: {self._listing.root / mark.name} was {fate}, and no copy of it was "
+                f"found. Any rows after its line {line:,} are lost."
             )
 
     def _place_new(self, survey: _Survey, rowless: dict[str, tuple[Mark, Reader | None]]) -> None:
