@@ -78,7 +78,7 @@ class ReplayConsole(Console):
 
     def _print(self, final: Rows) -> None:
         if self._held:
-            table.print_frame(pl.concat(self._held, how="vertical_relaxed"))
+            table.print_frame(pl.concat(self._held, how="vertical_relaxed"), self._columns)
         else:
             super()._print(final)
 

@@ -36,6 +36,8 @@ class DashboardSettings(ViewSettings):
 
 
 class DashboardSink(ViewSink):
+    watched = True
+
     def __init__(self, settings: DashboardSettings, run: RunInfo) -> None:
         for module in ("aiohttp", "prometheus_client"):
             require(module, "dashboard")
@@ -60,8 +62,8 @@ class DashboardSink(ViewSink):
         )
         if not self._run.live:
             log.warning(
-                "On a replay the dashboard only counts rows, and ends with it. "
-                "Set `follow: true` on the file, or use a sink of type report."
+                "The dashboard ends with the replay. To keep it, set `follow: true` on the file, "
+                "or use a sink of type report."
             )
 
     def tick(self) -> None:

@@ -1,6 +1,7 @@
 """Posterior rows as plain text. Nothing here is wrapped, cut short or read as markup."""
 
 import json
+import shutil
 import sys
 from collections.abc import Sequence
 
@@ -26,7 +27,7 @@ def print_rows(
 ) -> None:
     """Print a table of at most `limit` rows. `hint` says how to get those that are left out."""
     shown = rows if limit is None else rows.take(foremost(rows, limit))
-    print_frame(framed(shown, columns))
+    print_frame(framed(shown, columns), columns)
     if len(shown) < len(rows):
         chosen = f"{'flags or ' * bool(flagged(shown).any())}the most data"
         left_out = f"{len(rows) - len(shown):,} of {len(rows):,} posteriors are left out"
@@ -42,16 +43,37 @@ def framed(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
     return rows.frame(columns).with_columns(pl.Series(_DECIMALS, decimals, pl.Int64))
 
 
-def print_frame(frame: pl.DataFrame) -> None:
-    """Print what `framed` gave as a table."""
-    padded = [
-        _pad([printable(name), *cells], right=frame[name].dtype.is_numeric())
+def print_frame(frame: pl.DataFrame, columns: Sequence[str]) -> None:
+    """Print what `framed` gave as a table: in parts, if a terminal would wrap its lines."""
+    padded = {
+        name: _pad([printable(name), *cells], right=frame[name].dtype.is_numeric())
         for name, cells in cells_of(frame).items()
-    ]
-    lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+    }
+    parts, heading = [list(padded)], "{}"
     if sys.stdout.isatty():
-        lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"
-    print("\n".join(lines), flush=True)
+        labels = [name for name in padded if name not in columns or name == "step"]
+        repeated = [name for name in labels if frame[name].n_unique() > 1]
+        widths = {name: _width(cells[0]) for name, cells in padded.items()}
+        parts, heading = _parts(widths, labels, repeated), "\x1b[1m{}\x1b[0m"
+    tables = []
+    for part in parts:
+        head, *body = (
+            "  ".join(row).rstrip() for row in zip(*map(padded.__getitem__, part), strict=True)
+        )
+        tables.append("\n".join([heading.format(head), *body]))
+    print("\n\n".join(tables), flush=True)
+
+
+def _parts(widths: dict[str, int], labels: list[str], repeated: list[str]) -> list[list[str]]:
+    """Runs of columns that fit the terminal. Each later one begins with the `repeated` columns."""
+    parts: list[list[str]] = [[]]
+    room = shutil.get_terminal_size().columns + 2
+    for name in widths:
+        is_full = sum(widths[other] + 2 for other in (*parts[-1], name)) > room
+        if is_full and name not in labels and set(parts[-1]) - set(labels):
+            parts.append([other for other in repeated if other in parts[0]])
+        parts[-1].append(name)
+    return parts
 
 
 def print_lines(rows: Rows, columns: Sequence[str]) -> None:
@@ -107,13 +129,16 @@ def spelt(column: pl.Series, estimate_decimals: Sequence[int | None] = ()) -> li
     return list(map(numbers.spell, values, numbers.lined_up(list(map(numbers.places, values)))))
 
 
-def _pad(cells: list[str], *, right: bool) -> list[str]:
-    if all(map(str.isascii, cells)):
-        widths = list(map(len, cells))
-    else:
-        from rich.cells import cell_len
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
 
-        widths = [cell_len(cell) for cell in cells]
+    return cell_len(text)
+
+
+def _pad(cells: list[str], *, right: bool) -> list[str]:
+    widths = list(map(_width, cells))
     most = max(widths)
     gaps = (" " * (most - width) for width in widths)
     return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]

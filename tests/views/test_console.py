@@ -14,6 +14,7 @@ import pyte
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.text import Text
 
 from stream_bayes import run
 from stream_bayes.views import numbers
@@ -53,6 +54,19 @@ def test_a_narrow_terminal_cuts_no_digits_at_a_large_offset(tmp_path, capsys, mo
     table = {"x": 1e9 + np.linspace(0, 0.01, 101)}
     lines = printed(capsys, tmp_path, table, columns=["lower", "mean", "upper"])
     assert lines[1].split()[1:] == ["1000000000.00442", "1000000000.00500", "1000000000.00558"]
+
+
+def test_a_table_wider_than_the_terminal_comes_in_parts(tmp_path, capsys, monkeypatch):
+    table = {"key": ["日本語", "b"], "x": [1, 2]}
+    whole = printed(capsys, tmp_path, table)
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    lines = [Text.from_ansi(line) for line in printed(capsys, tmp_path, table)]
+    assert max(line.cell_len for line in lines) <= 40
+    for place in range(3):
+        first, second = (line.plain.split() for line in lines[place::4])
+        assert second[0] == first[1]  # the key
+        assert first + second[1:] == whole[place].split()
 
 
 @given(st.floats(-1, 1), st.integers(-200, 140), st.integers(-12, 3))

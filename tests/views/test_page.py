@@ -187,3 +187,15 @@ def test_readers_that_never_read_hold_nothing_up(server):
 def test_a_port_in_use_gets_a_message(server, tmp_path):
     with pytest.raises(OutputError, match="another `port`"):
         run(config_of(tmp_path, {"x": [1]}, [{"type": "dashboard", "port": server[1].port}]))
+
+
+def test_the_dashboard_shows_posteriors_during_a_replay(tmp_path):
+    config = {
+        "sources": {"panel": {"type": "survey", "mean": 5, "noise": 1, "size": 10**10}},
+        "model": {"type": "normal_gamma", "value": "answer"},
+        "sinks": [{"type": "dashboard", "port": 0}],
+    }
+    with running(tmp_path, config):
+        server = tmp_path, urlsplit(address(tmp_path))
+        (row,) = eventually(lambda: json.loads(ask(server, "/view")[1]).get("view", {}).get("rows"))
+    assert (row[1], round(float(row[4]))) == ("panel", 5)
