@@ -159,7 +159,8 @@ def fixed():
         ("Rate 0.01, 100 anchor rows", {"rate": 0.01}),
     ]:
         coverage, widths = np.array([fixed_truth(b, 5000, **options) for b in biases]).T
-        yield name, *(f"{c:.1%}" for c in (min(coverage), max(coverage))), *widths[[0, -1]].round(2)
+        extremes = (f"{c:.1%}" for c in (min(coverage), max(coverage)))
+        yield name, *extremes, *(f"{w:.2f}" for w in widths[[0, -1]])
 
 
 def walk(random, days, step):
