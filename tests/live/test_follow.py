@@ -193,6 +193,26 @@ def test_rotation_into_a_folder_of_old_logs(started, log, pattern, way, stopped,
     assert not caplog.text
 
 
+def test_a_copy_that_is_packed_during_a_listing_is_no_gap(started, log, monkeypatch, caplog):
+    tail, copy = started(stopped=True), log.with_name("app.log.1")
+    (log.parent / "app.log.bak").symlink_to("nowhere")
+    copy_and_truncate(log)
+    pack(copy)
+    append(log, lines(3))
+    plain_list, races = listing.Listing._list, iter(range(2))
+
+    def list_as_packing_ends(self, folder):
+        if next(races, None) is not None:
+            copy.write_bytes(lines(1, 2))
+        items = plain_list(self, folder)
+        copy.unlink(missing_ok=True)
+        return items
+
+    monkeypatch.setattr(listing.Listing, "_list", list_as_packing_ends)
+    assert tail.settle() == [3]
+    assert not caplog.text
+
+
 def test_a_folder_of_old_logs_is_not_followed_itself(follow, tmp_path):
     (old := tmp_path / "old").mkdir()
     for number, path in enumerate([tmp_path / "a.log", old / "a.log.1", old / "b.log"]):

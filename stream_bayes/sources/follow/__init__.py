@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.sources.follow.content import Moved
+from stream_bayes.sources.follow.listing import Moved
 from stream_bayes.sources.follow.tracker import Tracker
 from stream_bayes.sources.live import LiveSource
 from stream_bayes.types import State

@@ -9,17 +9,13 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Self
 
-from stream_bayes.sources.follow.listing import Entry, identity
+from stream_bayes.sources.follow.listing import Entry, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES
 from stream_bayes.types import State
 
 SAMPLE = 4096  # this much of the start, and of the end, of what was read identifies a file
 _HEAD_LENGTHS = [8 << doublings for doublings in range(10)]
 _UNPACKERS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-
-
-class Moved(Exception):
-    """The files changed under our hands, so they must be listed again."""
 
 
 class Unreadable(Exception):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from stream_bayes.errors import StateError
 from stream_bayes.sources.file import matching_files
-from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Moved, Unreadable
-from stream_bayes.sources.follow.listing import Entry, Listing, identity
+from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
+from stream_bayes.sources.follow.listing import Entry, Listing, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES
 from stream_bayes.text import printable
 from stream_bayes.types import State

@@ -21,6 +21,10 @@ _ROTATED = re.compile(rf"(.+?){_STAMP}()$"), re.compile(rf"(.+?){_STAMP}(\.\w+)$
 _ARCHIVES = {"old", "archive", "archived", "rotated"}  # as with the `olddir` of logrotate
 
 
+class Moved(Exception):
+    """The files changed under our hands, so they must be listed again."""
+
+
 def identity(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}"
 
@@ -126,7 +130,9 @@ class Listing:
                     continue  # it was not rotated out of the folder above
                 try:
                     status = item.stat()
-                except OSError:
+                except OSError as error:
+                    if isinstance(error, FileNotFoundError) and not item.is_symlink():
+                        raise Moved from None  # perhaps into a packed file that was passed over
                     continue
                 inode, matches = identity(status), matches and is_asked_for
                 entry = Entry(folder + name, base, matches, item.path, inode, status)

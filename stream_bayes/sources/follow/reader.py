@@ -13,8 +13,8 @@ from stream_bayes.backoff import RareWarning
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.inputs.names import plain_name
-from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Moved, Unreadable
-from stream_bayes.sources.follow.listing import Entry, identity, version
+from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
+from stream_bayes.sources.follow.listing import Entry, Moved, identity, version
 from stream_bayes.sources.live import BATCH_BYTES
 from stream_bayes.text import printable
 from stream_bayes.types import State
