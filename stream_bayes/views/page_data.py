@@ -183,6 +183,8 @@ def _findings(scene: Scene) -> list[Json]:
             findings.append(
                 {"topic": topic, "label": "", "text": f"{more:,} more are in the table"}
             )
+        elif column == "winner" and len(scene) and not len(about):
+            findings.append({"topic": topic, "label": "", "text": "No winner is decided yet"})
     return findings
 
 

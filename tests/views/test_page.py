@@ -82,6 +82,17 @@ def test_the_report_gives_the_audit_in_words(tmp_path, browser):
     assert texts(browser, "#mean .legendtext") == ["panel", "trusted", "fused", "truth"]
 
 
+def test_the_report_says_what_is_not_known_yet(tmp_path, browser):
+    path = tmp_path / "report.html"
+    table, sinks = {"key": ["a", "b"], "x": [1, 2]}, [{"type": "report", "path": path}]
+    run(config_of(tmp_path, table, sinks, compare={"arms": "key"}))
+    browser.get(path.as_uri())
+    assert texts(browser, "#findings li") == ["ComparisonNo winner is decided yet."]
+    for chart in ("#density", "#variance"):
+        assert texts(browser, f"{chart} text") == ["Nothing to draw yet"]
+    assert texts(browser, "#mean .legendtext") == ["a", "b"]
+
+
 def test_a_report_of_many_long_keys_stays_small(tmp_path):
     keys = np.char.add(np.arange(30_000).astype(str), "<é" * 40)
     path = tmp_path / "report.html"

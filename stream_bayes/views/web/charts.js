@@ -22,7 +22,10 @@ const charts = (() => {
     gridcolor: "#eceef1", linecolor: GREY, showline: true, exponentformat: "e", minexponent: 5,
     ...more,
   });
-  const logarithmic = (wanted) => (wanted ? { type: "log", minorloglabels: "none" } : { type: "linear" });
+  // Over less than two powers of ten, labels at those alone could leave an axis with only one.
+  const logarithmic = (wanted, spread = Infinity) => (
+    wanted ? { type: "log", ...(spread < 100 ? { dtick: "D2", minorloglabels: "complete" } : { minorloglabels: "none" }) }
+      : { type: "linear" });
   const dashed = { type: "line", line: { color: INK, width: 1.2, dash: "dash" } };
   const truths = (shown) => [...new Set(shown.map((s) => s.truth).filter((t) => t !== null))];
 
@@ -36,6 +39,10 @@ const charts = (() => {
   }
 
   function draw(id, traces, layout, revision) {
+    if (!traces.some((trace) => trace.y.length)) {
+      const note = { text: "Nothing to draw yet", showarrow: false, xref: "paper", yref: "paper", x: 0.5, y: 0.5 };
+      layout = { xaxis: { visible: false }, yaxis: { visible: false }, annotations: [note] };
+    }
     return Plotly.react(id, traces, {
       margin: { l: 10, r: 10, t: 8, b: 10 }, showlegend: false, uirevision: revision,
       font: { family: "system-ui, sans-serif", color: INK }, hoverlabel: { namelength: -1 },
@@ -125,8 +132,8 @@ const charts = (() => {
     });
     const spread = (name) => ratio(traces.flatMap((trace) => trace[name]));
     return draw("variance", traces, {
-      xaxis: axis(view.axes.size, { ...logarithmic(view.axes.grows && spread("x") > 20), exponentformat: "none" }),
-      yaxis: axis("posterior variance", logarithmic(spread("y") > 30)),
+      xaxis: axis(view.axes.size, { ...logarithmic(view.axes.grows && spread("x") > 20, spread("x")), exponentformat: "none" }),
+      yaxis: axis("posterior variance", logarithmic(spread("y") > 30, spread("y"))),
     }, revision);
   }
 
