@@ -70,9 +70,11 @@ def started(follow, log):
     return start
 
 
-def test_waits_for_a_file_and_its_folder(follow, tmp_path):
+def test_waits_for_a_file_and_its_folder(follow, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
     tail = follow("logs/app.log")
     assert tail.settle() == []
+    assert caplog.text.count("logs/app.log yet. Waiting") == 1
     (tmp_path / "logs").mkdir()
     append(tmp_path / "logs/app.log", lines(1))
     assert tail.settle() == [1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import logging
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from stream_bayes.types import State
 if TYPE_CHECKING:
     from stream_bayes.sources.file import FileSourceSettings
 
+log = logging.getLogger(__name__)
 LINGER_SECONDS = 30.0  # how long a deleted or moved file stays open for late writes
 COPY_SECONDS = 5.0  # from the end of a copy to the truncation, and a second more for each 10 MB
 _WATCHED_FILES = 16
@@ -295,6 +297,8 @@ class Tracker:
                 self._unsettled = True
         self._readers, self._watched = readers, [r for r in readers if r.watched]
         self._restored, self._lost = [], survey.lost[-_LOST_REMEMBERED:]
+        if self._is_first_run and not readers:
+            log.info("There is no %s yet. Waiting for it.", printable(str(self._settings.path)))
         self._is_first_run = False
         self._note_known(self._marks())
         for gap in survey.gaps:
