@@ -17,6 +17,7 @@ class Stage(ABC):
     default_columns: tuple[str, ...] = ()
     # Any that it reads of the measures that must be asked for ahead (see `Posteriors.update`).
     measures: tuple[str, ...] = ()
+    reads_states = True
 
     def room(self) -> int | None:
         """The most rows that the next batch may have, if it must act at an exact row."""

@@ -48,7 +48,7 @@ def _tune_process() -> None:
     # Nothing here gains from BLAS threads, which spin for a while once NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     if sys.platform == "linux":
         # Otherwise each batch's arrays go back to the system, and are faulted in again.
         libc, mmap_threshold, trim_threshold = ctypes.CDLL(None), -3, -1

@@ -14,6 +14,7 @@ from stream_bayes.types import Floats
 
 DEFAULT_MEASURES = ("step", "n", "mean", "variance", "lower", "upper")
 _MOMENTS = ("n", "mean", "variance", "noise_variance")
+CHEAP = frozenset({*_MOMENTS, "step"})
 _BOUNDS = {"lower": TAIL, "upper": 1 - TAIL}
 _PREDICTIVE_BOUNDS = {f"predictive_{name}": q for name, q in _BOUNDS.items()}
 
@@ -41,7 +42,7 @@ def open_ended(bounds: Floats, q: float) -> Floats:
 def fill(model: Model, states: Floats, out: Mapping[str, Floats]) -> None:
     """Fill each array with the measure of its name. `log_predictive` has its own function."""
     family = model.family
-    with_parameters = not out.keys() <= {*_MOMENTS, "step", "log_evidence"}
+    with_parameters = not out.keys() <= CHEAP | {"log_evidence"}
     params = _describe(model, states, out, with_parameters=with_parameters)
     both = {}
     if out.keys() >= _BOUNDS.keys():

@@ -10,10 +10,11 @@ import polars as pl
 from stream_bayes.engine.categories import CategoryTable
 from stream_bayes.engine.keys import MOST_KEYS, KeyIndex
 from stream_bayes.engine.last_times import LastTimes
+from stream_bayes.engine.measures import CHEAP, fill
 from stream_bayes.engine.memory import CLOCK, STATE_WIDTH, STEP
 from stream_bayes.engine.model import Model
 from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.engine.table import Table, Trace
+from stream_bayes.engine.table import CACHED_ROWS, Table, Trace
 from stream_bayes.errors import StateError
 from stream_bayes.inputs import observations as names
 from stream_bayes.types import Floats, Ids, State
@@ -64,22 +65,48 @@ class Posteriors:
         )
 
     def update(
-        self, rows: Rows, measures: Collection[str] | None = (), restarts: Floats | None = None
+        self, rows: Rows, measures: Collection[str] = (), restarts: Floats | None = None
     ) -> Rows:
-        """Take in placed rows. `measures` names any that will be read, or is None if no row will
-        be: `log_predictive` and a categorical `log_evidence` need more than a row's state."""
+        """Take in placed rows, and give them their states. `measures` names any that will be read:
+        `log_predictive` and a categorical `log_evidence` need more than a row's state."""
+        trace = Trace.of(len(rows), before="log_predictive" in measures)
+        self._take(rows, trace, restarts, evidence="log_evidence" in measures)
+        self._note_times(rows)
+        return replace(rows, states=trace.after, before=trace.before if len(trace.before) else None)
+
+    def update_for(self, rows: Rows, measures: Collection[str]) -> Rows:
+        """As `update`, for rows of which only these measures will be read.
+
+        States are many times the size of a few moments, so they are kept only for as many rows as
+        fit the processor's cache. A window needs whole batches to keep its nodes together.
+        """
+        if measures and (self.layout.model.memory == "window" or not set(measures) <= CHEAP):
+            return self.update(rows, measures)
+        known = {name: np.empty(len(rows)) for name in measures}
+        room = Trace.of(min(len(rows), CACHED_ROWS), after=bool(known))
+        step = CACHED_ROWS if known else max(len(rows), 1)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            trace = Trace._make(states[: len(rows) - start] for states in room)
+            self._take(rows.take(part), trace)
+            fill(rows.model, trace.after, {name: column[part] for name, column in known.items()})
+        self._note_times(rows)
+        return rows.with_measures(known)
+
+    def _take(
+        self, rows: Rows, trace: Trace, restarts: Floats | None = None, *, evidence: bool = False
+    ) -> None:
         assert rows.values is not None
-        asked, slots = measures or (), rows.slots
-        trace = Trace.of(len(rows), before="log_predictive" in asked, after=measures is not None)
         if self.categories is not None and rows.categories is not None:
-            cells, evidence = self._cells(slots, rows.categories), "log_evidence" in asked
+            cells = self._cells(rows.slots, rows.categories)
             self.categories.update(cells, rows.weights, rows.times, trace, evidence=evidence)
         else:
             observed = (rows.values, rows.sizes, rows.weights, rows.times)
-            self.table.update(slots, *observed, restarts, trace)
+            self.table.update(rows.slots, *observed, restarts, trace)
+
+    def _note_times(self, rows: Rows) -> None:
         if rows.times is not None and rows.time_text is not None:
             self._last_times.note(rows.times, rows.time_text, self.table.states.used[:, CLOCK])
-        return replace(rows, states=trace.after, before=trace.before if len(trace.before) else None)
 
     def states(self) -> Floats:
         """Every state as it stands, indexed by key id and then by source id."""

@@ -96,6 +96,12 @@ class Rows:
         """With the same keys in another form."""
         return self._same_measures(keys=keys)
 
+    def with_measures(self, known: Mapping[str, Floats]) -> Self:
+        """With measures that were worked out already."""
+        rows = replace(self)
+        rows._known = dict(known)
+        return rows
+
     def _same_measures(self, **changes: Any) -> Self:
         rows = replace(self, **changes)
         rows._known = self._known

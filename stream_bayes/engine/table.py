@@ -23,6 +23,8 @@ from stream_bayes.errors import StateError
 from stream_bayes.families.base import EMPTY
 from stream_bayes.types import Floats, Ids, State
 
+CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
+
 
 class Trace(NamedTuple):
     """Where an update writes each row's state. An empty array asks for none."""

@@ -13,6 +13,7 @@ from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.engine.measures import DEFAULT_MEASURES, fill
 from stream_bayes.engine.posteriors import Posteriors
 from stream_bayes.engine.rows import FUSED, Layout
+from stream_bayes.engine.table import CACHED_ROWS
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Details, Estimator
@@ -23,7 +24,6 @@ from stream_bayes.inputs.keys import as_text, tidy_keys
 from stream_bayes.inputs.times import TimeParser
 from stream_bayes.types import Floats
 
-_CHUNK = 1 << 15  # rows whose states stay in the processor's cache
 _MOST_SOURCES = 255
 _PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
 _FUSED_MEASURES = ("mean", "variance", "lower", "upper")
@@ -45,11 +45,13 @@ class _Run:
 
     def take(self, observations: pl.DataFrame, out: dict[str, Any] | None = None) -> None:
         """`out` has an array to fill for each of `_REPORTED`."""
-        for start in range(0, len(observations), _CHUNK):
-            rows = self.posteriors.update(self.posteriors.place(observations.slice(start, _CHUNK)))
+        for start in range(0, len(observations), CACHED_ROWS):
+            rows = self.posteriors.update(
+                self.posteriors.place(observations.slice(start, CACHED_ROWS))
+            )
             columns, fused = self.stage.assess(rows)
             if out is not None:
-                part = {name: column[start : start + _CHUNK] for name, column in out.items()}
+                part = {name: column[start : start + CACHED_ROWS] for name, column in out.items()}
                 fill(rows.model, rows.states, {name: part[name] for name in DEFAULT_MEASURES})
                 columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
                 for name in columns.keys() & part.keys():
@@ -100,7 +102,7 @@ class Audit:
             self._settle("t" in details)
         self._pending_keys.append("" if key is None else _key_text(key))
         self._pending += (place, value, size, weight, time)
-        if len(self._pending_keys) >= _CHUNK:
+        if len(self._pending_keys) >= CACHED_ROWS:
             self._flush()
 
     def update_many(

@@ -14,7 +14,7 @@ from stream_bayes.engine import measures
 from stream_bayes.engine.categories import CategoryTable
 from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.engine.memory import CLOCK, STEP
-from stream_bayes.engine.table import Table, Trace
+from stream_bayes.engine.table import CACHED_ROWS, Table, Trace
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Estimator
@@ -25,8 +25,6 @@ from stream_bayes.inputs.conditions import parse_condition
 from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.inputs.times import TimeParser
 from stream_bayes.types import Floats, Ids
-
-_CHUNK = 1 << 15  # rows whose states stay in the processor's cache
 
 
 class _Observed(NamedTuple):
@@ -230,15 +228,15 @@ def _in_chunks(
     """`take` gets the chunks in order, and returns their usable rows. While one thread is
     at that, the other works out the measures of the chunk that it took."""
     model, turn = estimator.model, threading.Lock()
-    starts = deque(range(0, count, _CHUNK))
+    starts = deque(range(0, count, CACHED_ROWS))
 
     def work() -> None:
-        room = Trace.of(min(count, _CHUNK), before="log_predictive" in out)
+        room = Trace.of(min(count, CACHED_ROWS), before="log_predictive" in out)
         while True:
             with turn:
                 if not starts:
                     return
-                rows = slice(starts[0], starts.popleft() + _CHUNK)
+                rows = slice(starts[0], starts.popleft() + CACHED_ROWS)
                 trace = Trace._make(states[: count - rows.start] for states in room)
                 try:
                     xs, sizes, _, times = take(rows, trace)

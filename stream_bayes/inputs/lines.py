@@ -90,7 +90,8 @@ def lines_at(block: bytes, ends: Ids, places: Ids) -> list[bytes]:
 def as_series(block: bytes) -> pl.Series | None:
     """The block as one string for Polars' fast searches, or None if it is not UTF-8."""
     try:
-        return pl.Series([block], dtype=pl.Binary).cast(pl.String)
+        # With no second item, Polars takes it for a scalar and copies it for each search.
+        return pl.Series([block, b""], dtype=pl.Binary).cast(pl.String)
     except pl.exceptions.PolarsError:
         return None
 

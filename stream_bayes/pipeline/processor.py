@@ -61,21 +61,20 @@ class Processor:
 
     def _update(self, rows: Rows, arrived: float) -> None:
         plan = self._plan
-        asked = [part.measures for part in plan.consumers]
-        wanted = [names for names in asked if names is not None] + [()] * self._needs_time_order
+        readers = [part for part in plan.consumers if part.measures is not None]
+        measures = {name for part in readers for name in part.measures or ()}
         restarts = [fresh for s in self._stages if (fresh := s.restarts(rows)) is not None]
-        rows = plan.posteriors.update(
-            rows,
-            {name for names in wanted for name in names} if wanted else None,
-            restarts[0] if restarts else None,
-        )
+        if self._needs_time_order or any(part.reads_states for part in readers):
+            rows = plan.posteriors.update(rows, measures, restarts[0] if restarts else None)
+        else:
+            rows = plan.posteriors.update_for(rows, measures)
         if self._needs_time_order:
             _refuse_late(rows)
         for stage in self._stages:
             rows = stage.annotate(rows)
         if "alert" in rows.extras and rows.extras["alert"].count():
             plan.info.checkpoint_soon.set()
-        if wanted:
+        if readers:
             self.drain(_BATCHES_BEHIND - 1)
             self._writes.append(self._writer.submit(self._write, rows, arrived))
 

@@ -53,6 +53,8 @@ class Sink(ABC):
 
     # The columns that it reads, or None if it reads only final rows.
     measures: tuple[str, ...] | None = ()
+    # False if it reads every row's `measures` and nothing else, so that no states need be kept.
+    reads_states = True
     # Whether an endless run with no checkpoint adds to its files. Others' are set aside first.
     appends = False
     # Whether people watch it as the run goes, so that it needs `tick` on a replay too.

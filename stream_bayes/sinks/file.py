@@ -41,6 +41,7 @@ class FileSink(Sink):
         if piped and self._kind == "parquet":
             raise ConfigError("Parquet cannot go to standard output")
         self._columns = self.measures = settings.chosen_columns(run)
+        self.reads_states = settings.rows != "all" or settings.every > 1
         self.appends = self._kind != "parquet"
         self._csv_frames = CsvFrames()
         self._parquet_frames = ParquetFrames()

@@ -4,6 +4,7 @@ An output is a draft until it is published, unless it grows in place, as it must
 or under a checkpoint.
 """
 
+import functools
 import io
 import logging
 import re
@@ -130,7 +131,7 @@ class Lines(Output):
 
 
 def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.cast({name: pl.String for name, dtype in frame.schema.items() if dtype == pl.Enum})
+    return frame.with_columns(pl.selectors.enum().cast(pl.String))
 
 
 def _checksum_of_last(frame: pl.DataFrame) -> int:
@@ -138,8 +139,10 @@ def _checksum_of_last(frame: pl.DataFrame) -> int:
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    alike = all(frame.schema == frames[0].schema for frame in frames)
-    return pl.concat(frames if alike else map(_as_text, frames), rechunk=False)
+    try:
+        return functools.reduce(pl.DataFrame.vstack, frames)
+    except pl.exceptions.PolarsError:  # their keys are coded differently
+        return functools.reduce(pl.DataFrame.vstack, map(_as_text, frames))
 
 
 class ParquetParts(Output):
@@ -197,9 +200,9 @@ class ParquetParts(Output):
             self._rows += len(frame)
             self._unsaved = True
         while self._rows >= _PART_ROWS:
-            held = _joined(self._frames)
-            self._save(held[:_PART_ROWS])
-            self._frames, self._rows = [held[_PART_ROWS:]], self._rows - _PART_ROWS
+            self._save(_joined(self._frames)[:_PART_ROWS])
+            self._rows -= _PART_ROWS
+            self._frames = [self._frames[-1].tail(self._rows)]
             self._full_parts += 1
             self._unsaved = self._rows > 0
 
@@ -244,7 +247,7 @@ class ParquetParts(Output):
     def _encode(self, frame: pl.DataFrame, path: Path) -> None:
         # Readers take the columns' types from this, and so see coded columns as plain text.
         empty = io.BytesIO()
-        _as_text(frame.clear()).write_parquet(empty)
+        _as_text(frame.head(0)).write_parquet(empty)
         schema = pl.read_parquet_metadata(empty.getvalue())
         with writing(self._path), path.open("wb") as file:
             try:

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 3 << 20
 # Each batch costs a pass over its keys, so long rows are read several blocks at a time.
-_BATCH_ROWS, _MOST_BLOCKS = 150_000, 4
+_BATCH_ROWS, _MOST_BLOCKS = 320_000, 4
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

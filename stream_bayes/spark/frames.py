@@ -174,7 +174,7 @@ class _Work:
         traced = self.rows == "all"
         for observations in self._observations(table, payloads):
             for chunk in observations.iter_slices(_ROWS_AT_ONCE):
-                rows = table.update(table.place(chunk), self.columns if traced else None)
+                rows = table.update_for(table.place(chunk), self.columns if traced else ())
                 if traced:
                     yield self._table(rows)
         if not traced:

@@ -105,5 +105,5 @@ class Packer:
         if not self._summarise:
             return {**label, "rows": rows}
         partial = Posteriors(self._layout, tidy_keys)
-        partial.update(partial.place(rows), None)
+        partial.update_for(partial.place(rows), ())
         return {**label, "posteriors": partial.state()}
