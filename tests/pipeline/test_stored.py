@@ -1,0 +1,74 @@
+"""State that a release stored opens, whole, in every later one.
+
+`python -m tests.pipeline.test_stored` adds the folder for a new format version. A folder that is
+there must never be made again.
+"""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+from polars.testing import assert_frame_equal
+
+from stream_bayes import NormalGamma, archive, load, run
+from tests.pipeline.making import answers, append, read
+
+STORED = Path(__file__).parents[1] / "stored"
+RATE = {"type": "beta_binomial", "value": "x > 5", "by": "key"}
+RUNS = {
+    "window": {"model": {"type": "normal_gamma", "value": "x", "by": "key", "window": 9}},
+    "categories": {
+        "model": RATE | {"type": "dirichlet_categorical", "half_life": "9d", "time": "day"}
+    },
+    "audit": {"model": RATE | {"time": "day"}, "audit": {"anchor": "a"}, "expire_after": "30d"},
+    "analyses": {
+        "model": RATE,
+        "changes": True,
+        "learn_prior": True,
+        "compare": {"arms": "key"},
+        "alerts": [{"above": 0.3}],
+    },
+}
+
+
+def fit(name, folder):
+    sources = {source: {"type": "file", "path": "in.csv"} for source in "ab"}
+    sinks = [{"type": "file", "path": f"{folder}/rows.csv", "every": 10}]
+    if name == "window":
+        sinks += [{"type": "plot", "path": f"{folder}/plot.svg"}]
+    return run({"sources": sources, "sinks": sinks, "checkpoint": folder, **RUNS[name]}).final()
+
+
+versions = pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
+
+
+@versions
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_checkpoint_goes_on_as_an_unbroken_run(version, name):
+    shutil.copytree(STORED / f"v{version}", ".", dirs_exist_ok=True)
+    later = answers(60, keys=2, seed=1)
+    append("in.csv", later.with_columns(later["day"] + 60))
+    assert_frame_equal(fit(name, name), fit(name, "fresh"), rel_tol=1e-9)
+    assert_frame_equal(read(f"{name}/rows.csv"), read("fresh/rows.csv"), rel_tol=1e-9)
+
+
+@versions
+def test_a_stored_estimator_goes_on(version):
+    model = load(STORED / f"v{version}" / "estimator.state")
+    model.update(9)
+    assert (model.n_samples, model.mean) == (3, 5)
+
+
+if __name__ == "__main__":
+    home = STORED / f"v{archive.FORMAT_VERSION}"
+    home.mkdir(parents=True)
+    with contextlib.chdir(home):
+        append("in.csv", answers(60, keys=2))
+        for run_name in RUNS:
+            fit(run_name, run_name)
+            for by_product in ("lock", "plot.svg"):
+                Path(run_name, by_product).unlink(missing_ok=True)
+        estimator = NormalGamma(window=3)
+        estimator.update_many([100, 2, 4])
+        estimator.save("estimator.state")
