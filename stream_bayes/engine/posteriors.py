@@ -154,6 +154,7 @@ class Posteriors:
             cells = self._cells(slots[other.categories.slots], categories)
             self.categories.absorb(other.categories, slots, cells)
         self._last_times.absorb(other._last_times)
+        self.layout.whole_n &= other.layout.whole_n
         self.layout.time_kind = self.layout.time_kind or other.layout.time_kind
 
     def slots_of(self, key_ids: Ids) -> Ids:
@@ -180,6 +181,7 @@ class Posteriors:
             "by": list(self.layout.by),
             "time": self.layout.time,
             "time_kind": self.layout.time_kind,
+            "whole_n": self.layout.whole_n,
             "keys": self.index.keys,
             "table": (self.table if self.categories is None else self.categories).state(),
             "categories": self._category_index.keys,
@@ -188,7 +190,7 @@ class Posteriors:
         }
 
     def restore(self, state: State) -> None:
-        self.layout.time_kind = state["time_kind"]
+        self.layout.time_kind, self.layout.whole_n = state["time_kind"], state["whole_n"]
         self.index.restore(state["keys"])
         (self.table if self.categories is None else self.categories).restore(state["table"])
         self._category_index.restore(state["categories"])

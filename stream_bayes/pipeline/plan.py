@@ -25,7 +25,7 @@ class Plan:
         model = config.model.model()
         self.config = config
         self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
-        fractions = (config.model.weight, config.model.trials, config.audit, config.start_from)
+        fractions = (config.model.weight, config.model.trials, config.audit)
         self.layout.whole_n = model.memory != "fading" and not any(fractions)
         self.posteriors = Posteriors(self.layout, tidy_keys, config.max_keys)
         self.status = Status({name: Counts() for name in sources})

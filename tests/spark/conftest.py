@@ -17,7 +17,7 @@ def pyspark_installed():
         unavailable("Spark needs Java")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def spark(pyspark_installed, tmp_path_factory):
     """Two real executor processes, shared by all the tests here."""
     from pyspark import SparkContext
