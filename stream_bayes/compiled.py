@@ -5,6 +5,8 @@ enough rows to repay that. Code that runs both ways guards its own divisions and
 Python raises where compiled code gives inf or NaN.
 """
 
+import contextlib
+import functools
 import hashlib
 import inspect
 import threading
@@ -80,8 +82,24 @@ def _compile(function: Any, allocates: bool) -> Any:
     digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources))
     digest.update(str(sorted((c.__module__, c.__qualname__) for c in callees)).encode())
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-    options = _OPTIONS | {"nogil": True, "_nrt": allocates}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return numba.njit(**options)(function)
+    kernel = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
+    # It fails where neither the install nor the user's cache folder is writable.
+    with contextlib.suppress(RuntimeError):
+        kernel._cache = _quick_cache()(function)
+    return kernel
+
+
+@functools.cache
+def _quick_cache() -> Any:
+    """Numba's own cache first loads its whole compiler, which cached code has no use for. That is
+    a fifth of a mid-sized run's time. This relies on its internals, so its version is capped."""
+    from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
+
+    def load_overload(cache: Any, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+        return None
+
+    return type("QuickCache", (FunctionCache,), {"load_overload": load_overload})

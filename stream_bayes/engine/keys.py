@@ -18,6 +18,7 @@ from stream_bayes.types import Flags, Ids
 
 MOST_KEYS = 100_000_000
 _SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
+_ODD = 0x2545F4914F6CDD1D
 _MOST_CHUNKS = 8  # gathering slows with more, and joining them for every new key is quadratic
 Hashes: TypeAlias = tuple[Ids, Ids]
 
@@ -64,6 +65,13 @@ def hash_keys(keys: pl.DataFrame) -> Hashes:
     return hashed(_SEEDS[0]), hashed(_SEEDS[1])
 
 
+def hash_pairs(pairs: pl.DataFrame) -> Hashes:
+    """For two columns of ids. The mix and the second give the first back, so none collide."""
+    first, second = (ids.to_numpy() for ids in pairs)
+    mixed = (first * _ODD + second) * _ODD
+    return mixed ^ (mixed.view(np.uint64) >> np.uint64(32)).view(np.int64), second
+
+
 class _Numbering:
     def __init__(self) -> None:
         self.count = 0
@@ -101,7 +109,9 @@ class KeyIndex:
         tidy: Callable[[pl.Series], pl.Series] | None = None,
         limit: int = MOST_KEYS,
         too_many: str = "keys",
+        hash_rows: Callable[[pl.DataFrame], Hashes] = hash_keys,
     ) -> None:
+        self._hash = hash_rows
         self._tidy, self._limit, self._too_many = tidy, limit, too_many
         self.restore(pl.DataFrame())
 
@@ -116,10 +126,10 @@ class KeyIndex:
         # Each spelling's id, once some key has needed tidying. Until then they are the same.
         self._ids: KeyedArray | None = None
         if len(keys):
-            self._spellings(hash_keys(keys))
+            self._spellings(self._hash(keys))
 
-    def ids(self, keys: pl.DataFrame, hashes: Hashes | None = None) -> Ids:
-        numbers, firsts = self._spellings(hashes or hash_keys(keys))
+    def ids(self, keys: pl.DataFrame) -> Ids:
+        numbers, firsts = self._spellings(self._hash(keys))
         if len(firsts):
             self._admit(keys[firsts])
         return numbers if self._ids is None else self._ids.rows[numbers]
@@ -148,7 +158,7 @@ class KeyIndex:
         if self._ids is None:
             self._ids = KeyedArray(fill=-1, dtype=np.int64)
             self._ids.restore(np.arange(start))
-        numbers, _ = self._spellings(hash_keys(tidied))
+        numbers, _ = self._spellings(self._hash(tidied))
         ids = self._ids.grow(self._spellings.count)
         distinct, firsts = np.unique(numbers, return_index=True)
         new_rows = np.sort(firsts[ids[distinct] < 0])

@@ -37,7 +37,6 @@ def scan(family: type[Family], memory: Memory) -> Loop:
         nodes: Floats,
         span: float,
         timed: bool,
-        order: Ids,
         slots: Ids,
         values: Floats,
         sizes: Floats,
@@ -47,8 +46,7 @@ def scan(family: type[Family], memory: Memory) -> Loop:
         before: Floats,
         after: Floats,
     ) -> None:
-        for turn in range(len(slots)):
-            i = order[turn] if len(order) else turn
+        for i in range(len(slots)):
             slot = slots[i]
             if len(before):
                 copy_state(states, slot, before, i)

@@ -101,8 +101,9 @@ def recall(family: type[Family], memory: Memory) -> Recall:
         timed: bool,
     ) -> Stats:
         if windowed:
+            # In this order, a full window's new row takes the node that its oldest gives up.
+            stats = merge(rows_after(queues, nodes, slot, now - span), row)
             push(queues, nodes, slot, row, now)
-            stats = rows_after(queues, nodes, slot, now - span)
         elif fading:
             stats = fade(load(states, slot), row, elapsed(states, slot, now, timed) / span)
         else:

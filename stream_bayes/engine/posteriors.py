@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.engine.categories import CategoryTable
-from stream_bayes.engine.keys import MOST_KEYS, KeyIndex
+from stream_bayes.engine.keys import MOST_KEYS, KeyIndex, hash_pairs
 from stream_bayes.engine.last_times import LastTimes
 from stream_bayes.engine.measures import CHEAP, fill
 from stream_bayes.engine.memory import CLOCK, STATE_WIDTH, STEP
@@ -32,7 +32,7 @@ class Posteriors:
         self.categories = CategoryTable(layout.model) if layout.model.categorical else None
         self.table = Table(layout.model) if self.categories is None else self.categories.totals
         self._category_index = KeyIndex(limit=MOST_CATEGORIES, too_many="categories")
-        self._cell_index = KeyIndex(too_many="pairs of key and category")
+        self._cell_index = KeyIndex(too_many="pairs of key and category", hash_rows=hash_pairs)
         self._last_times = LastTimes()
 
     @property
@@ -78,9 +78,12 @@ class Posteriors:
         """As `update`, for rows of which only these measures will be read.
 
         States are many times the size of a few moments, so they are kept only for as many rows as
-        fit the processor's cache. A window needs whole batches to keep its nodes together.
+        fit the processor's cache. Windows and categories gain more from whole batches.
         """
-        if measures and (self.layout.model.memory == "window" or not set(measures) <= CHEAP):
+        model = self.layout.model
+        if measures and (
+            model.memory == "window" or model.categorical or not set(measures) <= CHEAP
+        ):
             return self.update(rows, measures)
         known = {name: np.empty(len(rows)) for name in measures}
         room = Trace.of(min(len(rows), CACHED_ROWS), after=bool(known))

@@ -1,7 +1,7 @@
 """The statistics of many posteriors, each in a numbered slot."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,20 +70,32 @@ class Table:
 
         Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
         """
-        model, order = self.model, None
-        if model.memory == "window":
-            # A slot's rows go in together, so that its nodes are neighbours in memory. Slots may
-            # share a place in this order: 16 bits sort in linear time.
-            order = np.argsort(slots.astype(np.uint16), kind="stable")
+        columns, trace = (slots, values, sizes, weights, times, restarts), trace or Trace.of(0)
+        if self.model.memory != "window" or len(slots) < CACHED_ROWS:
+            self._scan(*columns, trace)
+            return
+        # A slot's rows go in together, so that its nodes are neighbours in memory. Slots may
+        # share a place in this order: 16 bits sort in linear time.
+        order = np.argsort(slots.astype(np.uint16), kind="stable")
+        grouped = Trace._make(map(np.empty_like, trace))
+        self._scan(*(None if c is None else c.take(order, axis=0) for c in columns), grouped)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        for states, into in zip(grouped, trace, strict=True):
+            if len(states):
+                states.take(places, axis=0, out=into, mode="clip")
+
+    def _scan(self, *columns_and_trace: Any) -> None:
+        slots, *observed, restarts, trace = columns_and_trace
+        model = self.model
         loops.scan(type(model.family), model.memory).for_rows(len(slots))(
             *self.room(int(slots.max(initial=-1)) + 1, len(slots)),
             model.span,
             model.timed,
-            frozen(order, np.int64),
             frozen(slots, np.int64),
-            *map(frozen, (values, sizes, weights, times)),
+            *map(frozen, observed),
             frozen(restarts).reshape(-1, len(EMPTY)),
-            *(trace or Trace.of(0)),
+            *trace,
         )
 
     def absorb(self, other: "Table", slots: Ids) -> None:
