@@ -1,9 +1,10 @@
 """The posterior after every row of a frame."""
 
+import contextlib
 import copy
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -152,14 +153,16 @@ def _trace(
         index.ids(keys)
         _repeat(table, 1, len(index))
 
-    def take(rows: slice, trace: Trace) -> _Observed:
-        xs, sizes, weights, times = observed.part(rows)
-        xs = values.usable_values(model.model.family, xs, sizes, weights, times)
+    def place(rows: slice) -> tuple[Ids, _Observed]:
+        part = observed.part(rows)
+        xs = values.usable_values(model.model.family, *part)
         slots = index.ids(keys.slice(rows.start, len(xs))) if keys.width else np.zeros(len(xs), int)
-        table.update(slots, xs, sizes, weights, times, trace=trace)
-        return _Observed(xs, sizes, weights, times)
+        return slots, part._replace(values=xs)
 
-    _in_chunks(model, len(observed.values), take, out)
+    def take(slots: Ids, part: _Observed, trace: Trace) -> None:
+        table.update(slots, *part, trace=trace)
+
+    _in_chunks(model, len(observed.values), place, take, out)
 
 
 def _trace_categories(
@@ -194,12 +197,13 @@ def _trace_categories(
         categories = rows.select(latest.cast(pl.Int64)).to_series().to_numpy()
     cells = _open_cells(table, list(places), slots, categories)
 
-    def take(rows: slice, trace: Trace) -> _Observed:
-        times = observed.part(rows).times
-        table.update(cells[rows], weights[rows], times, trace, evidence="log_evidence" in out)
-        return _Observed(xs[rows], None, None, times)
+    def place(rows: slice) -> tuple[Ids, _Observed]:
+        return cells[rows], _Observed(xs, None, weights, observed.times).part(rows)
 
-    _in_chunks(model, len(xs), take, out)
+    def take(cells: Ids, part: _Observed, trace: Trace) -> None:
+        table.update(cells, part.weights, part.times, trace, evidence="log_evidence" in out)
+
+    _in_chunks(model, len(xs), place, take, out)
 
 
 def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories: Ids) -> Ids:
@@ -222,43 +226,59 @@ def _open_cells(table: CategoryTable, labels: list[Any], slots: Ids, categories:
 def _in_chunks(
     estimator: Estimator,
     count: int,
-    take: Callable[[slice, Trace], _Observed],
+    place: Callable[[slice], tuple[Ids, _Observed]],
+    take: Callable[[Ids, _Observed, Trace], None],
     out: dict[str, Any],
 ) -> None:
-    """`take` gets the chunks in order, and returns their usable rows. While one thread is
-    at that, the other works out the measures of the chunk that it took."""
-    model, turn = estimator.model, threading.Lock()
+    """Two threads each place a chunk, take it in and work out its measures. The first two steps
+    get the chunks in order: a thread keeps its turn at one until it has its turn at the next."""
+    model, placing, taking = estimator.model, threading.Lock(), threading.Lock()
     starts = deque(range(0, count, CACHED_ROWS))
+
+    def step(room: Trace) -> None:
+        with contextlib.ExitStack() as turn:
+            with placing:
+                try:
+                    start = starts.popleft()
+                except IndexError:  # the other thread took the last, or failed
+                    return
+                rows = slice(start, start + CACHED_ROWS)
+                with _stopping_at(start, starts):
+                    slots, part = place(rows)
+                turn.enter_context(taking)
+            trace = Trace._make(states[: len(slots)] for states in room)
+            with _stopping_at(start, starts):
+                take(slots, part, trace)
+                if part.times is not None and model.depends_on_order:
+                    _refuse_late(part.values, part.times, trace.after)
+        columns = {name: column[rows] for name, column in out.items()}
+        if len(trace.before):
+            surprise = measures.log_predictive(model, trace.before, part.values, part.sizes)
+            columns.pop("log_predictive")[:] = surprise
+        measures.fill(model, trace.after, columns)
 
     def work() -> None:
         room = Trace.of(min(count, CACHED_ROWS), before="log_predictive" in out)
-        while True:
-            with turn:
-                if not starts:
-                    return
-                rows = slice(starts[0], starts.popleft() + CACHED_ROWS)
-                trace = Trace._make(states[: count - rows.start] for states in room)
-                try:
-                    xs, sizes, _, times = take(rows, trace)
-                    if times is not None and model.depends_on_order:
-                        _refuse_late(xs, times, trace.after)
-                except BaseException as error:
-                    starts.clear()
-                    if isinstance(error, values.RowError):
-                        error.index += rows.start
-                    raise
-            part = {name: column[rows] for name, column in out.items()}
-            if len(trace.before):
-                part.pop("log_predictive")[:] = measures.log_predictive(
-                    model, trace.before, xs, sizes
-                )
-            measures.fill(model, trace.after, part)
+        while starts:
+            step(room)
 
     with ThreadPoolExecutor(1) as pool:
         second = pool.submit(work) if len(starts) > 2 else None
         work()
         if second:
             second.result()
+
+
+@contextlib.contextmanager
+def _stopping_at(start: int, starts: deque[int]) -> Iterator[None]:
+    """An error ends both threads' work, and names its row in the whole frame."""
+    try:
+        yield
+    except BaseException as error:
+        starts.clear()
+        if isinstance(error, values.RowError):
+            error.index += start
+        raise
 
 
 def _unset_clock(table: Table) -> None:
