@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
-from stream_bayes.cli.running import Text, _given, _option
+from stream_bayes.cli.options import Text, given, option
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _COUNTS = re.compile(r"(?:(.+)=)?(\d+(?:\.\d+)?)/(\d+(?:\.\d+)?)")
 
 
-_data_option = functools.partial(_option, "For a data file")
+_data_option = functools.partial(option, "For a data file")
 
 
 def compare(
@@ -50,8 +50,8 @@ def compare(
 
     path, outputs = Path(inputs[0]), [output] if output else []
     refuse_overwriting([path], outputs)
-    chosen = _given(arms=arms, control=control, best=best, error_rate=error_rate)
-    fitted = _given(type=model, value=value, trials=trials, exposure=exposure, by=by or arms)
+    chosen = given(arms=arms, control=control, best=best, error_rate=error_rate)
+    fitted = given(type=model, value=value, trials=trials, exposure=exposure, by=by or arms)
     if len(inputs) > 1 or (_COUNTS.fullmatch(inputs[0]) and not path.exists()):
         if model or value or trials or exposure or by:
             raise ConfigError("--model and its columns go with one data file, and not with counts")

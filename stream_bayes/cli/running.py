@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
+from stream_bayes.cli.options import Text, given, option
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
     from stream_bayes.config.run import Config
 
 ConfigFile = Annotated[Path, typer.Argument(help="A YAML config.", show_default=False)]
-
-
-def _option(panel: str, text: str, *flag: str) -> Any:
-    return typer.Option(*flag, help=text, rich_help_panel=panel, show_default=False, metavar="")
 
 
 def _execute(config: "Config") -> None:
@@ -56,9 +53,6 @@ def schema() -> None:
     print(json.dumps(json_schema(), indent=2))
 
 
-Text = str | None
-
-
 def fit(
     file: Annotated[
         str,
@@ -66,52 +60,48 @@ def fit(
     ],
     model: Annotated[
         str,
-        _option(
+        option(
             "Model",
             "`beta_binomial` (rates), `normal_gamma` (means), `gamma_poisson` (counts), "
             "`gamma_exponential` (waits) or `dirichlet_categorical` (shares).",
         ),
     ],
-    value: Annotated[str, _option("Model", "The column, or a condition: `'status >= 500'`.")],
-    trials: Annotated[Text, _option("Model", "A column of trials, or one number.")] = None,
-    exposure: Annotated[Text, _option("Model", "A column of exposures, or one number.")] = None,
+    value: Annotated[str, option("Model", "The column, or a condition: `'status >= 500'`.")],
+    trials: Annotated[Text, option("Model", "A column of trials, or one number.")] = None,
+    exposure: Annotated[Text, option("Model", "A column of exposures, or one number.")] = None,
     by: Annotated[
-        list[str] | None, _option("Model", "A posterior per value of these columns: `a,b`.")
+        list[str] | None, option("Model", "A posterior per value of these columns: `a,b`.")
     ] = None,
-    time: Annotated[Text, _option("Model", "The column of times or day numbers.")] = None,
-    prior: Annotated[Text, _option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
+    time: Annotated[Text, option("Model", "The column of times or day numbers.")] = None,
+    prior: Annotated[Text, option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
     learn_prior: Annotated[
-        bool, _option("Model", "Fit the prior across the keys.", "--learn-prior")
+        bool, option("Model", "Fit the prior across the keys.", "--learn-prior")
     ] = False,
-    weight: Annotated[Text, _option("Model", "The column of weights.")] = None,
-    weights: Annotated[Text, _option("Model", "`frequency` or `survey`.")] = None,
-    half_life: Annotated[Text, _option("Model", "In rows, or a duration such as `7d`.")] = None,
-    window: Annotated[Text, _option("Model", "Keep each key's last so many rows.")] = None,
-    where: Annotated[Text, _option("Input", "Keep rows that meet a condition.")] = None,
-    follow: Annotated[
-        bool, _option("Input", "Keep reading as the file grows.", "--follow")
-    ] = False,
-    on_error: Annotated[Text, _option("Input", "`stop` or `skip` at a bad row.")] = None,
-    format: Annotated[Text, _option("Input", "If the extension doesn't say.")] = None,
-    encoding: Annotated[Text, _option("Input", "If not UTF-8, such as `cp1252`.")] = None,
-    separator: Annotated[Text, _option("Input", "If the header doesn't show it.")] = None,
-    decimal: Annotated[Text, _option("Input", "The decimal mark, `.` or `,`.")] = None,
-    sheet: Annotated[Text, _option("Input", "The sheet of an Excel file.")] = None,
-    totals: Annotated[Text, _option("Input", "`skip` or `keep` a row labelled Total.")] = None,
-    time_format: Annotated[Text, _option("Input", "Such as `%d/%m/%Y`.")] = None,
+    weight: Annotated[Text, option("Model", "The column of weights.")] = None,
+    weights: Annotated[Text, option("Model", "`frequency` or `survey`.")] = None,
+    half_life: Annotated[Text, option("Model", "In rows, or a duration such as `7d`.")] = None,
+    window: Annotated[Text, option("Model", "Keep each key's last so many rows.")] = None,
+    where: Annotated[Text, option("Input", "Keep rows that meet a condition.")] = None,
+    follow: Annotated[bool, option("Input", "Keep reading as the file grows.", "--follow")] = False,
+    on_error: Annotated[Text, option("Input", "`stop` or `skip` at a bad row.")] = None,
+    format: Annotated[Text, option("Input", "If the extension doesn't say.")] = None,
+    encoding: Annotated[Text, option("Input", "If not UTF-8, such as `cp1252`.")] = None,
+    separator: Annotated[Text, option("Input", "If the header doesn't show it.")] = None,
+    decimal: Annotated[Text, option("Input", "The decimal mark, `.` or `,`.")] = None,
+    sheet: Annotated[Text, option("Input", "The sheet of an Excel file.")] = None,
+    totals: Annotated[Text, option("Input", "`skip` or `keep` a row labelled Total.")] = None,
+    time_format: Annotated[Text, option("Input", "Such as `%d/%m/%Y`.")] = None,
     output: Annotated[
         list[str] | None,
-        _option(
-            "Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."
-        ),
+        option("Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."),
     ] = None,
-    columns: Annotated[Text, _option("Output", "Such as `n,mean,variance`.")] = None,
-    rows: Annotated[Text, _option("Output", "`all` (the default) or `final`.")] = None,
-    every: Annotated[Text, _option("Output", "Write every n-th step of each key.")] = None,
-    rejects: Annotated[Text, _option("Output", "The file for skipped rows.")] = None,
-    save: Annotated[Text, _option("Output", "Save the final state in this file.")] = None,
-    start_from: Annotated[Text, _option("Output", "Begin with a saved state.")] = None,
-    checkpoint: Annotated[Text, _option("Output", "A folder to resume from and save to.")] = None,
+    columns: Annotated[Text, option("Output", "Such as `n,mean,variance`.")] = None,
+    rows: Annotated[Text, option("Output", "`all` (the default) or `final`.")] = None,
+    every: Annotated[Text, option("Output", "Write every n-th step of each key.")] = None,
+    rejects: Annotated[Text, option("Output", "The file for skipped rows.")] = None,
+    save: Annotated[Text, option("Output", "Save the final state in this file.")] = None,
+    start_from: Annotated[Text, option("Output", "Begin with a saved state.")] = None,
+    checkpoint: Annotated[Text, option("Output", "A folder to resume from and save to.")] = None,
 ) -> None:
     """Fit one file, with no config.
 
@@ -120,26 +110,22 @@ def fit(
     from stream_bayes.config.run import load_config
 
     by = by and [name.strip() for names in by for name in names.split(",")]
-    source = _given(where=where, format=format, encoding=encoding, separator=separator)
-    source |= _given(decimal=decimal, sheet=sheet, totals=totals)
-    source |= {"type": "stdin"} if file == "-" else _given(type="file", path=file, follow=follow)
-    settings = _given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
-    settings |= _given(weight=weight, weights=weights, half_life=half_life, window=window)
-    settings |= _given(time_format=time_format, prior=prior and _prior_terms(prior))
+    source = given(where=where, format=format, encoding=encoding, separator=separator)
+    source |= given(decimal=decimal, sheet=sheet, totals=totals)
+    source |= {"type": "stdin"} if file == "-" else given(type="file", path=file, follow=follow)
+    settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
+    settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
+    settings |= given(time_format=time_format, prior=prior and _prior_terms(prior))
 
-    shown = _given(columns=columns and [name.strip() for name in columns.split(",")])
-    thinned = _given(rows=rows, every=every)
+    shown = given(columns=columns and [name.strip() for name in columns.split(",")])
+    thinned = given(rows=rows, every=every)
     sinks = [_sink(path, shown | thinned) for path in output or []]
     if not output or not (follow or "-" in output):
         sinks.append({"type": "console"} | shown | ({} if output else thinned))
     name = "stdin" if file == "-" else Path(file).name.split(".")[0].strip("*?-_") or "data"
-    config = _given(sources={"data": source}, model=settings, sinks=sinks, on_error=on_error)
-    config |= _given(rejects=rejects, save=save, checkpoint=checkpoint, learn_prior=learn_prior)
-    _execute(load_config(config | _given(start_from=start_from), home=name))
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value not in (None, False)}
+    config = given(sources={"data": source}, model=settings, sinks=sinks, on_error=on_error)
+    config |= given(rejects=rejects, save=save, checkpoint=checkpoint, learn_prior=learn_prior)
+    _execute(load_config(config | given(start_from=start_from), home=name))
 
 
 def _sink(path: str, choice: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,13 @@ import time
 from pathlib import Path
 
 from stream_bayes import archive
+from stream_bayes.archive import CHECKPOINT_FILE
 from stream_bayes.config.run import Config
 from stream_bayes.errors import StateError
 from stream_bayes.files import writing
 from stream_bayes.text import digest
 from stream_bayes.types import State
 
-STATE_FILE = archive.CHECKPOINT_FILE
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _WORK_PER_SAVE = 20  # so that saving takes about a twentieth of the run's time at most
 
@@ -28,11 +28,11 @@ def fingerprint(config: Config) -> dict[str, str]:
 
 def read_checkpoint(folder: Path, settings: dict[str, str]) -> State | None:
     """The state to resume, if there is one. It needs no lock."""
-    if not (folder / STATE_FILE).exists() and not (folder / _BEGUN).exists():
+    if not (folder / CHECKPOINT_FILE).exists() and not (folder / _BEGUN).exists():
         return None
-    afresh = f"To start afresh, remove {STATE_FILE} and {_BEGUN} from {folder}."
+    afresh = f"To start afresh, remove {CHECKPOINT_FILE} and {_BEGUN} from {folder}."
     try:
-        state = archive.load(folder / STATE_FILE, "checkpoint")
+        state = archive.load(folder / CHECKPOINT_FILE, "checkpoint")
     except StateError as error:
         raise StateError(f"{str(error).rstrip('.')}. {afresh}") from None
     changed = {name for name, _ in state["settings"].items() ^ settings.items()}
@@ -73,7 +73,7 @@ class Checkpoint:
     def save(self, state: State, since: float) -> None:
         """`since` is when the work of gathering the state began."""
         state = {"settings": self._fingerprint, **state}
-        archive.save(state, "checkpoint", self._folder / STATE_FILE)
+        archive.save(state, "checkpoint", self._folder / CHECKPOINT_FILE)
         with writing(self._folder):
             (self._folder / _BEGUN).touch()
         self._saved_at = time.monotonic()
