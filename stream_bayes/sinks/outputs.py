@@ -235,7 +235,7 @@ class ParquetParts(Output):
             self._folder.mkdir(exist_ok=True)
             if self._in_place:
                 # In one form, so that a resumed run writes the same bytes.
-                self._encode(_as_text(part).rechunk(), self._replacement.draft)
+                self._encode(_as_text(part), self._replacement.draft)
                 sync(self._replacement.draft)
                 self._replacement.draft.replace(self._last_part)
                 sync(self._folder)
