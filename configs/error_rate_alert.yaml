@@ -1,5 +1,6 @@
 # Requests and errors a minute for two services (synthetic). From 10:00 to 10:39, checkout's error
-# rate is 4% instead of 1%. To watch a real log, add `follow: true` and a `checkpoint`.
+# rate is 4% instead of 1%. To watch a real log, add `follow: true` to the source and
+# `checkpoint: state` at the top level.
 sources:
   requests:
     type: file
