@@ -5,6 +5,7 @@ import os
 import time
 import zlib
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.errors import InputError
@@ -52,7 +53,7 @@ class NewFiles(Arrivals):
 
     def __init__(self, name: str, settings: FileSourceSettings) -> None:
         self._name, self._settings = name, settings
-        self._pattern = settings.path.absolute()
+        self._home, self._pattern = Path.cwd(), settings.path.absolute()
         self._known: dict[Path, tuple[tuple[int, ...], list[int]]] = {}
 
     def first(self) -> State:
@@ -77,7 +78,11 @@ class NewFiles(Arrivals):
         paths, new = matching_files(self._pattern), [name for name in end if name not in start]
         if gone := [name or self._pattern.name for name in new if name not in paths]:
             raise InputError(f"{printable(gone[0])} is part of an unfinished batch. Put it back.")
-        return [whole_file(self._name, name, paths[name], end[name][0]) for name in new]
+        splits = [whole_file(self._name, name, paths[name], end[name][0]) for name in new]
+        return [replace(split, origin=str(self._as_written(split.path))) for split in splits]
+
+    def _as_written(self, path: Path) -> Path:
+        return path if self._settings.path.is_absolute() else path.relative_to(self._home)
 
     def position(self, first: State, marks: State) -> State:
         return {"files": marks}

@@ -62,6 +62,7 @@ _TICK_SECONDS = 0.25
 def whole_inputs(config: Config, resumed: State) -> list[Split]:
     """`resumed` has the place at which a saved state left each source, where that is known."""
     splits: list[Split] = []
+    saves = config.save is not None
     for source, settings in config.sources.items():
         if not isinstance(settings, FileSourceSettings):
             splits.append(WholeSource(source=source))
@@ -75,6 +76,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
                 known_as = name if name in marks else replay.former_name(path, gone, marks)
                 split = whole_file(source, name, path, path.stat().st_size)
             gone = [other for other in gone if other != known_as]
+            split = replace(split, resumable=saves, may_grow=saves)
             splits.append(
                 replace(split, taken=marks.get(known_as), extractor=place.get("extractor"))
             )

@@ -8,6 +8,7 @@ from stream_bayes.archive import CHECKPOINT_FILE
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.pipeline.checkpoint import fingerprint, read_checkpoint
+from stream_bayes.sinks.console import ConsoleSettings
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
@@ -26,6 +27,8 @@ def refuse_unsupported(config: Config) -> None:
     reasons = [f"`{name}`: analyses run only in the embedded engine" for name in config.stages]
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
+    if "checkpoint_every" in config.model_fields_set:
+        reasons.append("`checkpoint_every`: Spark checkpoints each micro-batch")
     if config.start_from and streams(config):
         reasons.append("`start_from`: a stream's state comes only from Spark's own checkpoint")
     for name, source in config.sources.items():
@@ -36,6 +39,8 @@ def refuse_unsupported(config: Config) -> None:
             reasons.append(f"the {sink.type} sink: only file and console sinks are supported")
         elif isinstance(sink, FileSinkSettings) and sink.to_standard_output:
             reasons.append("a file sink to standard output: executors write to files")
+        elif isinstance(sink, ConsoleSettings) and sink.every > 1:
+            reasons.append("the console's `every`: the rows stay on the executors. Use a file sink")
     if reasons:
         listed = "".join(f"\n- {reason}" for reason in reasons)
         raise ConfigError(
@@ -57,6 +62,8 @@ def _objection(source: SourceSettings, config: Config) -> str | None:
     if isinstance(source, FileSourceSettings):
         if source.follow and not glob.has_magic(str(source.path)):
             return "Spark follows a folder of whole files, such as in/*.csv, not one that grows"
+        if source.follow and source.start == "end" and config.save:
+            return "`start: end` with `save`: the state cannot record the files passed over"
         if source.path.exists() and not (source.path.is_file() or source.path.is_dir()):
             return "executors cannot read a pipe or a device"
         return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import threading
 import zlib
 from abc import ABC, abstractmethod
@@ -12,11 +13,19 @@ from pathlib import Path
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder
+from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.sources.base import SourceSettings
-from stream_bayes.sources.file import BLOCK_BYTES, FileSourceSettings, Replay, explained
+from stream_bayes.sources.file import (
+    BLOCK_BYTES,
+    FileSourceSettings,
+    Replay,
+    _ends_unfinished,
+    explained,
+)
 from stream_bayes.text import printable
 from stream_bayes.types import State
 
+log = logging.getLogger(__name__)
 SMALLEST_SPLIT, LARGEST_SPLIT = 1 << 20, 128 << 20
 _HEAD_BYTES = 4096
 _SAMPLE_BYTES = 1 << 18
@@ -52,6 +61,8 @@ class FileSplit(Split):
     last: bool = True
     decoder: State | None = None
     taken: State | None = None  # the mark of the rows that a saved state already has
+    resumable: bool = True  # whether another run may go on from its mark
+    may_grow: bool = False  # so that a half-written last line is left for that run
 
     def batches(self, settings: SourceSettings, needs: Needs, mark: State) -> Iterator[Batch]:
         assert isinstance(settings, FileSourceSettings)
@@ -59,7 +70,7 @@ class FileSplit(Split):
             if not (self.taken or file.read(4).startswith(_NOT_PLAIN_TEXT)):
                 yield from self._read_text(settings, needs, mark)
                 return
-            replay = Replay(settings, needs, checkpointed=True)
+            replay = Replay(settings, needs, checkpointed=self.resumable)
             mark.update(self.taken or {})
             for batch, reached, _ in replay.read(self.path, self.taken):
                 mark.update(reached)
@@ -82,6 +93,12 @@ class FileSplit(Split):
                 final = not block and self.last and not file.peek(1)
                 pending += block
                 batch, used = decoder.decode(pending, final)
+                if final and self.may_grow and batch and _ends_unfinished(batch, pending):
+                    shown = printable(self.origin)
+                    log.warning(
+                        "The last line of %s is unfinished, and left for the next run.", shown
+                    )
+                    return
                 checksum = zlib.crc32(memoryview(pending)[:used], checksum)
                 offset, pending = offset + used, pending[used:]
                 rows += len(batch.frame) if batch else 0
@@ -106,6 +123,8 @@ class FileSplit(Split):
             state = decoder.state()
             if state["line_end"] != "\n" or "\n".encode(state["encoding"]) != b"\n":
                 return [self]
+            if state["format"] == "csv" and self._is_summed(settings, needs):
+                return [self]
             starts = [0]
             while file.seek(starts[-1] + size) < self.size - size // 2:
                 if not file.readline(size).endswith(b"\n") or file.tell() >= self.size:
@@ -115,6 +134,12 @@ class FileSplit(Split):
             replace(self, start=a, size=b - a, last=b == self.size, decoder=state if a else None)
             for a, b in itertools.pairwise([*starts, self.size])
         ]
+
+    def _is_summed(self, settings: FileSourceSettings, needs: Needs) -> bool:
+        """A short table's totals row may be known only by the sums of all the rows above it."""
+        counts = (len(batch.frame) for batch in self._read_text(settings, needs, {}))
+        short = (rows <= MOST_ROWS_SUMMED for rows in itertools.accumulate(counts))
+        return settings.totals != "keep" and all(short)
 
 
 def whole_file(source: str, name: str, path: Path, size: int) -> FileSplit:

@@ -71,7 +71,8 @@ def test_categories_from_files_of_every_kind_and_two_sources(tmp_path, rows):
     answers(10).with_columns(pl.col("key").str.normalize("NFD")).write_parquet(tmp_path / "day-10")
     config = from_file(tmp_path / "day-*", [{"path": "out.csv", "rows": rows}])
     config["model"]["type"] = "dirichlet_categorical"
-    config["sources"]["few"] = config["sources"]["data"] | {"where": "x > 499"}
+    config["model"] |= {"weight": "day", "weights": "survey"}
+    config["sources"]["few"] = config["sources"]["data"] | {"where": "x > 499", "weighted": False}
     run_both(tmp_path, config | {"engine": {"type": "spark", "buckets": 3}})
 
 

@@ -11,6 +11,7 @@ CONFIG = {
     "model": {"type": "beta_binomial", "value": "correct", "trials": "total"},
     "engine": {"type": "spark", "master": "local[1]"},
 }
+FROM_THE_END = {"type": "file", "path": "in/*.csv", "follow": True, "start": "end"}
 
 
 @pytest.fixture
@@ -31,6 +32,9 @@ def no_session(pyspark_installed, monkeypatch):
         ({"sources": {"a": {"type": "kafka", "topic": "t", "group": "g"}}}, "`group`"),
         ({"sinks": [{"type": "plot", "path": "a.png"}]}, "the plot sink"),
         ({"sinks": [{"type": "file", "path": "-"}]}, "standard output"),
+        ({"sinks": [{"type": "console", "every": 10}]}, "the console's `every`"),
+        ({"checkpoint": "state", "checkpoint_every": "1m"}, "`checkpoint_every`"),
+        ({"sources": {"a": FROM_THE_END}, "save": "a.zip"}, "`start: end`"),
         ({"checkpoint": "state", "start_from": "a.zip"}, "`start_from`"),
         ({"model": CONFIG["model"] | {"by": "d", "time": "d"}, "expire_after": "1d"}, "one clock"),
     ],

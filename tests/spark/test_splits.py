@@ -1,5 +1,6 @@
 """Cutting files and checking the cuts, in this process, against one pass over the same bytes."""
 
+import gzip
 import random
 import threading
 
@@ -95,7 +96,7 @@ def test_splits_give_what_one_pass_gives(tmp_path, write_line, read_again, seed)
     names = "ab" if write_line is one_row_from_the_future else "a"  # two must be in time order
     config = load_config(
         {
-            "sources": {name: {"type": "file", "path": path} for name in names},
+            "sources": {name: {"type": "file", "path": path, "totals": "keep"} for name in names},
             "model": {"type": "normal_gamma", "value": "x", "by": "key", "time": "day"},
             "on_error": "skip",
         }
@@ -107,6 +108,43 @@ def test_splits_give_what_one_pass_gives(tmp_path, write_line, read_again, seed)
     assert refusals == [refusal for each in found for refusal in each.refusals]
     assert mark == expected_mark
     assert read_again in (None, passes > 1)
+
+
+def of_one_file(path, **settings):
+    model = {"type": "normal_gamma", "value": "x", "by": "key"}
+    sources = {"a": {"type": "file", "path": path}}
+    return load_config({"sources": sources, "model": model, "on_error": "skip", **settings})
+
+
+def test_a_wide_tables_unlabelled_total_is_not_data(tmp_path):
+    (path := tmp_path / "wide.csv").write_text(
+        "key,x,note\n" + f"k,2,{'a' * 50}\n" * 50 + ",100,\n"
+    )
+    rows, (refusal,), _, _ = read_in_splits(of_one_file(path), 500, tmp_path)
+    assert len(rows) == 50
+    assert "totals row" in refusal.reason
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("saves", [True, False])
+def test_a_half_written_last_line_is_left_only_for_a_later_run(tmp_path, pack, saves):
+    whole = b'{"key": "k", "x": 1}\n'
+    (path := tmp_path / "log").write_bytes(pack(whole + b'{"key": "k", "x'))
+    config = of_one_file(path, save=tmp_path / "state.zip" if saves else None)
+    _, refusals, mark, _ = read_in_splits(config, 500, tmp_path)
+    assert len(refusals) == (not saves)
+    assert (mark["offset"] == len(whole)) == saves
+
+
+def test_a_stream_names_a_file_as_the_config_does(tmp_path, monkeypatch):
+    from stream_bayes.spark.arrivals import arrivals
+
+    monkeypatch.chdir(tmp_path)
+    (path := tmp_path / "day-1.csv").write_text("key,x\nk,1\n")
+    files = arrivals("a", of_one_file("day-*.csv").sources["a"])
+    monkeypatch.chdir("/")  # Spark plans in another process
+    (split,) = files.between({}, files.after({}, 100))
+    assert (split.origin, split.path) == ("day-1.csv", path)
 
 
 def test_a_keys_bucket_is_fixed_and_buckets_are_even():
