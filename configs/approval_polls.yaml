@@ -8,7 +8,7 @@ sources:
 model:
   type: normal_gamma
   value: gallup
-  time: ordinal_date
+  time: date
   half_life: 14d
 sinks:
   - type: console

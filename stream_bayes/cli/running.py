@@ -96,7 +96,9 @@ def fit(
         option("Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."),
     ] = None,
     columns: Annotated[Text, option("Output", "Such as `n,mean,variance`.")] = None,
-    rows: Annotated[Text, option("Output", "`all` (the default) or `final`.")] = None,
+    rows: Annotated[
+        Text, option("Output", "`all`, or `final`: the default with --learn-prior.")
+    ] = None,
     every: Annotated[Text, option("Output", "Write every n-th step of each key.")] = None,
     rejects: Annotated[Text, option("Output", "The file for skipped rows.")] = None,
     save: Annotated[Text, option("Output", "Save the final state in this file.")] = None,
@@ -118,6 +120,8 @@ def fit(
     settings |= given(time_format=time_format, prior=prior and _prior_terms(prior))
 
     shown = given(columns=columns and [name.strip() for name in columns.split(",")])
+    if learn_prior and not (rows or every or follow):
+        rows = "final"  # a trajectory's early rows have had too few keys to learn from
     thinned = given(rows=rows, every=every)
     sinks = [_sink(path, shown | thinned) for path in output or []]
     if not output or not (follow or "-" in output):

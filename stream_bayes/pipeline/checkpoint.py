@@ -22,6 +22,7 @@ def fingerprint(config: Config) -> dict[str, str]:
     model["prior"] = config.model.model().family.terms
     parts = {f"model.{name}": value for name, value in model.items()}
     parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
+    parts |= {f"sources.{n}.weighted": False for n, s in config.sources.items() if not s.weighted}
     parts |= {name: s.model_dump(exclude_defaults=True) for name, s in config.analyses.items()}
     return {name: digest(part) for name, part in parts.items()}
 

@@ -13,6 +13,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.observations import TIME
 from stream_bayes.pipeline.expiry import Expiry
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.text import printable
 from stream_bayes.types import State
 
 _BATCHES_BEHIND = 2
@@ -112,8 +113,9 @@ def _refuse_late(rows: Rows) -> None:
     assert rows.times is not None
     if len(late := np.flatnonzero(rows.times < rows.states[:, CLOCK])):
         row = rows.take(late[:1]).frame(["step"]).row(0, named=True)
+        place = ", ".join(f"{name} {printable(str(value), 60)}" for name, value in row.items())
         raise InputError(
-            f"the rows are out of time order at {row}. Windows, change points and a half-life in "
-            "rows follow the order of each key's rows, so sort the file by time. A half_life "
+            f"the rows are out of time order at {place}. Windows, change points and a half-life "
+            "in rows follow the order of each key's rows, so sort the file by time. A half_life "
             "such as 7d takes rows in any order."
         )

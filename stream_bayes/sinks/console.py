@@ -11,9 +11,11 @@ from pydantic import Field
 from stream_bayes.engine.rows import Rows
 from stream_bayes.settings import Count
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.text import printable
 from stream_bayes.views import table
 
-_HINT = "For them all, add a file sink or --output, or raise the console's `max_rows`."
+_HINT = "A file sink or --output has them all, and the console's `max_rows` shows more."
+_MOST_VERDICTS = 10
 _BURST, _END_OF_BURST = 1000, 3  # more rows at once than anybody reads, and those still shown
 
 
@@ -55,9 +57,25 @@ class Console(Sink):
         # Printed last of all, so that a reader who has gone (`| head`) costs no sink its file.
         if self._published and self._last is not None:
             self._print(self._last)
+            if "biased" in self._last.extras:
+                _print_verdicts(self._last)
 
     def _print(self, final: Rows) -> None:
         table.print_rows(final, self._columns, self._settings.max_rows, _HINT)
+
+
+def _print_verdicts(final: Rows) -> None:
+    from stream_bayes.analysis.audit import verdict
+
+    flagged = np.flatnonzero(final.extras["biased"].fill_null(False).to_numpy())
+    # Of many posteriors, only those that are flagged.
+    rows = final if len(final) <= _MOST_VERDICTS else final.take(flagged[:_MOST_VERDICTS])
+    for row in rows.frame(["n", *rows.extras]).iter_rows(named=True):
+        if words := verdict(row):
+            name = ", ".join(row[column] for column in ("source", *final.layout.by))
+            print(f"{printable(name, 60)}: {words}.")
+    if len(flagged) > _MOST_VERDICTS:
+        print(f"{len(flagged) - _MOST_VERDICTS:,} more are flagged as biased.")
 
 
 class ReplayConsole(Console):

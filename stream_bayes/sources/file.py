@@ -201,7 +201,7 @@ class Replay(Source):
                 decoder.recall(earlier)
             pending, earlier = pending + block, b""
             batch, used = decoder.decode(pending, final)
-            if final and self._checkpointed and batch and _ends_unfinished(batch, pending):
+            if final and self._checkpointed and batch and ends_unfinished(batch, pending):
                 logger.warning(
                     "%s. It has no line end, so it is left for the next run.", batch.malformed[0]
                 )
@@ -271,7 +271,7 @@ def _next_block(stream: BufferedIOBase, size: int) -> bytes:
     return stream.read(size)
 
 
-def _ends_unfinished(batch: Batch, tail: bytes) -> bool:
+def ends_unfinished(batch: Batch, tail: bytes) -> bool:
     """Whether the end of a file is one broken record that may still be being written."""
     broken = len(batch.malformed) == 1 and batch.malformed[0].reason != totals.OBJECTION
     return broken and batch.frame.is_empty() and not tail.endswith(b"\n")

@@ -1,5 +1,6 @@
-"""A dataset that is bundled with River. Its features are columns, and its target is `target`."""
+"""A dataset that is bundled with River."""
 
+import datetime
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +26,10 @@ def _bundled() -> dict[str, Any]:
 
 
 class RiverSettings(GeneratedSettings):
-    dataset: str = Field(description="Its name in `river.datasets`, such as `TrumpApproval`.")
+    dataset: str = Field(
+        description="Its name in `river.datasets`, such as `TrumpApproval`. "
+        "Its target is the column `target`, and an `ordinal_date` also comes as `date`."
+    )
 
     @field_validator("dataset")
     @classmethod
@@ -41,4 +45,8 @@ class RiverSettings(GeneratedSettings):
         dataset = _bundled()[self.dataset]()
         rows = (x | (y if isinstance(y, dict) else {"target": y}) for x, y in dataset)
         while batch := list(itertools.islice(rows, BATCH_ROWS)):
-            yield pl.DataFrame(batch, infer_schema_length=None)
+            frame = pl.DataFrame(batch, infer_schema_length=None)
+            if "ordinal_date" in frame.columns:
+                days = pl.col("ordinal_date") - datetime.date(1970, 1, 1).toordinal()
+                frame = frame.with_columns(date=days.cast(pl.Date))
+            yield frame

@@ -19,7 +19,7 @@ from stream_bayes.sources.file import (
     BLOCK_BYTES,
     FileSourceSettings,
     Replay,
-    _ends_unfinished,
+    ends_unfinished,
     explained,
 )
 from stream_bayes.text import printable
@@ -93,7 +93,7 @@ class FileSplit(Split):
                 final = not block and self.last and not file.peek(1)
                 pending += block
                 batch, used = decoder.decode(pending, final)
-                if final and self.may_grow and batch and _ends_unfinished(batch, pending):
+                if final and self.may_grow and batch and ends_unfinished(batch, pending):
                     shown = printable(self.origin)
                     log.warning(
                         "The last line of %s is unfinished, and left for the next run.", shown

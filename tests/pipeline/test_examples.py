@@ -105,3 +105,17 @@ def test_a_short_run_loads_no_heavy_library():
         f"import sys, stream_bayes as s; s.run(sys.argv[1]); assert not {heavy} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, as_file(settings)], check=True)
+
+
+def test_the_console_gives_an_audits_verdict():
+    assert "these 10,000 answers are worth 6." in run_example("audited_interviewers").stdout
+
+
+def test_fit_with_a_learned_prior_writes_the_estimates_that_it_shows(shared_data):
+    tumours = pl.read_csv(shared_data / "rat-tumors.csv", comment_prefix="#")[:70].with_row_index(
+        "group"
+    )
+    tumours.write_csv("in.csv")
+    options = ["--model", "beta_binomial", "--value", "y", "--trials", "K", "--by", "group"]
+    cli("fit", "in.csv", *options, "--learn-prior", "--output", "out.csv")
+    assert read()["mean"][0] == pytest.approx(2.3048 / (2.3048 + 14.0797 + 20), rel=1e-4)
