@@ -12,7 +12,7 @@ from stream_bayes.text import digest
 from stream_bayes.types import State
 
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
-_WORK_PER_SAVE = 20  # so that saving takes about a twentieth of the run's time at most
+_WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time at most
 
 
 def fingerprint(config: Config) -> dict[str, str]:

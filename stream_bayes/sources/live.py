@@ -11,7 +11,7 @@ from stream_bayes.inputs.decode import LONGEST_LINE, RecordReader
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.types import Ids, State
 
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 8 << 20
 BATCH_MESSAGES = 10_000
 WAIT_SECONDS = 0.25  # the longest that a source waits before it looks at `stop` again
 
