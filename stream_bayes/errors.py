@@ -38,7 +38,9 @@ class StateError(StreamBayesError):
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choices, or lists some when none is near."""
     known = list(choices)
-    if near := difflib.get_close_matches(name, known):
+    if near := difflib.get_close_matches(name, known) or difflib.get_close_matches(
+        name.lower(), known
+    ):
         return f"Did you mean {' or '.join(map(repr, near))}?"
     return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
 

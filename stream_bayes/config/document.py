@@ -49,6 +49,8 @@ def read_yaml(path: Path) -> Document:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " Indent with spaces, not tabs." if r"'\t'" in problem else ""
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            hint += " The file has no-break spaces, as text pasted from a page does. Retype them."
         raise ConfigError(f"{path}, line {line}: not valid YAML ({problem}).{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

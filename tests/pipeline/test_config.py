@@ -77,6 +77,8 @@ def test_paths_start_at_the_configs_folder():
         (MODEL + "  half_life: -3\n", "above 0"),
         (MODEL + "  half_life: 3\n  window: 3\n", "either half_life or window"),
         (MODEL + "  window: 2.5\n", "line 6: model.window"),
+        ("model:\n  type:\u00a0normal_gamma\n  value: x\n", "line 5: .*no-break spaces"),
+        ("model: {type: NORMAL_GAMMA, value: x}", "Did you mean 'normal_gamma'"),
         (MODEL + "\tby: a\n", "line 6: .*not tabs"),
         (MODEL + "  by: ${NOT_SET_ANYWHERE}\n", "line 6: .*NOT_SET_ANYWHERE is not set"),
         (MODEL + "expire_after: 1h\n", "no `by`"),
