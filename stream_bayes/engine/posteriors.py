@@ -144,7 +144,7 @@ class Posteriors:
         for name in ours:
             if ours[name] != theirs[name]:
                 raise StateError(f"they differ in {name}: {ours[name]} against {theirs[name]}")
-        if len({self.layout.time_kind, other.layout.time_kind} - {None}) > 1:
+        if not self.layout.adopt_time_kind(other.layout.time_kind):
             raise StateError("one has day numbers, and the other dates or clock times")
         if self.layout.by and not len(other.index):
             return
@@ -158,7 +158,6 @@ class Posteriors:
             self.categories.absorb(other.categories, slots, cells)
         self._last_times.absorb(other._last_times)
         self.layout.whole_n &= other.layout.whole_n
-        self.layout.time_kind = self.layout.time_kind or other.layout.time_kind
 
     def slots_of(self, key_ids: Ids) -> Ids:
         count = len(self.layout.sources)

@@ -38,6 +38,11 @@ class Layout:
         """By source id. An audit's fused rows take the id after the last real source."""
         return (*self.sources, FUSED)
 
+    def adopt_time_kind(self, kind: Literal["number", "moment"] | None) -> bool:
+        """Take the first kind that is met. Returns whether this one agrees with it."""
+        self.time_kind = self.time_kind or kind
+        return kind in (None, self.time_kind)
+
     def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
         """Once each, and without the columns that every row begins with."""
         leading = {"source", *self.by, self.time, self.model.categorical and "category"}

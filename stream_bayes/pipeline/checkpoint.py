@@ -1,5 +1,6 @@
 """A folder with one state file, which one process at a time may use."""
 
+import os
 import time
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def fingerprint(config: Config) -> dict[str, str]:
     parts |= {f"sources.{n}.weighted": False for n, s in config.sources.items() if not s.weighted}
     parts |= {name: s.model_dump(exclude_defaults=True) for name, s in config.analyses.items()}
     return {name: digest(part) for name, part in parts.items()}
+
+
+def output_name(config: Config, paths: list[Path], *kind: object) -> str:
+    """Another file, or another kind of content, must not resume from a stored position."""
+    home = config.checkpoint or Path()
+    return digest([kind, [os.path.relpath(path, home) for path in paths]])
 
 
 def read_checkpoint(folder: Path, settings: dict[str, str]) -> State | None:

@@ -108,9 +108,7 @@ class Intake:
         return extracted.frame
 
     def _check_time_kind(self, delivery: Delivery) -> None:
-        layout = self._plan.layout
-        layout.time_kind = layout.time_kind or delivery.time_kind
-        if delivery.time_kind not in (None, layout.time_kind):
+        if not self._plan.layout.adopt_time_kind(delivery.time_kind):
             raise InputError(
                 f"source {self._name!r} and the rows before it disagree on the time column: one "
                 "has day numbers, and the other dates or clock times"

@@ -1,15 +1,13 @@
 """The loop of a run, from its first checkpoint to its published outputs."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from stream_bayes import archive, compiled
 from stream_bayes.files import check_writable, set_aside
-from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.checkpoint import Checkpoint, output_name
 from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
 from stream_bayes.pipeline.interleave import Interleaver
@@ -17,7 +15,6 @@ from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.status import Status
-from stream_bayes.text import digest
 from stream_bayes.types import State
 
 # Hears the share of a replay that is done, if that is known.
@@ -33,7 +30,7 @@ class Runner:
         self._plan, self._config, self._progress = plan, config, progress
         self._stop = plan.info.stopping
         self._rejects = Rejects(config.rejects, in_place=config.live or plan.info.checkpointed)
-        self._rejects_name = self._name_of([config.rejects])
+        self._rejects_name = output_name(config, [config.rejects])
         self._interleaver = Interleaver(len(config.sources))
         self._processor = Processor(plan)
         self._checkpoint: Checkpoint | None = None
@@ -51,16 +48,11 @@ class Runner:
                 self._finish()
         return finished
 
-    def _name_of(self, paths: list[Path], *kind: object) -> str:
-        """Another file, or another kind of content, must not resume from a stored position."""
-        home = self._config.checkpoint or Path()
-        return digest([kind, [os.path.relpath(path, home) for path in paths]])
-
     def _sink_names(self) -> list[str]:
         names: list[str] = []
         for sink in self._config.sinks:
             content = sink.model_dump(include={"type", "rows", "format"})
-            name = self._name_of(sink.outputs(), content)
+            name = output_name(self._config, sink.outputs(), content)
             names.append(f"{name}.{sum(other.startswith(name) for other in names)}")
         return names
 

@@ -19,11 +19,6 @@ def load_posteriors(path: Path) -> Posteriors:
     return Posteriors.from_state(archive.load_saved(path)["posteriors"])
 
 
-def save_posteriors(posteriors: Posteriors, path: Path, sources: State | None = None) -> None:
-    """`sources` has the position and the extractor's state of each file source, by name."""
-    archive.save({"posteriors": posteriors.state(), "sources": sources or {}}, "posteriors", path)
-
-
 def final_rows(state: State) -> tuple[Rows, list[str]]:
     """As the run that stored the state would have given them, with its default columns."""
     posteriors = Posteriors.from_state(state["posteriors"])

@@ -52,8 +52,7 @@ def buckets_of(keys: pl.DataFrame, buckets: int) -> Ids:
 
 
 def settle_time_kind(layout: Layout, kind: TimeKind | None) -> None:
-    layout.time_kind = layout.time_kind or kind
-    if kind not in (None, layout.time_kind):
+    if not layout.adopt_time_kind(kind):
         raise InputError(
             "some rows have day numbers in the time column, and others dates or clock times"
         )

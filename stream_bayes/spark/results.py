@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.decode import check_fields
 from stream_bayes.inputs.extract import Extracted
 from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.pipeline.checkpoint import output_name
 from stream_bayes.pipeline.intake import stop_at_bad_row
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
@@ -29,7 +29,6 @@ from stream_bayes.sinks.outputs import Lines, ParquetParts, format_of
 from stream_bayes.spark.chain import located
 from stream_bayes.spark.limits import streams
 from stream_bayes.spark.tasks import Outcome, Report, executor_sinks
-from stream_bayes.text import digest
 from stream_bayes.types import State
 
 log = logging.getLogger(__name__)
@@ -104,11 +103,11 @@ class Results:
         state = state or {}
         self._outputs: dict[str, JoinedLines | JoinedParquet] = {}
         for sink in executor_sinks(config):
-            name = self._name_of(sink.path, sink.format, sink.chosen_columns(plan.info))
+            name = output_name(config, [sink.path], sink.format, sink.chosen_columns(plan.info))
             self._outputs[name] = self._open(sink, state.get(name))
             closing.callback(self._outputs[name].close)
         self._rejects = Rejects(config.rejects, in_place=self._in_place)
-        self._rejects_name = self._name_of(config.rejects)
+        self._rejects_name = output_name(config, [config.rejects])
         if config.save:
             check_writable(config.save)
         if config.skips_any:
@@ -116,10 +115,6 @@ class Results:
                 set_aside(config.rejects)
             closing.callback(self._rejects.close)
             self._rejects.start(state.get(self._rejects_name))
-
-    def _name_of(self, path: Path, *contents: object) -> str:
-        """Another file, or other columns, must not resume from a stored position."""
-        return digest([os.path.relpath(path, self._plan.config.checkpoint or Path()), contents])
 
     def _open(self, sink: FileSinkSettings, state: State | None) -> JoinedLines | JoinedParquet:
         kind = sink.format or format_of(sink.path)
