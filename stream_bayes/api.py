@@ -17,7 +17,7 @@ from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rehearsal import rehearse
 from stream_bayes.pipeline.runner import Progress, Runner
 from stream_bayes.sinks.formats import typed_frame
-from stream_bayes.status import Counts
+from stream_bayes.support.status import Counts
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-from stream_bayes.text import redact
+from stream_bayes.support.text import redact
 
 
 class StreamBayesError(ValueError):

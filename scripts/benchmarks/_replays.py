@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stream_bayes.files import remove
+from stream_bayes.support.files import remove
 
 STREAM_BAYES = str(Path(sys.executable).with_name("stream-bayes"))
 _PEERS = str(Path(__file__).with_name("_peers.py"))

@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks._replays import STREAM_BAYES, make_input
 from benchmarks.harness import Result
-from stream_bayes.files import remove
+from stream_bayes.support.files import remove
 
 MODEL = {"type": "normal_gamma", "value": "x", "by": "key"}
 MEASURES = ["n", "mean", "variance"]

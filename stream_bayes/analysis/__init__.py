@@ -1,7 +1,7 @@
 """What the pipeline works out beyond each key's posterior."""
 
 from stream_bayes.analysis.base import StageSettings
-from stream_bayes.registry import Registry
+from stream_bayes.support.registry import Registry
 
 # By their sections in a config, in the order in which rows pass through them.
 STAGES = Registry[StageSettings](

@@ -10,13 +10,13 @@ from pydantic import Field, model_validator
 
 from stream_bayes.analysis.alerts_rules import Rule
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.errors import ConfigError
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Ids, State
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Ids, State
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 SEPARATOR = ", "  # between the names of rules that fire on one row

@@ -8,10 +8,10 @@ import polars as pl
 from pydantic import Field, model_validator
 
 from stream_bayes.analysis.shapes import data_stats, shape_of
-from stream_bayes.engine.rows import FUSED, Layout, Rows
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.settings import Settings
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.support.settings import Settings
+from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.table.rows import FUSED, Layout, Rows
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
 _FLAGS = {

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Rows
-from stream_bayes.settings import Settings
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.settings import Settings
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Rows
 
 
 class Stage(ABC):

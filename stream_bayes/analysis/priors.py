@@ -10,13 +10,13 @@ import polars as pl
 
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.shapes import data_stats
-from stream_bayes.engine.memory import STATE_WIDTH
-from stream_bayes.engine.model import Model
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.families.base import Family
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.memory import STATE_WIDTH
+from stream_bayes.table.model import Model
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
 _FIRST_FIT = 8  # rows

@@ -17,7 +17,7 @@ from scipy.special import expit, gammaln
 
 from stream_bayes.analysis.shapes import BETA, GAMMA, shape_of
 from stream_bayes.families.base import Family, Params
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
 
 _FEWEST_KEYS = 3
 _SLACK = 1.92  # in log likelihood: the end of a 95% interval

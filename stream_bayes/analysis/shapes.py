@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
+from stream_bayes.table.model import Model
 
 BETA, GAMMA, STUDENT = range(3)
 _SHAPES = {

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field
 
-from stream_bayes.backoff import Backoff
 from stream_bayes.errors import ConfigError, require
-from stream_bayes.settings import Names, Settings
+from stream_bayes.support.backoff import Backoff
+from stream_bayes.support.settings import Names, Settings
 
 
 class KafkaCluster(Settings):

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from stream_bayes.backoff import Backoff
 from stream_bayes.errors import ConfigError, require
-from stream_bayes.settings import Settings
+from stream_bayes.support.backoff import Backoff
+from stream_bayes.support.settings import Settings
 
 _TIMEOUT_SECONDS = 5.0
 

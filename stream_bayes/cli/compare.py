@@ -14,8 +14,8 @@ from stream_bayes.errors import ConfigError
 if TYPE_CHECKING:
     from stream_bayes.analysis.base import Stage
     from stream_bayes.config.run import Config
-    from stream_bayes.engine.posteriors import Posteriors
-    from stream_bayes.engine.rows import Rows
+    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.rows import Rows
 
 _COUNTS = re.compile(r"(?:(.+)=)?(\d+(?:\.\d+)?)/(\d+(?:\.\d+)?)")
 
@@ -92,11 +92,11 @@ def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> "Stage":
 def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
     import polars as pl
 
-    from stream_bayes.engine.model import Model
-    from stream_bayes.engine.posteriors import Posteriors
-    from stream_bayes.engine.rows import Layout
     from stream_bayes.families import FAMILIES
     from stream_bayes.inputs.observations import SIZE, VALUE, key_column
+    from stream_bayes.table.model import Model
+    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.rows import Layout
 
     counts = []
     for place, arm in enumerate(arms):
@@ -114,10 +114,10 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
 
 def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
     """The run's own comparison goes on unless an option changes it, so its winner stands."""
-    from stream_bayes import archive
     from stream_bayes.analysis.comparison.stage import CompareSettings
-    from stream_bayes.engine.posteriors import Posteriors
     from stream_bayes.pipeline.saved import final_rows
+    from stream_bayes.storage import archive
+    from stream_bayes.table.posteriors import Posteriors
 
     state = archive.load_saved(path)
     stored = state.get("analyses", {})

@@ -20,7 +20,7 @@ def init(
     example: Annotated[str, typer.Argument(help=f"One of {', '.join(_NAMES)}.")] = "daily_scores",
 ) -> None:
     """Write an example config, and its data, in this folder."""
-    from stream_bayes.files import writing
+    from stream_bayes.support.files import writing
 
     name = example.removesuffix(".yaml")
     if name not in _NAMES:

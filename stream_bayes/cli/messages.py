@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from stream_bayes.status import Counts, Status
-from stream_bayes.text import printable, redact
+from stream_bayes.support.status import Counts, Status
+from stream_bayes.support.text import printable, redact
 
 _QUIET_SECONDS = 1.0
 

@@ -36,7 +36,7 @@ def plot(
     from functools import partial
 
     from stream_bayes.config.paths import refuse_overwriting
-    from stream_bayes.files import replacing
+    from stream_bayes.support.files import replacing
     from stream_bayes.views.saved import saved_scene
 
     output = output or trajectory.absolute().with_suffix(".html")

@@ -18,9 +18,9 @@ def show(
     ] = None,
 ) -> None:
     """Show the posteriors that a checkpoint or a saved state holds, also while a run goes on."""
-    from stream_bayes import archive
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.pipeline.saved import final_rows, show_rows
+    from stream_bayes.storage import archive
 
     refuse_overwriting([state], [output] if output else [])
     rows, default_columns = final_rows(archive.load_saved(state))
@@ -32,10 +32,10 @@ def merge(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file for the merged state.")],
 ) -> None:
     """Combine the states of shards: the data of all, and the prior once."""
-    from stream_bayes import archive
     from stream_bayes.config.paths import refuse_overwriting
-    from stream_bayes.engine.posteriors import Posteriors
     from stream_bayes.pipeline.saved import final_rows, show_rows
+    from stream_bayes.storage import archive
+    from stream_bayes.table.posteriors import Posteriors
 
     refuse_overwriting(states, [output])
     first = archive.load_saved(states[0])

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.text import keep_secret
+from stream_bayes.support.text import keep_secret
 
 MOST_BYTES = 1 << 20
 MOST_DEPTH = 32

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stream_bayes.settings import Count, Settings
+from stream_bayes.support.settings import Count, Settings
 
 MOST_BUCKETS = 100_000
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
 from stream_bayes.inputs.observations import Roles
-from stream_bayes.settings import Count, Names, Settings
+from stream_bayes.support.settings import Count, Names, Settings
+from stream_bayes.table.model import Model
 
 # A number if it reads as one, and otherwise text.
 NumberOrText = Annotated[float | str | None, Field(union_mode="left_to_right")]

@@ -14,15 +14,15 @@ from stream_bayes.config.document import Document, read_yaml
 from stream_bayes.config.engine import EngineSettings
 from stream_bayes.config.model import ModelSettings
 from stream_bayes.config.paths import reads, refuse_overwriting
-from stream_bayes.engine.keys import MOST_KEYS
-from stream_bayes.engine.rows import FUSED
 from stream_bayes.errors import ConfigError
-from stream_bayes.registry import Registry
-from stream_bayes.settings import ConfigPath, Count, Seconds, Settings
 from stream_bayes.sinks import SINKS
 from stream_bayes.sinks.base import SinkSettings
 from stream_bayes.sources import SOURCES
 from stream_bayes.sources.base import SourceSettings
+from stream_bayes.support.registry import Registry
+from stream_bayes.support.settings import ConfigPath, Count, Seconds, Settings
+from stream_bayes.table.keys import MOST_KEYS
+from stream_bayes.table.rows import FUSED
 
 _MOST_SOURCES = 250
 _MOST_PROBLEMS = 5

@@ -6,9 +6,9 @@ from pydantic.json_schema import models_json_schema
 
 from stream_bayes.analysis import STAGES
 from stream_bayes.config.run import Config
-from stream_bayes.registry import Registry
 from stream_bayes.sinks import SINKS
 from stream_bayes.sources import SOURCES
+from stream_bayes.support.registry import Registry
 
 
 def json_schema() -> dict[str, Any]:

@@ -9,20 +9,20 @@ import polars as pl
 
 from stream_bayes.analysis.audit import AuditSettings, verdict
 from stream_bayes.analysis.audit.stage import AuditStage
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.measures import DEFAULT_MEASURES, fill
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import FUSED, Layout
-from stream_bayes.engine.table import CACHED_ROWS
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.frames import Frame
 from stream_bayes.estimators.trajectories import check_request
 from stream_bayes.inputs import observations as names
-from stream_bayes.inputs.keys import as_text, tidy_keys
-from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Floats
+from stream_bayes.rules.keys import as_text, tidy_keys
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.types import Floats
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.measures import DEFAULT_MEASURES, fill
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import FUSED, Layout
+from stream_bayes.table.slots import CACHED_ROWS
 
 _MOST_SOURCES = 255
 _PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 
-from stream_bayes import archive
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.estimators import values
 from stream_bayes.estimators.posterior import Posterior
 from stream_bayes.families.base import LARGEST, Family
-from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Floats, State
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.storage import archive
+from stream_bayes.support.types import Floats, State
+from stream_bayes.table.model import Model
 
 HalfLife: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
 Row: TypeAlias = tuple[Any, float, float, float]  # value, size, weight, time

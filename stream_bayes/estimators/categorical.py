@@ -9,16 +9,16 @@ from typing import Any, Self, Unpack
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine import measures
-from stream_bayes.engine.categories import CategoryTable
-from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Details, Estimator, HalfLife, Row
 from stream_bayes.estimators.posterior import tail
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.inputs.keys import as_text
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.rules.keys import as_text
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table import measures
+from stream_bayes.table.categories import CategoryTable
+from stream_bayes.table.keys import KeyIndex
 
 Shares = dict[Any, float]
 

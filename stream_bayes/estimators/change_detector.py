@@ -8,13 +8,13 @@ from river import base
 
 from stream_bayes.analysis.changes import loop
 from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
-from stream_bayes.engine.table import Table
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.base import Details
 from stream_bayes.estimators.conjugate import NormalGamma
 from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.estimators.values import to_numbers
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.slots import Table
 
 
 class ChangeDetector(base.DriftDetector):

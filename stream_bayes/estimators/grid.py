@@ -14,7 +14,7 @@ from stream_bayes.estimators import values
 from stream_bayes.estimators.posterior import Posterior, tail
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
 
 _BINOMIAL = BetaBinomialFamily.from_terms({})
 _MOST_POINTS = 10_000_000

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_bayes.errors import InputError
 from stream_bayes.families.base import Family, Stats
-from stream_bayes.types import Floats, State
+from stream_bayes.support.types import Floats, State
 
 Ratio: TypeAlias = tuple[int, int]  # its denominator is a power of two
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_bayes import archive
 from stream_bayes.analysis import STAGES
-from stream_bayes.engine.model import Model
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout
 from stream_bayes.errors import StateError, suggestion
 from stream_bayes.estimators import conjugate  # noqa: F401  (defines the subclasses)
 from stream_bayes.estimators.base import Estimator
 from stream_bayes.estimators.categorical import DirichletCategorical, as_name
 from stream_bayes.estimators.scalar import ScalarEstimator
-from stream_bayes.inputs.keys import tidy_keys
-from stream_bayes.types import State
+from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.storage import archive
+from stream_bayes.support.types import State
+from stream_bayes.table.model import Model
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout
 
 
 def unkeyed(model: Model) -> State:

@@ -7,8 +7,6 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from stream_bayes.engine.measures import open_ended
-from stream_bayes.engine.table import Table
 from stream_bayes.errors import InputError
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import BUFFERED_ROWS, Details, Estimator, HalfLife, Row
@@ -18,7 +16,9 @@ from stream_bayes.estimators.stores import FEW_ROWS, Recent, Totals, packed
 from stream_bayes.estimators.values import PLAIN
 from stream_bayes.families.base import LARGEST, Params, Stats
 from stream_bayes.families.derived import derived
-from stream_bayes.types import State
+from stream_bayes.support.types import State
+from stream_bayes.table.measures import open_ended
+from stream_bayes.table.slots import Table
 
 
 class ScalarEstimator(Estimator):

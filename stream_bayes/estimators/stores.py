@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_bayes.engine import loops
-from stream_bayes.engine.arrays import frozen
-from stream_bayes.engine.memory import LAST_SIZE, STEP, count_row, load, recall
-from stream_bayes.engine.model import Model
-from stream_bayes.engine.table import Table
 from stream_bayes.errors import InputError
 from stream_bayes.estimators.base import Columns, Row
 from stream_bayes.estimators.ledger import MOST_ROWS, Ledger
 from stream_bayes.families.base import EMPTY, Stats
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
+from stream_bayes.table import loops
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.memory import LAST_SIZE, STEP, count_row, load, recall
+from stream_bayes.table.model import Model
+from stream_bayes.table.slots import Table
 
 FEW_ROWS = 48
 _BACKLOG = 256

@@ -11,11 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine import measures
-from stream_bayes.engine.categories import CategoryTable
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.memory import CLOCK, STEP
-from stream_bayes.engine.table import CACHED_ROWS, Table, Trace
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators import values
 from stream_bayes.estimators.base import Estimator
@@ -23,9 +18,14 @@ from stream_bayes.estimators.categorical import DirichletCategorical, factorise
 from stream_bayes.estimators.frames import Frame
 from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.inputs.conditions import parse_condition
-from stream_bayes.inputs.keys import tidy_keys
-from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Floats, Ids
+from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table import measures
+from stream_bayes.table.categories import CategoryTable
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.memory import CLOCK, STEP
+from stream_bayes.table.slots import CACHED_ROWS, Table, Trace
 
 
 class _Observed(NamedTuple):

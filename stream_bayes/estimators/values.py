@@ -15,10 +15,10 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.families.base import LARGEST, Family
-from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers
-from stream_bayes.inputs.times import DAY, TimeParser
-from stream_bayes.text import printable
-from stream_bayes.types import Floats
+from stream_bayes.rules.numbers import MISSING_WORDS, read_numbers
+from stream_bayes.rules.times import DAY, TimeParser
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Floats
 
 PLAIN = frozenset({float, int, bool, np.float64, np.int64})
 _EPOCH = dt.datetime(1970, 1, 1)

@@ -1,7 +1,7 @@
 """The maths, one file per family. It knows nothing of River, files or frames."""
 
 from stream_bayes.families.base import Family
-from stream_bayes.registry import Registry
+from stream_bayes.support.registry import Registry
 
 FAMILIES = Registry[Family](
     __name__,

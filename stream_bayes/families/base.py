@@ -14,9 +14,9 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 # n; two numbers that are the family's own; the log of the likelihood's constant, for the
 # evidence; and the sum of size times squared weight, for Kish's effective n.

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import (
     LARGEST,
     TAIL,
@@ -20,7 +19,8 @@ from stream_bayes.families.base import (
 from stream_bayes.families.count_quantiles import beta_binomial_quantile
 from stream_bayes.families.counts import log_factorial, log_rise
 from stream_bayes.special import beta_quantile
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 
 class BetaBinomialFamily(Family):

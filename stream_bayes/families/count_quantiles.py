@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats
 
 _NEGLIGIBLE = 1e-14  # beside the largest probability
 _TIE = 1e-11  # a cumulative probability this near to q has reached it

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
+from stream_bayes.support.compiled import jitable
 
 _TABULATED = 1024
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1.0) for count in range(_TABULATED)])

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import Family, Params, Stats
+from stream_bayes.support.compiled import jitable
 
 
 class Derived(NamedTuple):

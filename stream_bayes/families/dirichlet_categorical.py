@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from stream_bayes.compiled import jitable
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.base import Params, number
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
+from stream_bayes.support.compiled import jitable
 
 _TERMS = ("alpha", "categories", "mean", "strength", "range")
 _SLACK_IN_SHARES = 0.1  # people round, and the middles of their ranges rarely add up

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import (
     LARGEST,
     TAIL,
@@ -21,7 +20,8 @@ from stream_bayes.families.base import (
 )
 from stream_bayes.families.counts import log_rise
 from stream_bayes.special import gamma_quantile
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 
 @jitable

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import LARGEST, Params, Stats
 from stream_bayes.families.gamma import GammaFamily, proper_rate, rate_moments
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 
 class GammaExponentialFamily(GammaFamily):

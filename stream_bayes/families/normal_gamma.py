@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import LARGEST, TAIL, Family, Params, Stats, refuse_beside_range
 from stream_bayes.families.gamma import log_gamma_gain
 from stream_bayes.special import t_quantile
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 _LOG_DENSITY_CONSTANT = -0.5 * math.log(2 * math.pi)
 

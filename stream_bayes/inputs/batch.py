@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from stream_bayes.text import printable
-from stream_bayes.types import Ids, State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Ids, State
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cache
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.names import find_columns, plain_name
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 HEADER_WITHIN_LINES = 1000
 _HEADER_WITHIN_CHARACTERS = 4 << 20

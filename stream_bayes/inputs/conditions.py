@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
 from stream_bayes.inputs.names import STRAIGHT_QUOTES
-from stream_bayes.inputs.numbers import MISSING_WORDS, TRUTH_WORDS, read_numbers
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Floats
+from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.rules.numbers import MISSING_WORDS, TRUTH_WORDS, read_numbers
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Floats
 
 logger = logging.getLogger(__name__)
 

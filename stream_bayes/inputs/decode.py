@@ -14,8 +14,8 @@ from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_un
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader, require_fields
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
-from stream_bayes.text import printable
-from stream_bayes.types import Ids, State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Ids, State
 
 __all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat"]
 

@@ -9,7 +9,7 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header, split_cells
-from stream_bayes.inputs.layout import Layout, beyond_ascii, line_ends
+from stream_bayes.inputs.layout import BlockLayout, beyond_ascii, line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     Parsed,
@@ -22,11 +22,11 @@ from stream_bayes.inputs.lines import (
 )
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
-from stream_bayes.inputs.numbers import MISSING_WORDS
-from stream_bayes.inputs.rows import RowRules, Rows
+from stream_bayes.inputs.rows import BlockRows, RowRules
 from stream_bayes.inputs.totals import OBJECTION, RunningSums, has_no_data_label
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Ids, State
+from stream_bayes.rules.numbers import MISSING_WORDS
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Ids, State
 
 _SMALLEST_BULK = 8 << 10  # below this many bytes, Polars takes longer to start than Python to end
 _BYTE_ORDER_MARK = "\ufeff".encode()
@@ -80,7 +80,7 @@ class _Block:
     count: int
     frame: pl.DataFrame
     places: Ids | None = None  # each row's line, from 0, unless every line is a row
-    singles: Rows = field(default_factory=Rows)
+    singles: BlockRows = field(default_factory=BlockRows)
 
     def whole_rows(self, indices: Ids) -> list[str]:
         starts, ends = self.places_of(indices), line_ends(self.text)
@@ -179,7 +179,7 @@ class _Table:
         rows = self._rules.read(lines, list(range(len(lines))), len(lines), final)
         return _Block(text, len(lines), self._frame_of(rows), np.array(rows.places, np.int64), rows)
 
-    def _frame_of(self, rows: Rows) -> pl.DataFrame:
+    def _frame_of(self, rows: BlockRows) -> pl.DataFrame:
         cells, rows.cells = rows.cells, []
         return pl.DataFrame(
             [
@@ -191,7 +191,11 @@ class _Table:
     def _in_bulk(self, text: bytes, final: bool) -> _Block | None:
         """None leaves all of the text to be read one by one."""
         rules, whole = self._rules, as_series(text)
-        layout, suspects, frame = Layout(text, self._separator), self._suspects(text, whole), None
+        layout, suspects, frame = (
+            BlockLayout(text, self._separator),
+            self._suspects(text, whole),
+            None,
+        )
         tidy = whole is not None and not suspects and self._reads_every_column
         if tidy and (count := layout.lines_if_even(rules.width)):
             # Polars refuses a long row here, so with this many separators none is short.

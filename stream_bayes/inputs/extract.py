@@ -11,8 +11,6 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.conditions import NumberCondition, parse_condition, parse_where
-from stream_bayes.inputs.keys import as_text, for_each_distinct, tidy_keys
-from stream_bayes.inputs.numbers import MISSING_WORDS, read_numbers, why_not_a_number
 from stream_bayes.inputs.observations import (
     SIZE,
     TIME,
@@ -22,9 +20,11 @@ from stream_bayes.inputs.observations import (
     Roles,
     key_column,
 )
-from stream_bayes.inputs.times import TimeKind, TimeParser
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Floats, State
+from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.rules.numbers import MISSING_WORDS, read_numbers, why_not_a_number
+from stream_bayes.rules.times import TimeKind, TimeParser
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Floats, State
 
 LARGEST = 1e150  # its square is still finite
 

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_bayes.types import Flags, Ids
+from stream_bayes.support.types import Flags, Ids
 
 Bits = NDArray[np.uint64]
 _ONE, _TOP = np.uint64(1), np.uint64(63)
 _PIECE = 256 << 10  # so that a comparison's result stays in the processor's cache
 
 
-class Layout:
+class BlockLayout:
     def __init__(self, block: bytes, separator: str) -> None:
         self._block, self._separator = block, separator
         self._separators = _where(block, separator)  # those outside quotes

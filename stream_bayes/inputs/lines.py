@@ -9,8 +9,8 @@ import polars as pl
 from pydantic import Field, field_validator
 
 from stream_bayes.inputs.batch import Batch
-from stream_bayes.settings import Settings
-from stream_bayes.types import Flags, Ids
+from stream_bayes.support.settings import Settings
+from stream_bayes.support.types import Flags, Ids
 
 LONGEST_LINE = 16 << 20
 # Stands in for a line that is too long. It is not UTF-8, so no reader takes it for a row.

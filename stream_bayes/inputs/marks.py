@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.keys import FEW_ROWS
-from stream_bayes.types import Flags
+from stream_bayes.rules.keys import FEW_ROWS
+from stream_bayes.support.types import Flags
 
 _SIGN = "[-+\N{MINUS SIGN}\N{EN DASH}]?"
 _GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'’"

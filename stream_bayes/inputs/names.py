@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from stream_bayes.errors import InputError, suggestion
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")  # forms and word processors curl them
 _LONGEST_SHOWN = 80

@@ -8,7 +8,7 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.names import find_columns
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 _BATCH_ROWS = 250_000
 

@@ -27,8 +27,8 @@ from stream_bayes.inputs.lines import (
 )
 from stream_bayes.inputs.names import not_among
 from stream_bayes.inputs.scanner import FieldScanner, read_table
-from stream_bayes.text import printable
-from stream_bayes.types import Ids, State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Ids, State
 
 logger = logging.getLogger(__name__)
 

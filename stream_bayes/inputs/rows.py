@@ -14,7 +14,7 @@ _STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes,
 
 
 @dataclass
-class Rows:
+class BlockRows:
     """Places count a block's lines from 0."""
 
     cells: list[list[str]] = field(default_factory=list)
@@ -42,10 +42,10 @@ class RowRules:
         self.suspect_lines = f"(?m)^(?:{totals}|{repeat})"
         self.suspect_words = f"{LABEL_WORDS}|{'[^A-Za-z0-9]*'.join(words)}"
 
-    def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> Rows:
+    def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> BlockRows:
         """Read some of a block's `count` lines. Stops at a record that needs a line not given."""
         texts = b"\n".join(lines).decode(errors="surrogateescape").split("\n") if lines else []
-        rows, at = Rows(), 0
+        rows, at = BlockRows(), 0
         while at < len(texts):
             record, span = texts[at].removeprefix("\ufeff"), 1
             try:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.types import Flags
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Flags
 
 _GAP = 0x1F  # separates the table's cells; a string that holds a control character is left alone
 _DEAD, _ROOT = 0, 1

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.numbers import read_numbers
+from stream_bayes.rules.numbers import read_numbers
 
 OBJECTION = "looks like a totals row. Delete it, or set `totals` to skip or keep"
 _SUMMARIES = "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne"

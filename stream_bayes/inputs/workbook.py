@@ -11,11 +11,11 @@ import polars as pl
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, Header, find_header
-from stream_bayes.inputs.keys import as_text
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.sheets import SheetXml, stated_cells
-from stream_bayes.text import printable
+from stream_bayes.rules.keys import as_text
+from stream_bayes.support.text import printable
 
 # A sheet is held in memory whole, with its empty cells.
 MOST_CELLS = 50_000_000

@@ -4,13 +4,13 @@ import os
 import time
 from pathlib import Path
 
-from stream_bayes import archive
-from stream_bayes.archive import CHECKPOINT_FILE
 from stream_bayes.config.run import Config
 from stream_bayes.errors import StateError
-from stream_bayes.files import writing
-from stream_bayes.text import digest
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.storage.archive import CHECKPOINT_FILE
+from stream_bayes.support.files import writing
+from stream_bayes.support.text import digest
+from stream_bayes.support.types import State
 
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time at most

@@ -9,9 +9,9 @@ import time
 
 import numpy as np
 
-from stream_bayes.engine.arrays import KeyedArray
 from stream_bayes.errors import InputError
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.arrays import KeyedArray
 
 
 class Expiry:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from stream_bayes.inputs.batch import Batch
 from stream_bayes.inputs.extract import Extracted, Extractor
-from stream_bayes.inputs.times import TimeKind
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.sources.base import Source
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 _BATCHES_AHEAD = 2
 

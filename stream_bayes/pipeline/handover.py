@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from stream_bayes import archive
 from stream_bayes.errors import ChangedFileError, StateError
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 RESUMABLE = ("file", "kafka", "redis")  # the sources whose positions a saved state holds

@@ -16,8 +16,8 @@ from stream_bayes.inputs.extract import Extracted, Extractor
 from stream_bayes.pipeline.feed import Delivery, Feed
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
-from stream_bayes.status import Counts
-from stream_bayes.types import State
+from stream_bayes.support.status import Counts
+from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
     from stream_bayes.sources.recording import Recorder

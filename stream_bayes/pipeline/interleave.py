@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.inputs.observations import SOURCE, TIME
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 _TURN = "turn"
 

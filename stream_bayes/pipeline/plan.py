@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from stream_bayes.analysis.base import Stage
 from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
-from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.inputs.keys import tidy_keys
+from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.sinks.base import RunInfo, Sink
-from stream_bayes.status import Counts, Status
-from stream_bayes.text import digest, redact
-from stream_bayes.types import State
+from stream_bayes.support.status import Counts, Status
+from stream_bayes.support.text import digest, redact
+from stream_bayes.support.types import State
+from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from time import time
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.memory import CLOCK
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.observations import TIME
 from stream_bayes.pipeline.expiry import Expiry
 from stream_bayes.pipeline.plan import Plan
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
+from stream_bayes.table.memory import CLOCK
+from stream_bayes.table.rows import Rows
 
 _BATCHES_BEHIND = 2
 

@@ -10,8 +10,8 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.sinks.formats import inert
 from stream_bayes.sinks.outputs import Output, format_of, open_output
-from stream_bayes.text import redact
-from stream_bayes.types import State
+from stream_bayes.support.text import redact
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _LOG_SECONDS = 10.0

@@ -5,8 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from stream_bayes import archive, compiled
-from stream_bayes.files import check_writable, set_aside
 from stream_bayes.pipeline.checkpoint import Checkpoint, output_name
 from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
@@ -14,8 +12,11 @@ from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
-from stream_bayes.status import Status
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support import compiled
+from stream_bayes.support.files import check_writable, set_aside
+from stream_bayes.support.status import Status
+from stream_bayes.support.types import State
 
 # Hears the share of a replay that is done, if that is known.
 Progress = Callable[[Status, float | None], None]

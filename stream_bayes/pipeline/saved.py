@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from stream_bayes import archive
 from stream_bayes.analysis import STAGES
-from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Rows
 from stream_bayes.sinks import SINKS
 from stream_bayes.sinks.base import RunInfo
-from stream_bayes.status import Status
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.status import Status
+from stream_bayes.support.types import State
+from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Rows
 
 
 def load_posteriors(path: Path) -> Posteriors:

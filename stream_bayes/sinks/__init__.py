@@ -1,7 +1,7 @@
 """Where posterior rows go: one file per type, with its settings beside it."""
 
-from stream_bayes.registry import Registry
 from stream_bayes.sinks.base import SinkSettings
+from stream_bayes.support.registry import Registry
 
 SINKS = Registry[SinkSettings](
     __name__,

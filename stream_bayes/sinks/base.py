@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from stream_bayes.engine.measures import unknown_column
-from stream_bayes.engine.memory import STEP
-from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.errors import ConfigError
-from stream_bayes.settings import Count, Names, Settings
-from stream_bayes.status import Status
-from stream_bayes.types import Ids, State
+from stream_bayes.support.settings import Count, Names, Settings
+from stream_bayes.support.status import Status
+from stream_bayes.support.types import Ids, State
+from stream_bayes.table.measures import unknown_column
+from stream_bayes.table.memory import STEP
+from stream_bayes.table.rows import Layout, Rows
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.engine.rows import Rows
-from stream_bayes.settings import Count
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
-from stream_bayes.text import printable
+from stream_bayes.support.settings import Count
+from stream_bayes.support.text import printable
+from stream_bayes.table.rows import Rows
 from stream_bayes.views import table
 
 _HINT = "A file sink or --output has them all, and the console's `max_rows` shows more."

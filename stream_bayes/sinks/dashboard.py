@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from stream_bayes.errors import require
-from stream_bayes.settings import Names
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.viewing import ViewSettings, ViewSink
-from stream_bayes.types import State
+from stream_bayes.support.settings import Names
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import ConfigError, StateError
-from stream_bayes.settings import ConfigPath
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
-from stream_bayes.types import Ids, State
+from stream_bayes.support.settings import ConfigPath
+from stream_bayes.support.types import Ids, State
+from stream_bayes.table.rows import Rows
 
 _REFRESH_SECONDS = 5.0
 _FINAL_ROWS_AT_ONCE = 1 << 18

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from stream_bayes.engine.rows import Rows
+from stream_bayes.table.rows import Rows
 
 _DAY = 86_400
 _MOST_CODED_KEYS = 1 << 16

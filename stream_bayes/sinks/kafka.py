@@ -4,12 +4,12 @@ import itertools
 from typing import Any, Literal
 
 from stream_bayes.brokers.kafka import KafkaCluster, KafkaLink
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_frame
-from stream_bayes.types import State
+from stream_bayes.support.types import State
+from stream_bayes.table.rows import Rows
 
 _FIXED = {"delivery.report.only.error": True}
 _DEFAULTS = {

@@ -18,9 +18,9 @@ from typing import IO, Literal, TypeAlias
 import polars as pl
 
 from stream_bayes.errors import ConfigError, OutputError
-from stream_bayes.files import GrowingFile, Replacement, changed_output, sync, writing
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.files import GrowingFile, Replacement, changed_output, sync, writing
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 Format: TypeAlias = Literal["csv", "jsonl", "parquet"]

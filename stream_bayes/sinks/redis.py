@@ -11,12 +11,12 @@ from typing import Literal
 from pydantic import Field
 
 from stream_bayes.brokers.redis import RedisLink, RedisServer
-from stream_bayes.engine.rows import Rows
-from stream_bayes.settings import Count
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_lines
-from stream_bayes.types import State
+from stream_bayes.support.settings import Count
+from stream_bayes.support.types import State
+from stream_bayes.table.rows import Rows
 
 _MOST_HELD_BYTES = 4 << 20
 _PIECE_BYTES = 256 << 10  # Redis serves nobody else while a script runs

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from stream_bayes.settings import ConfigPath
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.viewing import DrawingSettings, DrawingSink
+from stream_bayes.support.settings import ConfigPath
 from stream_bayes.views.page import save_report
 from stream_bayes.views.scene import Scene
 

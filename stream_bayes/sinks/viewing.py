@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import OutputError
-from stream_bayes.files import Replacement, writing
-from stream_bayes.settings import ConfigPath, Seconds
 from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
-from stream_bayes.types import Ids, State
-from stream_bayes.views.recorder import Recorder
+from stream_bayes.support.files import Replacement, writing
+from stream_bayes.support.settings import ConfigPath, Seconds
+from stream_bayes.support.types import Ids, State
+from stream_bayes.table.rows import Rows
+from stream_bayes.views.recorder import ViewRecorder
 from stream_bayes.views.scene import Scene, Setting
 
 _WORK_PER_DRAWING = 20  # so that drawing takes about a twentieth of a live run's time at most
@@ -26,7 +26,7 @@ _drawing = ThreadPoolExecutor(1)  # one for all, since Matplotlib is not safe in
 class _Shared:
     def __init__(self, run: RunInfo) -> None:
         self.run = run  # held, so that its id stays its own
-        self.recorder = Recorder(run.layout, fused="bias" in run.columns)
+        self.recorder = ViewRecorder(run.layout, fused="bias" in run.columns)
         self.version = 0
         self.keeper = (-1, 0)  # the rank and the id of the sink that feeds and stores it
 

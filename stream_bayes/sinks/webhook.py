@@ -25,15 +25,15 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator
 
 from stream_bayes.analysis.alerts import SEPARATOR, describe
-from stream_bayes.backoff import Backoff, RareWarning
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import ConfigError, OutputError
-from stream_bayes.files import replacing
-from stream_bayes.settings import Count, Seconds
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_lines
-from stream_bayes.types import State
+from stream_bayes.support.backoff import Backoff, RareWarning
+from stream_bayes.support.files import replacing
+from stream_bayes.support.settings import Count, Seconds
+from stream_bayes.support.types import State
+from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
 _ROWS_PER_POST = 1000

@@ -1,7 +1,7 @@
 """Where rows come from: one file per type, with its settings beside it."""
 
-from stream_bayes.registry import Registry
 from stream_bayes.sources.base import SourceSettings
+from stream_bayes.support.registry import Registry
 
 SOURCES = Registry[SourceSettings](
     __name__,

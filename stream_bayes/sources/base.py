@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import Field
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.settings import ConfigPath, Names, Settings
-from stream_bayes.types import State
+from stream_bayes.support.settings import ConfigPath, Names, Settings
+from stream_bayes.support.types import State
 
 
 class Source(ABC):

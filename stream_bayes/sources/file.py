@@ -20,10 +20,10 @@ from stream_bayes.inputs import totals
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
-from stream_bayes.settings import ConfigPath
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.settings import ConfigPath
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import polars as pl
 from stream_bayes.errors import InputError, StateError, suggestion
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.text import digest
-from stream_bayes.types import State
+from stream_bayes.support.text import digest
+from stream_bayes.support.types import State
 
 BATCH_ROWS = 1 << 17
 

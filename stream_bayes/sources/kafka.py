@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from stream_bayes.backoff import RareWarning
 from stream_bayes.brokers.kafka import KafkaCluster, KafkaLink
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
@@ -25,8 +24,9 @@ from stream_bayes.sources.live import (
     LiveSource,
     read_messages,
 )
-from stream_bayes.text import digest
-from stream_bayes.types import Ids, State
+from stream_bayes.support.backoff import RareWarning
+from stream_bayes.support.text import digest
+from stream_bayes.support.types import Ids, State
 
 DISCOVERY_SECONDS = 10.0  # between looks for new partitions
 _REQUEST_SECONDS = 1.5

@@ -9,7 +9,7 @@ import polars as pl
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import LONGEST_LINE, RecordReader
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.types import Ids, State
+from stream_bayes.support.types import Ids, State
 
 BATCH_BYTES = 8 << 20
 BATCH_MESSAGES = 10_000

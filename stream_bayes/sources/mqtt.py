@@ -16,11 +16,9 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator
 
-from stream_bayes.backoff import Backoff, RareWarning
 from stream_bayes.errors import ConfigError, require
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import RecordReader
-from stream_bayes.settings import ConfigPath, Names
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.live import (
     BATCH_BYTES,
@@ -29,7 +27,9 @@ from stream_bayes.sources.live import (
     LiveSource,
     read_messages,
 )
-from stream_bayes.types import State
+from stream_bayes.support.backoff import Backoff, RareWarning
+from stream_bayes.support.settings import ConfigPath, Names
+from stream_bayes.support.types import State
 
 # The messages that may await a checkpoint. Twice this fits in the 65,535 packet ids, so the id of
 # a message that is sent again cannot be mistaken for that of a new one.

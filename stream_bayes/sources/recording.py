@@ -19,15 +19,15 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from stream_bayes import compiled
 from stream_bayes.errors import InputError, OutputError, StateError
-from stream_bayes.files import GrowingFile
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.names import find_columns
-from stream_bayes.settings import ConfigPath
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.text import printable, redact
-from stream_bayes.types import State
+from stream_bayes.support import compiled
+from stream_bayes.support.files import GrowingFile
+from stream_bayes.support.settings import ConfigPath
+from stream_bayes.support.text import printable, redact
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _HEADER = b'{"stream_bayes_recording": 1}\n'

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from stream_bayes.backoff import RareWarning
 from stream_bayes.brokers.redis import RedisLink, RedisServer
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
@@ -22,8 +21,9 @@ from stream_bayes.sources.live import (
     LiveSource,
     read_messages,
 )
-from stream_bayes.text import digest
-from stream_bayes.types import State
+from stream_bayes.support.backoff import RareWarning
+from stream_bayes.support.text import digest
+from stream_bayes.support.types import State
 
 Entry = tuple[bytes, list[bytes]]  # the id, then each field's name and value in turn
 _BEFORE_ALL = "0-0"

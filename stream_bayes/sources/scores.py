@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.settings import Count
 from stream_bayes.sources.generated import BATCH_ROWS, GeneratedSettings
+from stream_bayes.support.settings import Count
 
 
 class ScoresSettings(GeneratedSettings):

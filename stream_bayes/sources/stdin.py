@@ -17,7 +17,7 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.live import BATCH_BYTES, WAIT_SECONDS, LiveSource
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _STDIN = 0

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.settings import Count
 from stream_bayes.sources.generated import BATCH_ROWS, GeneratedSettings
+from stream_bayes.support.settings import Count
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -13,8 +13,8 @@ from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings, matching_files
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.splits import Split, whole_file
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 SETTLE_SECONDS = 2.0
 _SAMPLE_BYTES = 4096

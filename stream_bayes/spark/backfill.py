@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 from pyspark import RDD, SparkContext
 
-from stream_bayes import archive
 from stream_bayes.config.run import Config
 from stream_bayes.pipeline.handover import start_from
 from stream_bayes.pipeline.intake import make_extractor, try_first_rows
@@ -49,7 +48,8 @@ from stream_bayes.spark.tasks import (
     reports_in,
     run_bucket,
 )
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

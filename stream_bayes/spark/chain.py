@@ -12,7 +12,7 @@ from dataclasses import replace
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.spark.splits import FileSplit, Split
 from stream_bayes.spark.tasks import Report
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 _CRC_POLYNOMIAL, _CRC_ONE = 0xEDB88320, 1 << 31
 

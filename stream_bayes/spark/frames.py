@@ -15,20 +15,20 @@ from pyspark.sql import DataFrame, functions, types
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.streaming.state import GroupState
 
-from stream_bayes import archive
 from stream_bayes.config.engine import MOST_BUCKETS
-from stream_bayes.engine.measures import DEFAULT_MEASURES
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.inputs.batch import Batch
 from stream_bayes.inputs.extract import Extractor
-from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.observations import TIME, Roles, key_column
+from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, mergeable, settle_time_kind, unpacked
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
-from stream_bayes.text import printable
+from stream_bayes.storage import archive
+from stream_bayes.support.text import printable
+from stream_bayes.table.measures import DEFAULT_MEASURES
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
 
 if TYPE_CHECKING:
     import pandas as pd

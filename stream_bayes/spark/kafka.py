@@ -17,8 +17,8 @@ from stream_bayes.sources.live import BATCH_MESSAGES, WAIT_SECONDS
 from stream_bayes.spark.arrivals import Arrivals
 from stream_bayes.spark.splits import Split
 from stream_bayes.spark.tasks import warnings_into
-from stream_bayes.text import digest
-from stream_bayes.types import State
+from stream_bayes.support.text import digest
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _FIXED = {

@@ -4,7 +4,6 @@ import glob
 import os
 import shutil
 
-from stream_bayes.archive import CHECKPOINT_FILE
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.pipeline.checkpoint import fingerprint, read_checkpoint
@@ -14,6 +13,7 @@ from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.generated import GeneratedSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
+from stream_bayes.storage.archive import CHECKPOINT_FILE
 
 SPARK_FOLDER = "spark"  # within the config's checkpoint
 

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_bayes import archive
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout
 from stream_bayes.errors import InputError
-from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.inputs.observations import key_column
-from stream_bayes.inputs.times import TimeKind
-from stream_bayes.types import Ids, State
+from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.rules.times import TimeKind
+from stream_bayes.storage import archive
+from stream_bayes.support.types import Ids, State
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout
 
 SCHEMA = "bucket int, position long, payload binary"
 _ROWS_AT_ONCE = 1 << 21

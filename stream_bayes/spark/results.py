@@ -10,26 +10,33 @@ from pathlib import Path
 import polars as pl
 
 from stream_bayes.config.run import Config
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import InputError
-from stream_bayes.files import Replacement, changed_output, check_writable, set_aside, sync, writing
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.decode import check_fields
 from stream_bayes.inputs.extract import Extracted
-from stream_bayes.inputs.keys import tidy_keys
 from stream_bayes.pipeline.checkpoint import output_name
 from stream_bayes.pipeline.intake import stop_at_bad_row
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.saved import load_posteriors
+from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sinks.outputs import Lines, ParquetParts, format_of
 from stream_bayes.spark.chain import located
 from stream_bayes.spark.limits import streams
 from stream_bayes.spark.tasks import Outcome, Report, executor_sinks
-from stream_bayes.types import State
+from stream_bayes.support.files import (
+    Replacement,
+    changed_output,
+    check_writable,
+    set_aside,
+    sync,
+    writing,
+)
+from stream_bayes.support.types import State
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
 _BLOCK_BYTES = 1 << 20

@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 
 from stream_bayes import errors
 from stream_bayes.config.engine import EngineSettings
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 log = logging.getLogger(__name__)
 _DEFAULTS = {

@@ -12,7 +12,7 @@ from stream_bayes.spark.arrivals import Arrivals
 from stream_bayes.spark.parcels import SCHEMA, Parcel
 from stream_bayes.spark.splits import LARGEST_SPLIT, into_tasks, split_size
 from stream_bayes.spark.tasks import Job, read_splits
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 
 class _Reader(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -64,7 +64,7 @@ def read_stream(
     reader = _Reader(job, sources, first, settled, spark.sparkContext.defaultParallelism)
 
     # Settings may hold secrets, so they travel in this class and not as options, which Spark shows.
-    class Source(DataSource):
+    class SplitSource(DataSource):
         @classmethod
         def name(cls) -> str:
             return "stream_bayes"
@@ -75,5 +75,5 @@ def read_stream(
         def streamReader(self, schema: Any) -> DataSourceStreamReader:
             return reader
 
-    spark.dataSource.register(Source)
-    return spark.readStream.format(Source.name()).load()
+    spark.dataSource.register(SplitSource)
+    return spark.readStream.format(SplitSource.name()).load()

@@ -22,8 +22,8 @@ from stream_bayes.sources.file import (
     ends_unfinished,
     explained,
 )
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 SMALLEST_SPLIT, LARGEST_SPLIT = 1 << 20, 128 << 20

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 from pyspark.sql.types import StructType
 
-from stream_bayes import archive
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,9 +19,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.streaming.state import GroupState
 
-from stream_bayes import archive
 from stream_bayes.errors import InputError, StateError
-from stream_bayes.files import remove, sync, writing
 from stream_bayes.pipeline.checkpoint import Checkpoint
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
@@ -47,8 +45,10 @@ from stream_bayes.spark.tasks import (
     reports_in,
     run_bucket,
 )
-from stream_bayes.status import Counts
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.files import remove, sync, writing
+from stream_bayes.support.status import Counts
+from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
     import pandas as pd

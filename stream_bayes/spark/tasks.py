@@ -20,12 +20,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stream_bayes import archive
 from stream_bayes.config.run import Config
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.files import writing
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.observations import SOURCE, TIME
 from stream_bayes.pipeline.intake import make_extractor
@@ -44,8 +40,12 @@ from stream_bayes.spark.parcels import (
     unpacked,
 )
 from stream_bayes.spark.splits import Split
-from stream_bayes.status import Counts
-from stream_bayes.types import State
+from stream_bayes.storage import archive
+from stream_bayes.support.files import writing
+from stream_bayes.support.status import Counts
+from stream_bayes.support.types import State
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
 
 STATE_FILE = "posteriors.zip"
 _ROWS_AT_ONCE = 1 << 17

@@ -6,9 +6,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stream_bayes.compiled import Kernel
 from stream_bayes.special.solver import HUGE, solve_rows
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Floats
 
 _SOLVER = Kernel(solve_rows)
 _normal_quantile = NormalDist().inv_cdf
@@ -80,9 +80,11 @@ def _log_f(q: float, *parameters: Floats, fixed_b: float | None = None) -> Float
 
 @lru_cache(maxsize=32)
 def _table(q: float, fixed_b: float | None) -> Callable[..., Floats]:
-    from stream_bayes.special.tables import Table
+    from stream_bayes.special.tables import Interpolant
 
-    return Table(partial(_solve, _SOLVER.for_rows(0), q, fixed_b), 2 if fixed_b is None else 1)
+    return Interpolant(
+        partial(_solve, _SOLVER.for_rows(0), q, fixed_b), 2 if fixed_b is None else 1
+    )
 
 
 def _solve(

@@ -6,8 +6,8 @@ the t, Beta and Gamma quantiles that follow from it.
 
 import math
 
-from stream_bayes.compiled import jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 HUGE = 1e30  # a larger parameter moves Y by less than a rounding error
 _TINY = 1e-100

@@ -12,8 +12,8 @@ from itertools import product
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Flags, Floats, Ids
 
 _DEGREE = 11  # odd, for `_read_curve`
 _TOLERANCE = 2e-11  # for the terms of the next degree, which the polynomial leaves out
@@ -123,7 +123,7 @@ def _times(matrix: Floats, vector: Floats) -> Floats:
 _fit_for = cache(_Fit)
 
 
-class Table:
+class Interpolant:
     """A fast copy of `solve`, a smooth function of one or two positive parameters."""
 
     def __init__(self, solve: Callable[..., Floats], dimensions: int) -> None:

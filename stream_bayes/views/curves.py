@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from stream_bayes.families.base import Family
-from stream_bayes.inputs.times import DAY
-from stream_bayes.types import Floats
+from stream_bayes.rules.times import DAY
+from stream_bayes.support.types import Floats
 from stream_bayes.views.scene import Scene, parameters_of
 from stream_bayes.views.summary import Points
 

@@ -13,8 +13,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from stream_bayes.text import printable
-from stream_bayes.types import Ids
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Ids
 from stream_bayes.views import curves
 from stream_bayes.views.scene import COLOURS, Scene
 from stream_bayes.views.summary import Points

@@ -10,7 +10,7 @@ import polars as pl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_bayes.status import Status
+from stream_bayes.support.status import Status
 from stream_bayes.views.scene import Scene
 
 _PREFIX = "stream_bayes_"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 from stream_bayes.views import curves, numbers
 from stream_bayes.views.scene import COLOURS, quantity_of
 

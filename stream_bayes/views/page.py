@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import TypeVar
 
-from stream_bayes.text import printable, redact
+from stream_bayes.support.text import printable, redact
 from stream_bayes.views import page_data
 from stream_bayes.views.scene import COLOURS, Scene
 

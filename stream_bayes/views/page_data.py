@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.times import DAY
-from stream_bayes.status import Counts
-from stream_bayes.text import printable
-from stream_bayes.types import Floats, Ids
+from stream_bayes.rules.times import DAY
+from stream_bayes.support.status import Counts
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Floats, Ids
 from stream_bayes.views import curves, numbers, table
 from stream_bayes.views.scene import COLOURS, Scene
 from stream_bayes.views.summary import Points

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.base import TAIL
-from stream_bayes.types import Flags, Floats
+from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.curves import Z
 from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import PARAMETERS, Points

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.types import Ids, State
+from stream_bayes.support.types import Ids, State
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import PARAMETERS, Points, Summary, blank_points
 
@@ -26,7 +26,7 @@ def points_of(rows: Rows) -> Points:
     return points
 
 
-class Recorder:
+class ViewRecorder:
     def __init__(self, layout: Layout, *, fused: bool) -> None:
         self.summary = Summary()
         self._layout = layout

@@ -7,14 +7,14 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.arrays import KeyedArray
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.measures import DEFAULT_MEASURES, measure_names
-from stream_bayes.engine.rows import FUSED
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.families import FAMILIES
-from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Floats, Ids
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.arrays import KeyedArray
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.rows import FUSED
 from stream_bayes.views.rebuilt import rebuilt
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import POINT, Points, Summary, blank_points

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.families.base import TAIL, Family
-from stream_bayes.status import Counts
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.support.status import Counts
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.views.summary import PARAMETERS, History, Points
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.

@@ -13,7 +13,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from stream_bayes.errors import OutputError
-from stream_bayes.status import Status
+from stream_bayes.support.status import Status
 from stream_bayes.views import page, page_data
 from stream_bayes.views.metrics import Metrics
 from stream_bayes.views.page_data import Json

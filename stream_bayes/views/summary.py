@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.types import Flags, Floats, Ids, State
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.table.arrays import KeyedArray, frozen
 
 PARAMETERS = ("p0", "p1", "p2", "p3")
 _FIELDS = (

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.rows import Rows
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Ids
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Ids
+from stream_bayes.table.rows import Rows
 from stream_bayes.views import numbers
 
 _ESTIMATES = {"mean", "lower", "upper", "predictive_lower", "predictive_upper", "mu"}

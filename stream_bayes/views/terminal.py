@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from stream_bayes.engine.rows import Rows
-from stream_bayes.status import Status
-from stream_bayes.text import printable
+from stream_bayes.support.status import Status
+from stream_bayes.support.text import printable
+from stream_bayes.table.rows import Rows
 from stream_bayes.views import table
 from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import Points

@@ -19,9 +19,9 @@ from stream_bayes import (
     run,
 )
 from stream_bayes.analysis.audit import AuditSettings, verdict
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout
 from stream_bayes.errors import ConfigError, InputError, StateError
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout
 
 SOURCES = ("trusted", "fair", "skewed")
 ROLES = {"source": "source", "anchor": "trusted"}

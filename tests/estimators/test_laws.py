@@ -9,10 +9,10 @@ import pytest
 from scipy import stats
 
 from stream_bayes import Grid, load, run, trajectory
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.measures import measure_names
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.families import FAMILIES
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.table.measures import measure_names
 from tests.estimators.cases import CASES, assert_same, feed, summary
 
 MEMORIES = {
@@ -252,7 +252,7 @@ def test_a_trajectory_equals_an_estimator_for_each_key(case, rows, options, mode
 
 
 def test_yaml_equals_the_trajectory_and_its_state_loads(case, rows, options, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_bayes.compiled._always", False)  # a checkpoint turns it on
+    monkeypatch.setattr("stream_bayes.support.compiled._always", False)  # a checkpoint turns it on
     rows = _keyed(rows, case.new(**options))
     rows.write_csv(tmp_path / "in.csv")
     columns = list(measure_names(case.new().model.family))

@@ -193,7 +193,7 @@ def test_the_command_line_merges_saved_estimators(tmp_path):
 
 
 def test_a_runs_state_loads_by_source_and_key_with_its_learned_prior(tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_bayes.compiled._always", False)  # a checkpoint turns it on
+    monkeypatch.setattr("stream_bayes.support.compiled._always", False)  # a checkpoint turns it on
     successes = np.random.default_rng(0).integers(21, size=30)
     for name, counts in (("a", successes), ("b", successes // 2)):
         pl.DataFrame({"key": range(30), "x": counts}).write_csv(tmp_path / f"{name}.csv")

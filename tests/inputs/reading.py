@@ -10,9 +10,9 @@ import polars as pl
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.inputs.extract import Extractor
-from stream_bayes.inputs.keys import tidy_keys
-from stream_bayes.inputs.numbers import read_numbers
 from stream_bayes.inputs.observations import Roles
+from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.rules.numbers import read_numbers
 from stream_bayes.sources.file import FileSourceSettings
 
 

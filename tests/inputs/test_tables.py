@@ -10,7 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
-from stream_bayes.inputs.numbers import read_numbers
+from stream_bayes.rules.numbers import read_numbers
 from tests.inputs.reading import cut, decode_in_pieces, replay
 
 CLEAN = [("ann", 8.0), ("bob", 2.5)]

@@ -7,10 +7,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from stream_bayes import archive
 from stream_bayes.api import run
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.sources import SOURCES
+from stream_bayes.storage import archive
 
 
 def records(numbers):

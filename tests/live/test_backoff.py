@@ -1,4 +1,4 @@
-from stream_bayes import backoff
+from stream_bayes.support import backoff
 
 
 def test_a_long_outage_backs_off_and_logs_once_a_minute(monkeypatch, caplog):

@@ -11,8 +11,9 @@ import pytest
 from filelock import FileLock
 from polars.testing import assert_frame_equal
 
-from stream_bayes import archive, run
+from stream_bayes import run
 from stream_bayes.errors import StateError
+from stream_bayes.storage import archive
 from tests.pipeline.making import answers, append, as_file, config, read
 from tests.support import COMMAND, cli
 

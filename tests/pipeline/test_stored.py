@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from polars.testing import assert_frame_equal
 
-from stream_bayes import NormalGamma, archive, load, run
+from stream_bayes import NormalGamma, load, run
+from stream_bayes.storage import archive
 from tests.pipeline.making import answers, append, read
 
 STORED = Path(__file__).parents[1] / "stored"

@@ -1,7 +1,7 @@
 import pytest
 
-from stream_bayes import compiled
 from stream_bayes.special import quantiles, solver
+from stream_bayes.support import compiled
 
 
 @pytest.fixture

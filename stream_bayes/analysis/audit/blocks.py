@@ -9,10 +9,10 @@ from stream_bayes.analysis.audit.evidence import (
     wary_noise,
 )
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
-from stream_bayes.compiled import jitable
-from stream_bayes.engine.memory import load, store
 from stream_bayes.families.base import EMPTY, Stats
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
+from stream_bayes.table.memory import load, store
 
 # A source has the statistics of its rows in the block. Counts have their exposure both as the n
 # and as the failures. Then come:

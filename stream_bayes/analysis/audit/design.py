@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable
 
 from stream_bayes.analysis.shapes import BETA, GAMMA, shape_of
-from stream_bayes.compiled import jitable
-from stream_bayes.engine.memory import load, store
 from stream_bayes.families.base import Family
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
+from stream_bayes.table.memory import load, store
 
 # A source's statistics under its weights, those under their squares, and the ratio less 1.
 _SQUARED, EXCESS, DESIGN_WIDTH = 5, 10, 11

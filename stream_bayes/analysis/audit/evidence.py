@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.analysis.shapes import BETA, STUDENT
-from stream_bayes.compiled import jitable
-from stream_bayes.engine.measures import open_ended
 from stream_bayes.families.base import TAIL
 from stream_bayes.special import beta_quantile, gamma_quantile, t_quantile
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
+from stream_bayes.table.measures import open_ended
 
 FLAG_ABOVE = 20.0
 # The biases that the flag looks for, as squared standard deviations of one answer. The gross one

@@ -11,8 +11,8 @@ import math
 
 import numpy as np
 
-from stream_bayes.compiled import jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 _PACES = np.geomspace(1e-3, 0.4, 7) ** 2
 # How a bias may behave: its prior probability when levels wander and when they trend; the share of

@@ -27,14 +27,14 @@ from stream_bayes.analysis.audit.evidence import (
     wary_noise,
 )
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.measures import open_ended
-from stream_bayes.engine.memory import load, store
-from stream_bayes.engine.rows import Rows
 from stream_bayes.families.base import EMPTY, TAIL, Family, Params, Stats
 from stream_bayes.families.derived import derived
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.measures import open_ended
+from stream_bayes.table.memory import load, store
+from stream_bayes.table.rows import Rows
 
 # After a source's statistics: its flag, the weight that the engine last held for it, its design.
 _FLAGGED, _HELD, _DESIGN = 5, 6, 7

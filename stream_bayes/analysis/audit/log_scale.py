@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_bayes.analysis.audit.evidence import deviance
 from stream_bayes.analysis.shapes import BETA
-from stream_bayes.compiled import jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 
 @jitable

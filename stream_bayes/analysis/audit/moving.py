@@ -72,13 +72,13 @@ from stream_bayes.analysis.audit.log_scale import (
     rough_reading,
 )
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.memory import load, store
-from stream_bayes.engine.rows import Rows
 from stream_bayes.errors import InputError
 from stream_bayes.families.base import Family
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.memory import load, store
+from stream_bayes.table.rows import Rows
 
 # A key has its rows so far and in the block, its blocks, the first and the current one's times,
 # the length of a step, the noise of an answer, and per step the anchor's observations and how

@@ -12,13 +12,13 @@ from stream_bayes.analysis.audit.fixed import FixedTruth
 from stream_bayes.analysis.audit.moving import MovingTruth
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.shapes import GAMMA, shape_of
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.memory import STEP
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import FUSED, Rows
 from stream_bayes.errors import ConfigError, StateError, suggestion
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.memory import STEP
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import FUSED, Rows
 
 _FAMILIES = ("normal_gamma", "beta_binomial", "gamma_poisson")
 _FUSED_MEASURES = ("mean", "variance", "lower", "upper", "freedom")

@@ -11,10 +11,10 @@ import functools
 import math
 
 from stream_bayes.analysis.shapes import BETA, STUDENT, shape_of
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.memory import load, store
 from stream_bayes.families.base import EMPTY, Family, Params, Stats
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.table.memory import load, store
 
 CANDIDATES = 16
 # A track's row 1 is the current run, and the candidates follow, oldest first. A candidate's row

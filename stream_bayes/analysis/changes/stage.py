@@ -7,11 +7,11 @@ from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
-from stream_bayes.engine.memory import STEP
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Rows
-from stream_bayes.settings import Count
-from stream_bayes.types import Flags, Floats, Ids, State
+from stream_bayes.support.settings import Count
+from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.table.memory import STEP
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Rows
 
 
 class ChangeSettings(StageSettings):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.analysis.changes import loop
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import EMPTY
-from stream_bayes.types import Flags, Floats, Ids
+from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.model import Model
 
 FALSE_ALARM_ROWS = 100_000
 _FEWEST_ROWS = 100

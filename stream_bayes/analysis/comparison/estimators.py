@@ -10,10 +10,10 @@ import numpy as np
 from stream_bayes.analysis.comparison import loop
 from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
 from stream_bayes.analysis.shapes import data_stats, shape_of
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.arrays import frozen
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Floats
+from stream_bayes.table.arrays import frozen
 
 Name = TypeVar("Name", bound=Hashable)
 

@@ -8,8 +8,8 @@ most.
 import math
 
 from stream_bayes.analysis.shapes import BETA, STUDENT
-from stream_bayes.compiled import jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 # The effects that it is tuned to: in log odds, in log rate, or in standard deviations of the noise.
 _EFFECTS = (0.01, 0.04, 0.16, 0.64, 2.56)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
-from stream_bayes.compiled import jitable
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 _NODES = 8
 _PLACES, _WEIGHTS = legendre.leggauss(_NODES)

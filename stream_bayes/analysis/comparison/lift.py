@@ -8,9 +8,9 @@ import math
 
 from stream_bayes.analysis.comparison.integrals import CHANCE, centre_of, integrate
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import TAIL
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
 
 _Z = 1.959963984540054
 _ENOUGH = 20.0  # events, or halves of a degree of freedom, for the expansion

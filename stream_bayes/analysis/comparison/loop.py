@@ -12,8 +12,8 @@ import numpy as np
 from stream_bayes.analysis.comparison.evidence import weigh
 from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
 from stream_bayes.analysis.comparison.lift import estimate_lift
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids
 
 # A row's inputs, which an arm also keeps: four parameters, three statistics, mean and variance.
 _STATS, MEAN, _VARIANCE, INPUT_WIDTH = 4, 7, 8, 9

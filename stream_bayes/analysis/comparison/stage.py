@@ -11,13 +11,13 @@ from pydantic import Field
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.comparison import loop
 from stream_bayes.analysis.shapes import data_stats, shape_of
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.keys import KeyIndex
-from stream_bayes.engine.posteriors import Posteriors
-from stream_bayes.engine.rows import Layout, Rows
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.inputs.keys import tidy_keys
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 _SOURCE = "source"

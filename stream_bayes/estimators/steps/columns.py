@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 from river.utils.dataframe import into_series, to_native_frame
 
-from stream_bayes.engine.keys import KeyIndex
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.estimators.values import (
     is_absent,
@@ -18,7 +17,8 @@ from stream_bayes.estimators.values import (
     weight_objection,
 )
 from stream_bayes.families.base import LARGEST
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.keys import KeyIndex
 
 Frame: TypeAlias = nw.DataFrame[Any]
 Features: TypeAlias = dict[Any, Any]

@@ -3,15 +3,15 @@
 import math
 from typing import NamedTuple, TypeAlias, cast
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.loops import Loop
-from stream_bayes.engine.memory import CLOCK, STEP, count_row, load, recall, store
-from stream_bayes.engine.model import Memory
 from stream_bayes.estimators.steps.pool import KEYS, pool
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.base import Params
 from stream_bayes.families.derived import derived
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.loops import Loop
+from stream_bayes.table.memory import CLOCK, STEP, count_row, load, recall, store
+from stream_bayes.table.model import Memory
 
 # A table's first rows are reserved. UNSEEN stays empty, and stands in for any key with no slot.
 # The settings and the pool live there because each further argument of a compiled call would cost

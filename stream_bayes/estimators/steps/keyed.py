@@ -13,7 +13,6 @@ import numpy as np
 from river import base
 from river.utils.dataframe import into_frame
 
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import TARGET, Features, Frame
@@ -21,8 +20,9 @@ from stream_bayes.estimators.steps.kernels import FIRST_SLOT, UNSEEN
 from stream_bayes.estimators.steps.targets import Details, Labels, Numbers
 from stream_bayes.estimators.values import is_absent, to_second, to_seconds, usable_values
 from stream_bayes.families import FAMILIES
-from stream_bayes.inputs.times import TimeParser
-from stream_bayes.types import Floats, Ids
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.model import Model
 
 _warn_once = functools.lru_cache(logging.getLogger(__name__).warning)
 

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from stream_bayes.compiled import Kernel, jitable
 from stream_bayes.families.base import LARGEST
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats
 
 # A fit is one array with a column per feature, and a last one for the target. Its first rows are
 # each column's mean, D, the prior's precision, and its latest value. The rows of U follow.

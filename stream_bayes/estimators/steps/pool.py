@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stream_bayes.compiled import jitable
 from stream_bayes.families.base import Family, Params, Stats
 from stream_bayes.families.normal_gamma import NormalGammaFamily
+from stream_bayes.support.compiled import jitable
 
 # A pool is two tuples. `total` has Normal statistics of all rows' values per unit of size, and
 # their count. `within` has the squared deviations within keys, their degrees of freedom, the

@@ -6,13 +6,13 @@ import numpy as np
 from river import base
 from river.utils.dataframe import into_frame, to_native_series
 
-from stream_bayes.engine.measures import open_ended
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.posterior import tail
 from stream_bayes.estimators.steps.columns import Features, frame_like, gathered_like
 from stream_bayes.estimators.steps.keyed import SupervisedStep
 from stream_bayes.estimators.steps.targets import Labels, Numbers
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.measures import open_ended
 
 
 class PosteriorRegressor(SupervisedStep, base.Regressor):

@@ -10,8 +10,6 @@ import numpy as np
 from river import base
 from river.utils.dataframe import into_frame, to_native_series
 
-from stream_bayes.engine.arrays import frozen
-from stream_bayes.engine.measures import open_ended
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.estimators.posterior import tail
 from stream_bayes.estimators.steps import columns, least_squares
@@ -28,7 +26,9 @@ from stream_bayes.estimators.values import usable_values
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.normal_gamma import NormalGammaFamily
 from stream_bayes.special import t_quantile
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.measures import open_ended
 
 MOST_FEATURES = 5_000
 _NORMAL = NormalGammaFamily.from_terms({})

@@ -14,7 +14,7 @@ from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import Features, Frame
 from stream_bayes.estimators.steps.keyed import HasModel, KeyedStep, Names, listed
 from stream_bayes.estimators.steps.targets import Details, Numbers
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
 
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
 

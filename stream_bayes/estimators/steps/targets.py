@@ -9,9 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.arrays import frozen
-from stream_bayes.engine.model import Model
-from stream_bayes.engine.table import Table
 from stream_bayes.errors import InputError
 from stream_bayes.estimators.steps import pool
 from stream_bayes.estimators.steps.columns import TARGET, number
@@ -26,7 +23,10 @@ from stream_bayes.estimators.steps.kernels import (
 from stream_bayes.estimators.values import PLAIN, is_absent
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.model import Model
+from stream_bayes.table.slots import Table
 
 MOST_CLASSES = 1_000
 _NONE = np.empty((0, 0))

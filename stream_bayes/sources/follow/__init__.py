@@ -13,7 +13,7 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.sources.follow.listing import Moved
 from stream_bayes.sources.follow.tracker import Tracker
 from stream_bayes.sources.live import LiveSource
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
     from stream_bayes.sources.file import FileSourceSettings

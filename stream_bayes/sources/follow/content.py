@@ -11,7 +11,7 @@ from typing import IO, Any, Self
 
 from stream_bayes.sources.follow.listing import Entry, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 SAMPLE = 4096  # this much of the start, and of the end, of what was read identifies a file
 _HEAD_LENGTHS = [8 << doublings for doublings in range(10)]

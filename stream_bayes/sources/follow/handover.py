@@ -10,8 +10,8 @@ from stream_bayes.sources.file import matching_files
 from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 
 def marks_of_replay(pattern: Path, replayed: dict[str, State]) -> Iterator[Mark]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.file import natural_order
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4|zip)$")
 _STAMP = r"[._-](\d[\d._:T-]*|old|bak)"

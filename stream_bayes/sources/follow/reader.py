@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from stream_bayes.backoff import RareWarning
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
 from stream_bayes.sources.follow.listing import Entry, Moved, identity, version
 from stream_bayes.sources.live import BATCH_BYTES
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.backoff import RareWarning
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 SETTLE_SECONDS = 5.0  # for a writer to end its line in a file that has been rotated

@@ -8,15 +8,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from stream_bayes.backoff import RareWarning
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.sources.follow.content import Content, Mark, Unreadable
 from stream_bayes.sources.follow.handover import marks_of_replay
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, version
 from stream_bayes.sources.follow.reader import Reader
-from stream_bayes.text import printable
-from stream_bayes.types import State
+from stream_bayes.support.backoff import RareWarning
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
     from stream_bayes.sources.file import FileSourceSettings

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stream_bayes.types import Floats, State
+from stream_bayes.support.types import Floats, State
 
 _SLACK = 1 << 18
 _MOST_PARTS = 1000

@@ -11,14 +11,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from stream_bayes.compiled import Kernel, jitable
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.loops import Loop
-from stream_bayes.engine.memory import CLOCK, STEP, copy_state, count_row, load, recall, store
-from stream_bayes.engine.model import Memory, Model
-from stream_bayes.engine.table import Table, Trace
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.loops import Loop
+from stream_bayes.table.memory import CLOCK, STEP, copy_state, count_row, load, recall, store
+from stream_bayes.table.model import Memory, Model
+from stream_bayes.table.slots import Table, Trace
 
 # A cell's entry: its slot, the slot's previous cell plus 1, its prior count, and 1 if declared.
 SLOT, PREVIOUS, PRIOR, DECLARED = range(4)

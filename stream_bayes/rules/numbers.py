@@ -5,8 +5,8 @@ import re
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.keys import FEW_ROWS, as_text, for_each_distinct
-from stream_bayes.types import Flags, Floats
+from stream_bayes.rules.keys import FEW_ROWS, as_text, for_each_distinct
+from stream_bayes.support.types import Flags, Floats
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "null", "nan")
 TRUTH_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_bayes.engine import loops
-from stream_bayes.engine.arrays import KeyedArray, frozen
-from stream_bayes.engine.memory import (
+from stream_bayes.errors import StateError
+from stream_bayes.families.base import EMPTY
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table import loops
+from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.memory import (
     BACK,
     FRONT,
     NEXT,
@@ -18,10 +21,7 @@ from stream_bayes.engine.memory import (
     STEP,
     recall,
 )
-from stream_bayes.engine.model import Model
-from stream_bayes.errors import StateError
-from stream_bayes.families.base import EMPTY
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.table.model import Model
 
 CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
 

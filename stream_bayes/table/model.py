@@ -8,8 +8,8 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.base import Family
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.types import State
-from stream_bayes.units import seconds
+from stream_bayes.support.types import State
+from stream_bayes.support.units import seconds
 
 Memory: TypeAlias = Literal["all", "fading", "window"]
 

@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from stream_bayes.errors import suggestion
-from stream_bayes.units import seconds
+from stream_bayes.support.units import seconds
 
 
 class Settings(BaseModel):

@@ -6,8 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.memory import (
+from stream_bayes.families.base import EMPTY, Family, Params, Stats
+from stream_bayes.families.derived import derived
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.memory import (
     CLOCK,
     LAST_SIZE,
     STEP,
@@ -17,10 +20,7 @@ from stream_bayes.engine.memory import (
     recall,
     store,
 )
-from stream_bayes.engine.model import Memory
-from stream_bayes.families.base import EMPTY, Family, Params, Stats
-from stream_bayes.families.derived import derived
-from stream_bayes.types import Floats, Ids
+from stream_bayes.table.model import Memory
 
 Loop: TypeAlias = Kernel[..., None]
 _LANES = 128

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.compiled import Kernel
-from stream_bayes.engine.arrays import KeyedArray, frozen
 from stream_bayes.errors import InputError
-from stream_bayes.types import Flags, Ids
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Flags, Ids
+from stream_bayes.table.arrays import KeyedArray, frozen
 
 MOST_KEYS = 100_000_000
 _SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)

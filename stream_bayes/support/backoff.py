@@ -4,7 +4,7 @@ import logging
 import random
 import time
 
-from stream_bayes.text import printable
+from stream_bayes.support.text import printable
 
 log = logging.getLogger(__name__)
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0

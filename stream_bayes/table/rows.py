@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.engine import measures
-from stream_bayes.engine.memory import STATE_WIDTH
-from stream_bayes.engine.model import Model
-from stream_bayes.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table import measures
+from stream_bayes.table.memory import STATE_WIDTH
+from stream_bayes.table.model import Model
 
 FUSED = "fused"
 _PER_ROW = (

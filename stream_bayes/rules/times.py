@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.inputs.keys import as_text
-from stream_bayes.inputs.numbers import NO_NUMBER
-from stream_bayes.inputs.spellings import pattern_of, read_pattern, to_seconds
-from stream_bayes.text import printable
-from stream_bayes.types import Flags, Floats, State
+from stream_bayes.rules.keys import as_text
+from stream_bayes.rules.numbers import NO_NUMBER
+from stream_bayes.rules.spellings import pattern_of, read_pattern, to_seconds
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Flags, Floats, State
 
 TimeKind = Literal["number", "moment"]
 

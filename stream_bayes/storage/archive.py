@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import StateError
-from stream_bayes.files import replacing
-from stream_bayes.types import State
+from stream_bayes.support.files import replacing
+from stream_bayes.support.types import State
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE = "checkpoint.zip"

@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from stream_bayes.engine.categories import CategoryTable
-from stream_bayes.engine.keys import MOST_KEYS, KeyIndex, hash_pairs
-from stream_bayes.engine.last_times import LastTimes
-from stream_bayes.engine.measures import CHEAP, fill
-from stream_bayes.engine.memory import CLOCK, STATE_WIDTH, STEP
-from stream_bayes.engine.model import Model
-from stream_bayes.engine.rows import Layout, Rows
-from stream_bayes.engine.table import CACHED_ROWS, Table, Trace
 from stream_bayes.errors import StateError
 from stream_bayes.inputs import observations as names
-from stream_bayes.types import Floats, Ids, State
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.categories import CategoryTable
+from stream_bayes.table.keys import MOST_KEYS, KeyIndex, hash_pairs
+from stream_bayes.table.last_times import LastTimes
+from stream_bayes.table.measures import CHEAP, fill
+from stream_bayes.table.memory import CLOCK, STATE_WIDTH, STEP
+from stream_bayes.table.model import Model
+from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.table.slots import CACHED_ROWS, Table, Trace
 
 MOST_CATEGORIES = 1_000_000
 Tidy = Callable[[pl.Series], pl.Series]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from stream_bayes.errors import OutputError, StateError
-from stream_bayes.types import State
+from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _TAIL_BYTES = 4096

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 LOOP = """
-from stream_bayes.compiled import Kernel
+from stream_bayes.support.compiled import Kernel
 from callee import step
 
 def loop(x):
@@ -12,7 +12,7 @@ def loop(x):
 kernel = Kernel(loop).for_rows(10**9)
 print(kernel(1.0), sum(kernel.stats.cache_hits.values()))
 """
-CALLEE = "from stream_bayes.compiled import jitable\n@jitable\ndef step(x): return x + {}\n"
+CALLEE = "from stream_bayes.support.compiled import jitable\n@jitable\ndef step(x): return x + {}\n"
 
 
 def run_loop(folder, added, **environment):

@@ -3,7 +3,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_bayes.engine.keys import KeyIndex
+from stream_bayes.table.keys import KeyIndex
 
 SPELLINGS = st.sampled_from(
     ["a", "a ", " a", "b", "b ", "", " ", "ab", "a long key, past 12 bytes"]

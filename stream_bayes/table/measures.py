@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from stream_bayes.engine import loops
-from stream_bayes.engine.arrays import frozen
-from stream_bayes.engine.memory import LAST_SIZE, STEP
-from stream_bayes.engine.model import Model
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.base import TAIL, Family
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
+from stream_bayes.table import loops
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.memory import LAST_SIZE, STEP
+from stream_bayes.table.model import Model
 
 DEFAULT_MEASURES = ("step", "n", "mean", "variance", "lower", "upper")
 _MOMENTS = ("n", "mean", "variance", "noise_variance")

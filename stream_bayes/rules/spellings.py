@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from stream_bayes.types import Floats
+from stream_bayes.support.types import Floats
 
 _YEAR_1000 = -30_610_224_000.0  # %Y also reads "24", as a year in antiquity
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stream_bayes.compiled import jitable
-from stream_bayes.engine.model import Memory
 from stream_bayes.families.base import EMPTY, Family, Stats
 from stream_bayes.families.derived import derived
-from stream_bayes.types import Floats
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats
+from stream_bayes.table.model import Memory
 
 # Every row below starts with five statistics. After them, a slot's state has its number of rows,
 # its latest time and its last row's size.

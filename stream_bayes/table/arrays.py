@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from stream_bayes.types import Ids
+from stream_bayes.support.types import Ids
 
 
 def frozen(values: NDArray[Any] | None, dtype: DTypeLike = np.float64) -> NDArray[Any]:
