@@ -43,6 +43,7 @@ def compare(
     trials: Annotated[Text, _data_option("A column of trials, or one number.")] = None,
     exposure: Annotated[Text, _data_option("A column of exposures, or one number.")] = None,
     by: Annotated[list[str] | None, _data_option("The column of arms. Repeatable.")] = None,
+    where: Annotated[Text, _data_option("Keep rows that meet a condition.")] = None,
 ) -> None:
     """Compare arms: the probability of being best, lift, expected loss, and whether to stop."""
     from stream_bayes.config.paths import refuse_overwriting
@@ -58,6 +59,7 @@ def compare(
         rows = _from_counts(inputs, chosen)
     elif model or value:
         source = {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
+        source |= given(where=where)
         rows = _fit(load_config({"sources": {"data": source}, "model": fitted}), chosen)
     elif path.suffix.lower() in (".yaml", ".yml"):
         config = load_config(path)
@@ -109,7 +111,7 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
     posteriors = Posteriors(Layout(Model(FAMILIES["beta_binomial"].from_terms({})), by=("arm",)))
     frame = pl.DataFrame(counts, [key_column(0), VALUE, SIZE], orient="row")
     posteriors.update(posteriors.place(frame))
-    return _stage(posteriors, {"control": counts[0][0]} | chosen).annotate_final(posteriors.final())
+    return _stage(posteriors, chosen).annotate_final(posteriors.final())
 
 
 def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":

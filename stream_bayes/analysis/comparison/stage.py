@@ -10,9 +10,12 @@ from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.comparison import loop
+from stream_bayes.analysis.comparison.control import control_order
+from stream_bayes.analysis.comparison.integrals import is_proper
 from stream_bayes.analysis.shapes import data_stats, shape_of
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.rules.keys import tidy_keys
+from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.keys import KeyIndex
@@ -21,6 +24,7 @@ from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 _SOURCE = "source"
+_MOST_NAMED = 5  # arms in one kind of message
 
 
 class CompareSettings(StageSettings):
@@ -31,8 +35,9 @@ class CompareSettings(StageSettings):
     )
     control: str | None = Field(
         None,
-        description="The arm that lift is measured against. By default the first source; or the "
-        "key `control`, or else the first key in alphabetical order.",
+        description="The arm that lift is measured against. By default one with a usual name, "
+        "such as `control`, `baseline` or `old`; or else the first key in alphabetical order, or "
+        "the first source.",
     )
     best: Literal["highest", "lowest"] = Field("highest", description="Which arm is the best.")
     error_rate: float = Field(
@@ -82,6 +87,7 @@ class Comparison(Stage):
         self._arms = KeyedArray(loop.ARM_WIDTH)
         self._groups = KeyedArray(loop.GROUP_WIDTH, dtype=np.int64)
         self._started = self._warned = False
+        self._said: dict[str, set[str]] = {}
         self._forget_keys()
 
     def restarts(self, placed: Rows) -> None:
@@ -90,7 +96,10 @@ class Comparison(Stage):
             self._follow(self._posteriors.final(), self._arms, self._groups, 0.0, figures=False)
 
     def annotate(self, rows: Rows) -> Rows:
+        known = len(self._group_of)
         found = self._follow(rows, self._arms, self._groups, self._settings.refresh_sd)
+        if len(self._group_of) > known:
+            self._name_controls(self._groups)
         return self._with_columns(rows, *found)
 
     def annotate_final(self, rows: Rows) -> Rows:
@@ -99,12 +108,44 @@ class Comparison(Stage):
         groups.restore(self._groups.used)
         self._follow(rows, arms, groups, 0.0, figures=False)
         found = self._follow(rows, arms, groups, 0.0, inputs=False)
-        if len(rows) and not groups.used[:, loop.CONTROL].any() and not self._warned:
+        self._name_controls(groups)
+        self._explain_gaps(rows, arms, found[0])
+        named = self._settings.control is not None
+        if named and len(rows) and not groups.used[:, loop.CONTROL].any() and not self._warned:
             self._warned = True
             control = str(self._settings.control)
             hint = suggestion(control, self._names.keys.to_series().head(1000))
             log.warning("The control %r has had no rows, so there is no lift. %s", control, hint)
         return self._with_columns(rows, *found)
+
+    def _name_controls(self, groups: KeyedArray) -> None:
+        controls = groups.used[groups.used[:, loop.COUNT] > 1, loop.CONTROL] - 1
+        for slot in controls[controls >= 0][:1000].tolist():
+            self._say_once(logging.INFO, "The control is '%s'.", slot)
+
+    def _explain_gaps(self, rows: Rows, arms: KeyedArray, figures: Floats) -> None:
+        for slot in rows.slots[np.isnan(figures[0])][:1000].tolist():
+            if self._blank[slot]:
+                message = "Rows whose arm is blank ('%s') are left out of the comparison."
+                self._say_once(logging.WARNING, message, slot)
+            elif not is_proper(self._shape, arms.rows[slot]):
+                message = (
+                    "The arm '%s' cannot be compared: its values are all equal or too few, so "
+                    "their spread is unknown. It needs more rows, or the model needs a `prior`."
+                )
+                self._say_once(logging.WARNING, message, slot)
+
+    def _say_once(self, level: int, message: str, slot: int) -> None:
+        sources = self._posteriors.layout.sources
+        key, source = divmod(slot, len(sources))
+        if self._arm_column is None:
+            arm = sources[source]
+        else:
+            arm = self._names.keys.item(int(self._name_of[key]), 0)
+        said = self._said.setdefault(message, set())
+        if arm not in said and len(said) < _MOST_NAMED:
+            said.add(arm)
+            log.log(level, message, printable(arm, 60))
 
     def _follow(
         self,
@@ -122,8 +163,11 @@ class Comparison(Stage):
             params = rows.parameters()
             given[: len(params)], given[4:7] = params, data_stats(rows.model, rows.states)
             given[7], given[8] = rows.measure("mean"), rows.measure("variance")
-        out = np.empty((len(loop.FIGURES) * figures, len(rows)))
-        winners = np.empty(len(rows), np.int64)
+        slots, in_an_arm = rows.slots, ~self._blank[rows.slots]
+        if not in_an_arm.all():
+            slots, given = slots[in_an_arm], np.ascontiguousarray(given[:, in_an_arm])
+        out = np.empty((len(loop.FIGURES) * figures, len(slots)))
+        winners = np.empty(len(slots), np.int64)
         loop.follow.for_rows(len(rows) * figures)(
             self._shape,
             1.0 if self._settings.best == "highest" else -1.0,
@@ -131,12 +175,16 @@ class Comparison(Stage):
             refresh_sd,
             arms.grow(len(self._group_of)),
             groups.grow(self._group_count),
-            *(frozen(ids, np.int64) for ids in (self._group_of, self._precedence, rows.slots)),
+            *(frozen(ids, np.int64) for ids in (self._group_of, self._precedence, slots)),
             given,
             out,
             winners,
         )
-        return out, winners
+        if len(slots) == len(rows):
+            return out, winners
+        all_out, all_winners = np.full((len(out), len(rows)), np.nan), np.full(len(rows), -1)
+        all_out[:, in_an_arm], all_winners[in_an_arm] = out, winners
+        return all_out, all_winners
 
     def _with_columns(self, rows: Rows, figures: Floats, winners: Ids) -> Rows:
         columns = {
@@ -151,6 +199,7 @@ class Comparison(Stage):
     def _forget_keys(self) -> None:
         self._names, self._others = KeyIndex(), KeyIndex()
         self._name_of = self._group_of = self._precedence = np.empty(0, np.int64)
+        self._blank = np.empty(0, bool)  # by slot: its rows name no arm
         self._group_count = 0
 
     def _admit_keys(self) -> None:
@@ -162,8 +211,11 @@ class Comparison(Stage):
             return
         if self._arm_column is None:
             order = np.arange(len(sources))
-            if control is not None:
+            if control is None:
+                order = control_order(pl.Series(sources), order)
+            else:
                 order = np.where(order == sources.index(control), 0, loop.NO_CONTROL)
+            self._blank = np.zeros(count * len(sources), bool)
             self._group_of = np.repeat(np.arange(count), len(sources))
             self._precedence, self._group_count = np.tile(order, count), count
             return
@@ -177,11 +229,13 @@ class Comparison(Stage):
         self._name_of = np.append(self._name_of, self._names.ids(arm.cast(pl.String).to_frame()))
         names = self._names.keys.to_series()
         if control is None:
-            order = (names.rank("ordinal") * (names.str.to_lowercase() != "control")).to_numpy()
+            order = control_order(names)
         else:
             named = names == tidy_keys(pl.Series([control]))[0]
             order = np.where(named.to_numpy(), 0, loop.NO_CONTROL)
         self._precedence = np.repeat(order.astype(np.int64)[self._name_of], len(sources))
+        blank = (names == "").to_numpy() & (control != "")
+        self._blank = np.repeat(blank[self._name_of], len(sources))
 
     def retain(self, kept: Ids) -> None:
         """Link the remaining arms anew. A winner that remains has still beaten the rest."""
