@@ -34,6 +34,12 @@ class TextFormat(Settings):
         description="A table's decimal mark. By default the first number that can be read only "
         "one way decides.",
     )
+    skip_rows: int | None = Field(
+        None,
+        ge=0,
+        description="How many rows under a table's header are not data, such as units or points "
+        "possible. By default their shape decides; 0 reads them all as data.",
+    )
     totals: Literal["refuse", "skip", "keep"] = Field(
         "refuse",
         description="What becomes of a table's row that is labelled Total, Sum or Average.",
