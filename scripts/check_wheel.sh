@@ -16,7 +16,15 @@ env/bin/pip install --quiet --constraint "$checkout/requirements-dev.txt" "${2:-
 env/bin/stream-bayes init
 env/bin/stream-bayes run daily_scores.yaml | grep 0.8462
 test -s out/daily_scores.png
-test -f "$(env/bin/python -c 'import stream_bayes; print(stream_bayes.__path__[0])')/py.typed"
+package=$(env/bin/python -c 'import stream_bayes; print(stream_bayes.__path__[0])')
+test -f "$package/py.typed"
+
+# The wheel holds what `init` serves for each example, and nothing that running one left behind.
+mkdir served
+for example in "$checkout"/configs/*.yaml; do
+    (cd served && ../env/bin/stream-bayes init "$(basename "$example")")
+done
+diff -r served "$package/examples"
 
 # The report's assets are in the wheel, and no reader or writer leans on a development package.
 env/bin/stream-bayes fit daily_scores.csv --model beta_binomial --value correct --trials total \

@@ -1,5 +1,6 @@
 """`init`: serves the example configs from the installed package."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,12 @@ from stream_bayes.cli.messages import say
 from stream_bayes.errors import ConfigError, OutputError, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel holds a copy of the checkout's configs folder.
+# A wheel holds a copy of the examples in the checkout's configs folder.
 EXAMPLES = (
     _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "configs"
 )
 _NAMES = sorted(path.stem for path in EXAMPLES.glob("*.yaml"))
+_FILE_BESIDE = re.compile(r": ([\w-]+\.\w+)(?=[\s,}])")  # a setting's value, with no folder
 
 
 def init(
@@ -26,11 +28,8 @@ def init(
     if name not in _NAMES:
         raise ConfigError(f"there is no example {name!r}. {suggestion(name, _NAMES)}")
     config = (EXAMPLES / f"{name}.yaml").read_text(encoding="utf-8")
-    files = {
-        Path(path.name): path.read_bytes()
-        for path in sorted(EXAMPLES.iterdir())
-        if path.name == f"{name}.yaml" or (path.suffix != ".yaml" and f" {path.name}" in config)
-    }
+    data = [file for file in _FILE_BESIDE.findall(config) if (EXAMPLES / file).is_file()]
+    files = {Path(file): (EXAMPLES / file).read_bytes() for file in (*data, f"{name}.yaml")}
     for path, content in files.items():
         if path.exists() and (path.is_dir() or path.read_bytes() != content):
             raise OutputError(f"{path} is already here and differs. Move it away first.")

@@ -1,7 +1,6 @@
 """The `stdin` source: CSV or JSON Lines from a pipe, a terminal or a redirected file."""
 
 import contextlib
-import fcntl
 import logging
 import os
 import select
@@ -53,8 +52,7 @@ class Stdin(LiveSource):
         self._decoder = Decoder(settings, needs, "standard input")
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
-        with contextlib.suppress(OSError, AttributeError):  # only a pipe on Linux can be widened
-            fcntl.fcntl(_STDIN, fcntl.F_SETPIPE_SZ, 1 << 20)
+        _widen_pipe()
         if position:
             log.info("Standard input has no place to resume from, so all its rows count as new.")
         pending, ended = b"", False
@@ -67,6 +65,13 @@ class Stdin(LiveSource):
             yield self.at({"begun": True}, batch, caught_up=ended or not _readable(0))
         if ended:
             self._decoder.require_fields()
+
+
+def _widen_pipe() -> None:
+    with contextlib.suppress(ImportError, AttributeError, OSError):  # only Linux can, for a pipe
+        import fcntl
+
+        fcntl.fcntl(_STDIN, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def _readable(within: float) -> bool:

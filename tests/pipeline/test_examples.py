@@ -1,12 +1,15 @@
 """The shipped configs and the published figures, through the command line."""
 
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import polars as pl
 import pytest
 
+from stream_bayes.cli import examples
 from tests.pipeline.making import CONFIGS, as_file, config, read
 from tests.support import cli
 
@@ -66,6 +69,27 @@ def test_init_serves_all_that_an_example_needs(name):
     done = cli("check", f"{name}.yaml")
     assert done.returncode == 0, done.stderr
     assert sorted(Path().iterdir()) == before
+
+
+def test_what_a_run_leaves_among_the_examples_is_neither_served_nor_shipped(monkeypatch):
+    checkout = Path(shutil.copytree(CONFIGS, "configs")).resolve()
+    for left in ("out/rows.csv", "state/lock", "daily_scores.rejects.jsonl", "daily_scores.c"):
+        (checkout / left).parent.mkdir(exist_ok=True)
+        (checkout / left).touch()
+    monkeypatch.setattr(examples, "EXAMPLES", checkout)
+    for path in checkout.glob("*.yaml"):
+        examples.init(path.name)
+    served = {path.name for path in Path().iterdir()} - {"configs"}
+    project = tomllib.loads((CONFIGS.parent / "pyproject.toml").read_text())
+    shipped = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    assert shipped == {f"configs/{name}": f"stream_bayes/examples/{name}" for name in served}
+
+
+@pytest.mark.parametrize("command", ["schema", "init", "run daily_scores.yaml"])
+def test_commands_work_where_there_is_no_fcntl(command):
+    examples.init()
+    code = "import sys; sys.modules['fcntl'] = None; from stream_bayes.cli import main; main()"
+    subprocess.run([sys.executable, "-c", code, *command.split()], check=True)
 
 
 def test_init_keeps_a_file_that_was_edited():
