@@ -12,6 +12,7 @@ from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
+from stream_bayes.sinks.viewing import share_summary
 from stream_bayes.storage import archive
 from stream_bayes.support import compiled
 from stream_bayes.support.files import check_writable, set_aside
@@ -37,6 +38,7 @@ class Runner:
         self._checkpoint: Checkpoint | None = None
         self._intakes: dict[str, Intake] = {}
         self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
+        share_summary(plan.sinks)
 
     def run(self) -> bool:
         """Whether it finished. A live run always does; a replay that is stopped does not."""

@@ -4,19 +4,11 @@ import os
 import sys
 from typing import Literal
 
-import numpy as np
-import polars as pl
 from pydantic import Field
 
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.console_plain import LineConsole, ReplayConsole
 from stream_bayes.support.settings import Count
-from stream_bayes.support.text import printable
-from stream_bayes.table.rows import Rows
-from stream_bayes.views import table
-
-_HINT = "A file sink or --output has them all, and the console's `max_rows` shows more."
-_MOST_VERDICTS = 10
-_BURST, _END_OF_BURST = 1000, 3  # more rows at once than anybody reads, and those still shown
 
 
 class ConsoleSettings(RowSinkSettings):
@@ -29,88 +21,9 @@ class ConsoleSettings(RowSinkSettings):
 
     def open(self, run: RunInfo) -> Sink:
         if not run.live:
-            return ReplayConsole(self, run)
+            return ReplayConsole(self, run, self.max_rows)
         if self.rows == "alerts" or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
-            return LineConsole(self, run)
+            return LineConsole(self, run, self.max_rows)
         from stream_bayes.sinks.console_live import TerminalConsole
 
-        return TerminalConsole(self, run)
-
-
-class Console(Sink):
-    """Ends with a table of the final posteriors."""
-
-    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
-        self._settings = settings
-        self._columns = settings.chosen_columns(run)
-        self.measures = None if settings.rows == "final" else self._columns
-        self._last: Rows | None = None
-        self._published = False
-
-    def finish(self, final: Rows) -> None:
-        self._last = final
-
-    def publish(self) -> None:
-        self._published = True
-
-    def close(self) -> None:
-        # Printed last of all, so that a reader who has gone (`| head`) costs no sink its file.
-        if self._published and self._last is not None:
-            self._print(self._last)
-            if "biased" in self._last.extras:
-                _print_verdicts(self._last)
-
-    def _print(self, final: Rows) -> None:
-        table.print_rows(final, self._columns, self._settings.max_rows, _HINT)
-
-
-def _print_verdicts(final: Rows) -> None:
-    from stream_bayes.analysis.audit import verdict
-
-    flagged = np.flatnonzero(final.extras["biased"].fill_null(False).to_numpy())
-    # Of many posteriors, only those that are flagged.
-    rows = final if len(final) <= _MOST_VERDICTS else final.take(flagged[:_MOST_VERDICTS])
-    for row in rows.frame(["n", *rows.extras]).iter_rows(named=True):
-        if words := verdict(row):
-            name = ", ".join(row[column] for column in ("source", *final.layout.by))
-            print(f"{printable(name, 60)}: {words}.")
-    if len(flagged) > _MOST_VERDICTS:
-        print(f"{len(flagged) - _MOST_VERDICTS:,} more are flagged as biased.")
-
-
-class ReplayConsole(Console):
-    """Shows every row instead, if they are few."""
-
-    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
-        super().__init__(settings, run)
-        self._held: list[pl.DataFrame] = []
-        self._room = settings.max_rows
-
-    def write(self, rows: Rows) -> None:
-        rows = self._settings.select(rows)
-        self._room -= len(rows)
-        if self._room < 0:
-            self._held, self.measures = [], None
-        elif len(rows):
-            self._held.append(table.framed(rows, self._columns))
-
-    def _print(self, final: Rows) -> None:
-        if self._held:
-            table.print_frame(pl.concat(self._held, how="vertical_relaxed"), self._columns)
-        else:
-            super()._print(final)
-
-
-class LineConsole(Console):
-    """A live feed in a pipe."""
-
-    def write(self, rows: Rows) -> None:
-        rows = self._settings.select(rows)
-        if len(rows) > max(_BURST, self._settings.max_rows):
-            newest = np.arange(len(rows)) >= len(rows) - _END_OF_BURST
-            if "alert" in rows.extras:
-                newest |= rows.extras["alert"].is_not_null().to_numpy()
-            print(f"... {len(rows) - newest.sum():,} rows of a burst are not shown")
-            rows = rows.take(np.flatnonzero(newest))
-        if len(rows):
-            table.print_lines(rows, self._columns)
+        return TerminalConsole(self, run, self.max_rows)

@@ -2,8 +2,8 @@
 
 import time
 
-from stream_bayes.sinks.base import RunInfo
-from stream_bayes.sinks.console import Console, ConsoleSettings
+from stream_bayes.sinks.base import RowSinkSettings, RunInfo
+from stream_bayes.sinks.console_plain import Console
 from stream_bayes.sinks.viewing import ViewSink
 from stream_bayes.views.terminal import Terminal
 
@@ -12,13 +12,13 @@ _WORK_PER_TABLE = 20
 
 
 class TerminalConsole(Console, ViewSink):
-    rank = 0
+    lasting = False  # a restart may send the output to a pipe
 
-    def __init__(self, settings: ConsoleSettings, run: RunInfo) -> None:
-        Console.__init__(self, settings, run)
+    def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:
+        Console.__init__(self, settings, run, max_rows)
         ViewSink.__init__(self, run)
         self.measures = ()
-        self._terminal = Terminal(run.status, settings.max_rows)
+        self._terminal = Terminal(run.status, max_rows)
         self._shown: object = None
         self._table_due = self._footer_due = self._cost = 0.0
 

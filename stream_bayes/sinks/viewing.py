@@ -2,9 +2,10 @@
 
 import copy
 import time
-import weakref
 from abc import abstractmethod
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
 from stream_bayes.support.files import Replacement, writing
 from stream_bayes.support.settings import ConfigPath, Seconds
+from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Rows
 from stream_bayes.views.recorder import ViewRecorder
@@ -23,61 +25,62 @@ _FIRST_DRAWING_SECONDS = 1.0
 _drawing = ThreadPoolExecutor(1)  # one for all, since Matplotlib is not safe in two threads
 
 
-class _Shared:
-    def __init__(self, run: RunInfo) -> None:
-        self.run = run  # held, so that its id stays its own
-        self.recorder = ViewRecorder(run.layout, fused="bias" in run.columns)
-        self.version = 0
-        self.keeper = (-1, 0)  # the rank and the id of the sink that feeds and stores it
-
-
-_shared = weakref.WeakValueDictionary[int, _Shared]()
+@dataclass
+class _History:
+    recorder: ViewRecorder
+    version: int = 0
 
 
 class ViewSink(Sink):
-    """Of all a run's views, one feeds the summary and keeps it in the checkpoint."""
+    """Feeds a summary of the rows and keeps it in the checkpoint, unless another view does."""
 
-    # The terminal view ranks lowest, since a restart may send the output to a pipe.
-    rank = 1
+    lasting = True  # whether the same config has this view in every run
 
     def __init__(self, run: RunInfo, truth: float | None = None) -> None:
         self._run, self._truth = run, truth
-        self._shared = _shared.setdefault(id(run), _Shared(run))
-        if self.rank > self._shared.keeper[0]:
-            self._shared.keeper = (self.rank, id(self))
+        self._history = _History(ViewRecorder(run.layout, fused="bias" in run.columns))
+        self._keeps = True
 
-    @property
-    def _keeps(self) -> bool:
-        return self._shared.keeper[1] == id(self)
+    def rely_on(self, other: "ViewSink") -> None:
+        self._history, self._keeps = other._history, False
 
     def start(self, state: State | None) -> None:
         if state:
-            self._shared.recorder.restore(state)
-        self._shared.version += 1
+            names = state["summary"]["rules"]  # of alerts, perhaps with a variable spelled out
+            names[:] = [name if redact(name) in names else redact(name) for name in names]
+            self._history.recorder.restore(state)
+        self._history.version += 1
 
     def write(self, rows: Rows) -> None:
         if self._keeps and len(rows):
-            self._shared.recorder.add(rows)
-            self._shared.version += 1
+            self._history.recorder.add(rows)
+            self._history.version += 1
 
     def retain(self, kept: Ids) -> None:
         if self._keeps:
-            self._shared.recorder.retain(kept)
-            self._shared.version += 1
+            self._history.recorder.retain(kept)
+            self._history.version += 1
 
     def commit(self) -> State:
-        return self._shared.recorder.state() if self._keeps else {}
+        return self._history.recorder.state() if self._keeps else {}
 
     def _progress(self) -> tuple[int, int]:
         """Differs whenever there is something new to show."""
-        return self._shared.version, self._run.status.total.read
+        return self._history.version, self._run.status.total.read
 
     def _scene(self, final: Rows) -> Scene:
         run, layout = self._run, self._run.layout
         truths = run.truths if self._truth is None else {}
         counts = copy.deepcopy(run.status.counts)
         setting = Setting(layout.time, layout.time_kind, truths, self._truth, counts)
-        return self._shared.recorder.scene(final, setting)
+        return self._history.recorder.scene(final, setting)
+
+
+def share_summary(sinks: Iterable[Sink]) -> None:
+    """One summary serves all of a run's views."""
+    views = sorted((s for s in sinks if isinstance(s, ViewSink)), key=lambda s: not s.lasting)
+    for view in views[1:]:
+        view.rely_on(views[0])
 
 
 class ViewSettings(SinkSettings):
@@ -141,7 +144,7 @@ class DrawingSink(ViewSink):
             self._file.discard()
 
     def _thinned_scene(self, final: Rows) -> Scene:
-        self._shared.recorder.summary.thin()
+        self._history.recorder.summary.thin()
         return self._scene(final)
 
     def _draft(self, scene: Scene) -> None:
