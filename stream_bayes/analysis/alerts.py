@@ -12,7 +12,7 @@ from stream_bayes.analysis.alerts_rules import Rule
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
 from stream_bayes.support.compiled import Kernel
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, reveal
 from stream_bayes.support.types import Flags, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import Posteriors
@@ -128,9 +128,11 @@ class Alerts(Stage):
         return {"episodes": [[title, array.used] for title, array in self._episodes.items()]}
 
     def restore(self, state: State) -> None:
-        for title, array in state["episodes"]:
-            if title in self._episodes:
-                self._episodes[title].restore(array)
+        # A name is the same whether a variable in it is masked or spelled out.
+        stored = {reveal(title): array for title, array in state["episodes"]}
+        for title, episodes in self._episodes.items():
+            if reveal(title) in stored:
+                episodes.restore(stored[reveal(title)])
 
 
 def _with_alerts(rows: Rows, fired: Mapping[str, Flags]) -> tuple[Rows, Ids]:

@@ -59,6 +59,14 @@ def read_yaml(path: Path) -> Document:
     return document
 
 
+def _is_label(place: Place) -> bool:
+    """An alert's name and a view's title are only ever shown or stored, so need no secret."""
+    match place:
+        case ("sinks", int(), "title") | (*_, "alerts" | "rules", int(), "name"):
+            return True
+    return False
+
+
 class _Builder:
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -78,7 +86,7 @@ class _Builder:
             return [self.build(item, (*place, i), depth + 1) for i, item in enumerate(node.value)]
         if node.tag == _NULL:
             return None
-        return _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        return _VARIABLE.sub(lambda match: self._variable(match, node, place), node.value)
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -100,13 +108,13 @@ class _Builder:
                 own[key.value] = self.build(value, (*place, key.value), depth + 1)
         return merged | own
 
-    def _variable(self, match: re.Match[str], node: yaml.Node) -> str:
+    def _variable(self, match: re.Match[str], node: yaml.Node, place: Place) -> str:
         escaped, name, default = match.groups()
         if escaped:
             return match[0][1:]
         if name in os.environ and (os.environ[name] or default is None):
-            keep_secret(name, os.environ[name])
-            return os.environ[name]
+            masked = keep_secret(name, os.environ[name])
+            return masked if _is_label(place) else os.environ[name]
         if default is None:
             raise self._error(node, f"the environment variable {name} is not set")
         return default

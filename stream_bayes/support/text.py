@@ -11,13 +11,17 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 _secrets: dict[str, str] = {}
 
 
-def keep_secret(name: str, value: str) -> None:
-    """Have `redact` show this environment variable's name wherever its value appears."""
-    if len(value) >= _SHORTEST_SECRET:
-        if not _secrets:
-            _redact_our_log_records()
-        for spelling in (value, repr(value)[1:-1]):
-            _secrets[spelling] = f"${{{name}}}"
+def keep_secret(name: str, value: str) -> str:
+    """Have `redact` show this environment variable's name wherever its value appears. Returns
+    what is shown."""
+    if len(value) < _SHORTEST_SECRET:
+        return value
+    if not _secrets:
+        _redact_our_log_records()
+    for spelling in (repr(value)[1:-1], value):
+        _secrets.pop(spelling, None)  # the latest comes last
+        _secrets[spelling] = f"${{{name}}}"
+    return _secrets[value]
 
 
 def _redact_our_log_records() -> None:
@@ -36,6 +40,13 @@ def _redact_our_log_records() -> None:
 def redact(text: str) -> str:
     for value in sorted(_secrets, key=len, reverse=True):
         text = text.replace(value, _secrets[value])
+    return text
+
+
+def reveal(text: str) -> str:
+    """Undoes `redact`, with the values that the variables have now."""
+    for value, shown in reversed(_secrets.items()):
+        text = text.replace(shown, value)
     return text
 
 

@@ -15,7 +15,7 @@ from stream_bayes.sources.follow.handover import marks_of_replay
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, version
 from stream_bayes.sources.follow.reader import Reader
 from stream_bayes.support.backoff import RareWarning
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, redact, reveal
 from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ class Tracker:
         self.skips_to_end = False  # while the rows that are there already are passed over
         self._settings, self._needs = settings, needs
         self._listing = Listing(settings.path)
+        pattern = str(settings.path.relative_to(self._listing.root))
+        self._names_are_secret = redact(pattern) != pattern
         self._warn = RareWarning()
         self._readers: list[Reader] = []  # oldest generation first
         self._watched: list[Reader] = []
@@ -71,16 +73,17 @@ class Tracker:
     def restore(self, position: State) -> None:
         self._is_first_run = "followed" not in position
         self.skips_to_end = not position and self._settings.start == "end"
-        self._restored = [Mark(**mark) for mark in position.get("followed", ())]
+        self._restored = [_loaded(mark) for mark in position.get("followed", ())]
         if "files" in position:
             self._restored = list(marks_of_replay(self._settings.path, position["files"]))
-        self._lost = [Mark(**mark) for mark in position.get("lost", ())]
+        self._lost = [_loaded(mark) for mark in position.get("lost", ())]
         self._note_known(self._restored)
 
     def position(self) -> State:
+        stored = _masked if self._names_are_secret else vars
         return {
-            "followed": [vars(reader.mark) for reader in self._readers],
-            "lost": [vars(mark) for mark in self._lost],
+            "followed": [stored(reader.mark) for reader in self._readers],
+            "lost": [stored(mark) for mark in self._lost],
         }
 
     def changed(self, just_listed: bool) -> tuple[list[Reader], bool]:
@@ -310,6 +313,14 @@ class Tracker:
     def _note_known(self, marks: list[Mark]) -> None:
         inodes = {int(mark.inode.partition(":")[2]) for mark in marks}
         self._known = {mark.base for mark in marks}, inodes
+
+
+def _masked(mark: Mark) -> State:
+    return vars(mark) | {"name": redact(mark.name), "base": redact(mark.base)}
+
+
+def _loaded(stored: State) -> Mark:
+    return replace(Mark(**stored), name=reveal(stored["name"]), base=reveal(stored["base"]))
 
 
 def _is_same(entry: Entry, mark: Mark) -> bool:
