@@ -106,4 +106,19 @@ def _stopping(stopping: threading.Event, asked: threading.Event | None) -> Itera
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 restoring.callback(signal.signal, number, signal.signal(number, on_signal))
+            _outlive_hangups(stopping, restoring)
         yield
+
+
+def _outlive_hangups(stopping: threading.Event, restoring: contextlib.ExitStack) -> None:
+    """logrotate sends SIGHUP to have outputs reopened, which they are whenever they have moved.
+    A terminal sends it as it closes, and nobody could then stop the run."""
+    if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
+        return  # nohup, or the application, has decided
+    terminals = [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
+
+    def on_hangup(*_: object) -> None:
+        if not all(map(os.isatty, terminals)):
+            stopping.set()
+
+    restoring.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, on_hangup))

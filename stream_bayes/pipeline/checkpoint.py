@@ -8,11 +8,12 @@ from stream_bayes.config.run import Config
 from stream_bayes.errors import StateError
 from stream_bayes.storage import archive
 from stream_bayes.storage.archive import CHECKPOINT_FILE
-from stream_bayes.support.files import writing
+from stream_bayes.support.files import despite_removal, status_of, warn_of_rewriting, writing
 from stream_bayes.support.text import digest
 from stream_bayes.support.types import State
 
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
+_LOCK = "lock"
 _WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time at most
 
 
@@ -56,18 +57,38 @@ def read_checkpoint(folder: Path, settings: dict[str, str]) -> State | None:
 
 class Checkpoint:
     def __init__(self, folder: Path, config: Config) -> None:
-        import filelock
-
         self._folder, self._every = folder, config.checkpoint_every
         self._fingerprint = fingerprint(config)
         self._saved_at, self._cost = time.monotonic(), 0.0
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(folder / "lock", timeout=0)
+        self._has_saved = False
+        self._take_lock()
+
+    def _take_lock(self) -> None:
+        import filelock
+
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self._folder / _LOCK, timeout=0)
             try:
-                self._lock.acquire()
+                lock.acquire()
             except filelock.Timeout:
-                raise StateError(f"another process is using the checkpoint {folder}") from None
+                raise StateError(
+                    f"another process is using the checkpoint {self._folder}"
+                ) from None
+            self._lock, self._locked = lock, (self._folder / _LOCK).stat()
+
+    @property
+    def _is_locked(self) -> bool:
+        found = status_of(self._folder / _LOCK)
+        return found is not None and os.path.samestat(found, self._locked)
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether what was saved has been removed since."""
+        with writing(self._folder):
+            return self._has_saved and not (
+                self._is_locked and (self._folder / CHECKPOINT_FILE).exists()
+            )
 
     def load(self) -> State | None:
         if (self._folder / "spark").exists():
@@ -80,12 +101,19 @@ class Checkpoint:
 
     def save(self, state: State, since: float) -> None:
         """`since` is when the work of gathering the state began."""
-        state = {"settings": self._fingerprint, **state}
-        archive.save(state, "checkpoint", self._folder / CHECKPOINT_FILE)
-        with writing(self._folder):
-            (self._folder / _BEGUN).touch()
-        self._saved_at = time.monotonic()
+        if self.is_gone:
+            warn_of_rewriting(self._folder)
+        despite_removal(lambda: self._write({"settings": self._fingerprint, **state}))
+        self._saved_at, self._has_saved = time.monotonic(), True
         self._cost = self._saved_at - since
+
+    def _write(self, state: State) -> None:
+        with writing(self._folder):
+            if not self._is_locked:
+                self.close()
+                self._take_lock()
+            archive.save(state, "checkpoint", self._folder / CHECKPOINT_FILE)
+            (self._folder / _BEGUN).touch()
 
     def close(self) -> None:
         self._lock.release()

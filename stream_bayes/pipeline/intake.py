@@ -12,10 +12,12 @@ import polars as pl
 
 from stream_bayes.config.run import Config
 from stream_bayes.errors import InputError
+from stream_bayes.inputs.conditions import parse_where
 from stream_bayes.inputs.extract import Extracted, Extractor
 from stream_bayes.pipeline.feed import Delivery, Feed
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
+from stream_bayes.pipeline.watch import Watch
 from stream_bayes.support.status import Counts
 from stream_bayes.support.types import State
 
@@ -63,17 +65,21 @@ class Intake:
         saved = plan.config.save is not None and self._settings.type == "file"
         source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed or saved)
         self.feed = Feed(source, extractor, state["position"])
+        self.watch: Watch | None = None
+        if self._settings.live:
+            where = parse_where(self._settings.where)
+            self.watch = Watch(name, extractor.needs, where, state.get("watch"))
         self.arrived = self._heard = time.time()
         self.caught_up = False
         self.unsaved = False
         self._recorder: Recorder | None = None
         self._recorded = state.get("recording")
 
-    def start_recording(self) -> None:
+    def start_recording(self, checkpoint_soon: threading.Event | None) -> None:
         if self._settings.record:
             from stream_bayes.sources.recording import Recorder
 
-            self._recorder = Recorder(self._settings.record, self._recorded)
+            self._recorder = Recorder(self._settings.record, self._recorded, checkpoint_soon)
 
     @property
     def awaited(self) -> bool:
@@ -98,6 +104,8 @@ class Intake:
         used, refused = len(extracted.frame), len(extracted.refusals)
         counts = Counts(extracted.read, used, extracted.missing, refused, extracted.filtered)
         plan.status.counts[self._name] += counts
+        if self.watch:
+            self.watch.note(delivery.batch, counts, time.monotonic())
         # The first position pins where a source that starts at its end began.
         first = self.resume["position"] is None and self._settings.live
         if first or self.feed.source.awaits_checkpoint:
@@ -114,6 +122,12 @@ class Intake:
                 "has day numbers, and the other dates or clock times"
             )
 
+    def tick(self) -> None:
+        if self.watch:
+            self.watch.report(time.monotonic())
+        if self._recorder:
+            self._recorder.tick()
+
     def commit(self) -> State:
         self.unsaved = False
         recording = self._recorder and self._recorder.commit()
@@ -123,9 +137,12 @@ class Intake:
             "type": self._settings.type,
             "counts": counts,
             "recording": recording,
+            "watch": self.watch and self.watch.state(),
         }
 
     def committed(self) -> None:
+        if self._recorder:
+            self._recorder.committed()
         if self.resume["position"] is not None:
             self.feed.source.committed(self.resume["position"])
 

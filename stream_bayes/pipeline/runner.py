@@ -31,7 +31,11 @@ class Runner:
         assert config.rejects
         self._plan, self._config, self._progress = plan, config, progress
         self._stop = plan.info.stopping
-        self._rejects = Rejects(config.rejects, in_place=config.live or plan.info.checkpointed)
+        self._checkpoint_soon = plan.info.checkpoint_soon if config.checkpoint else None
+        in_place = config.live or plan.info.checkpointed
+        self._rejects = Rejects(
+            config.rejects, in_place=in_place, checkpoint_soon=self._checkpoint_soon
+        )
         self._rejects_name = output_name(config, [config.rejects])
         self._interleaver = Interleaver(len(config.sources))
         self._processor = Processor(plan)
@@ -47,6 +51,8 @@ class Runner:
             self._loop()
             finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
             self._commit()
+            if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
+                self._commit()
             if finished:
                 self._finish()
         return finished
@@ -107,7 +113,7 @@ class Runner:
         for name, intake in self._intakes.items():
             if (record := config.sources[name].record) and not state and not config.live:
                 set_aside(record)
-            intake.start_recording()
+            intake.start_recording(self._checkpoint_soon)
 
     def _loop(self) -> None:
         intakes, arrived = list(self._intakes.values()), threading.Event()
@@ -149,6 +155,12 @@ class Runner:
             if self._config.live or sink.watched:
                 self._processor.drain()
                 sink.tick()
+        if self._config.live:
+            self._rejects.tick()
+            for intake in intakes:
+                intake.tick()
+        if self._checkpoint and self._checkpoint.is_gone:
+            self._plan.info.checkpoint_soon.set()
         if self._progress and not self._config.live:
             shares = [intake.feed.source.progress() for intake in intakes]
             known = [share for share in shares if share is not None]
@@ -183,6 +195,7 @@ class Runner:
         plan.status.checkpointed_at = time.time()
         for intake in self._intakes.values():
             intake.committed()
+        self._rejects.committed()
         for part in plan.consumers:
             part.committed()
 

@@ -10,6 +10,7 @@ from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
+from stream_bayes.support.files import despite_removal, warn_of_rewriting
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Rows
@@ -58,8 +59,14 @@ class FileSink(Sink):
 
     def _open(self, *, in_place: bool, state: State | None = None) -> None:
         if not self._settings.to_standard_output:
-            path = self._settings.path
-            self._output = open_output(path, self._kind, in_place=in_place, state=state)
+            soon = self._run.checkpoint_soon if self._run.checkpointed else None
+            self._output = open_output(
+                self._settings.path,
+                self._kind,
+                in_place=in_place,
+                state=state,
+                checkpoint_soon=soon,
+            )
 
     def _frame(self, rows: Rows) -> pl.DataFrame:
         if self._kind == "csv":
@@ -78,6 +85,9 @@ class FileSink(Sink):
 
     def commit(self) -> State:
         return {"columns": list(self._columns), "output": self._output.commit()}
+
+    def committed(self) -> None:
+        self._output.committed()
 
     def finish(self, final: Rows) -> None:
         self._output.write(self._frame(final.take(slice(0))))  # a header, if no row came
@@ -103,15 +113,25 @@ class FinalRows(FileSink):
 
     def tick(self) -> None:
         used, start = self._run.status.total.used, time.monotonic()
-        if start < self._due or used == self._rows_shown or self._settings.to_standard_output:
+        if start < self._due or self._settings.to_standard_output:
+            return
+        if self._rows_shown and not self._settings.path.exists():
+            warn_of_rewriting(self._settings.path)
+        elif used == self._rows_shown:
             return
         if not self._run.endless:  # a pipe may still fail, and this file would look whole
             return
-        self.finish(self._run.final())
-        self.publish()
-        self.start(None)
+        despite_removal(self._refresh)
         end = time.monotonic()
         self._due, self._rows_shown = end + max(_REFRESH_SECONDS, 20 * (end - start)), used
+
+    def _refresh(self) -> None:
+        try:
+            self.finish(self._run.final())
+            self.publish()
+        finally:
+            self.close()
+            self.start(None)
 
     def commit(self) -> State:
         return {}

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
-from stream_bayes.support.files import Replacement, writing
+from stream_bayes.support.files import Replacement, despite_removal, warn_of_rewriting, writing
 from stream_bayes.support.settings import ConfigPath, Seconds
 from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
@@ -124,7 +124,11 @@ class DrawingSink(ViewSink):
         if self._busy and not self._busy.done():
             return
         self._wait()
-        if time.monotonic() >= self._due and self._shown != self._progress():
+        if time.monotonic() < self._due:
+            return
+        if gone := self._drawn and not self._path.exists():
+            warn_of_rewriting(self._path)
+        if gone or self._shown != self._progress():
             self._shown, start = self._progress(), time.monotonic()
             scene = self._thinned_scene(self._run.final())
             self._busy = _drawing.submit(self._redraw, scene, time.monotonic() - start)
@@ -150,12 +154,16 @@ class DrawingSink(ViewSink):
     def _draft(self, scene: Scene) -> None:
         assert self._file
         with writing(self._path):
+            self._file.make_folder()
             self._draw(scene, self._file.draft)
 
     def _redraw(self, scene: Scene, cost: float) -> None:
+        def draw() -> None:
+            self._draft(scene)
+            self.publish()
+
         start = time.thread_time()
-        self._draft(scene)
-        self.publish()
+        despite_removal(draw)
         if self._drawn:  # the first drawing also pays for the imports
             cost += time.thread_time() - start
         self._drawn = True

@@ -12,6 +12,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Literal
 
@@ -24,7 +25,7 @@ from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.support import compiled
-from stream_bayes.support.files import GrowingFile
+from stream_bayes.support.growing import GrowingFile, write_all
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import printable, redact
 from stream_bayes.support.types import State
@@ -37,13 +38,16 @@ _WORTH_PACKING = 100  # rows
 class Recorder:
     """Adds to the recording at `path`, or resumes it from what `commit` returned."""
 
-    def __init__(self, path: Path, position: State | None) -> None:
+    def __init__(
+        self, path: Path, position: State | None, checkpoint_soon: threading.Event | None = None
+    ) -> None:
         if position is None and path.is_file() and path.stat().st_size:
             with path.open("rb") as file:
                 if file.read(len(_HEADER)) != _HEADER:
                     raise OutputError(f"{path} is not a recording. Give `record` another path.")
         compiled.always_compile()  # as playback does, so that the last digits agree
-        self._file = GrowingFile(path, position)
+        self._file = GrowingFile(path, position, checkpoint_soon)
+        self._file.header = _HEADER
         if not self._file.size:
             self._file.append(_HEADER)
 
@@ -68,10 +72,16 @@ class Recorder:
             "checksum": zlib.crc32(columns),
             "columns": base64.b64encode(columns).decode(),
         }
-        self._file.append(json.dumps(entry).encode() + b"\n")
+        self._file.write(partial(write_all, data=json.dumps(entry).encode() + b"\n"))
+
+    def tick(self) -> None:
+        self._file.check()
 
     def commit(self) -> State:
         return self._file.commit()
+
+    def committed(self) -> None:
+        self._file.committed()
 
     def close(self) -> None:
         self._file.close()

@@ -6,16 +6,14 @@ import itertools
 import logging
 import os
 import shutil
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import TypeVar
 
 from stream_bayes.errors import OutputError, StateError
-from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
-_TAIL_BYTES = 4096
+_T = TypeVar("_T")
 
 
 @contextlib.contextmanager
@@ -27,6 +25,23 @@ def writing(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def despite_removal(write: Callable[[], _T]) -> _T:
+    """Try once more, if the folder that `write` makes was removed under its hands."""
+    try:
+        return write()
+    except OutputError as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+    return write()
+
+
+def status_of(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def sync(path: Path) -> None:
@@ -65,10 +80,13 @@ class Replacement:
         if self._target.exists() and not (self._target.is_file() or self._target.is_dir()):
             raise OutputError(f"cannot write {path}: it is not an ordinary file")
         with writing(path):
-            self._target.parent.mkdir(parents=True, exist_ok=True)
+            self.make_folder()
             self.draft.touch()  # an unwritable path fails now, not after the run
             self.draft.unlink()
             self._remove_abandoned_drafts()
+
+    def make_folder(self) -> None:
+        self._target.parent.mkdir(parents=True, exist_ok=True)
 
     def _remove_abandoned_drafts(self) -> None:
         """A killed process leaves its draft behind."""
@@ -118,64 +136,16 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
         replacement.discard()
 
 
+def warn_of_new_output(path: Path) -> None:
+    log.warning("%s was moved, removed or emptied. It starts again with the new rows.", path)
+
+
+def warn_of_rewriting(path: Path) -> None:
+    log.warning("%s was moved or removed. It is written again.", path)
+
+
 def changed_output(path: Path) -> StateError:
     return StateError(
         f"{path} has changed since the checkpoint. Move it away, and a new one will take the rows "
         "from here on."
     )
-
-
-class GrowingFile:
-    """Lines that are appended as a run goes. Resuming cuts off what no checkpoint covers."""
-
-    def __init__(self, path: Path, position: State | None = None) -> None:
-        self.path = path
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("a+b", buffering=0)
-            self.size = os.fstat(self._file.fileno()).st_size
-            if position is not None:
-                self._resume(position)
-            elif self.size and not self._tail(self.size).endswith(b"\n"):
-                self.append(b"\n")
-            sync(path.parent)
-
-    @contextlib.contextmanager
-    def appending(self) -> Iterator[IO[bytes]]:
-        """The file, for a library to write whole lines to. If that fails, none of them stay."""
-        with writing(self.path):
-            start = os.fstat(self._file.fileno()).st_size
-            try:
-                yield self._file
-            except BaseException:
-                self._file.truncate(start)
-                raise
-            self.size = os.fstat(self._file.fileno()).st_size
-
-    def append(self, lines: bytes | memoryview) -> None:
-        with self.appending() as file:
-            rest = memoryview(lines)
-            while rest:
-                rest = rest[file.write(rest) :]
-
-    def commit(self) -> State:
-        with writing(self.path):
-            os.fsync(self._file.fileno())
-            return {"size": self.size, "tail": zlib.crc32(self._tail(self.size))}
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _tail(self, size: int) -> bytes:
-        self._file.seek(max(size - _TAIL_BYTES, 0))
-        return self._file.read(min(size, _TAIL_BYTES))
-
-    def _resume(self, position: State) -> None:
-        size = position["size"]
-        if size and not self.size:
-            log.warning("%s was moved or emptied. It starts again with the new rows.", self.path)
-        elif self.size < size or zlib.crc32(self._tail(size)) != position["tail"]:
-            self.close()
-            raise changed_output(self.path)
-        else:
-            self.size = self._file.truncate(size)
