@@ -11,11 +11,14 @@ import json
 import logging
 import re
 import threading
+import time
 import urllib.error
 import urllib.request
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from email.message import Message
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -25,9 +28,10 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator
 
 from stream_bayes.analysis.alerts import SEPARATOR, describe
+from stream_bayes.brokers.tls import certificate_fault
 from stream_bayes.errors import ConfigError, OutputError
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
-from stream_bayes.sinks.delivery import Patience
+from stream_bayes.sinks.delivery import REPLAY_SECONDS, STOPPING_SECONDS, Patience
 from stream_bayes.sinks.formats import json_lines
 from stream_bayes.support.backoff import Backoff, RareWarning
 from stream_bayes.support.files import replacing
@@ -40,6 +44,7 @@ _ROWS_PER_POST = 1000
 _POSTS_AHEAD = 16  # of plain rows, before the stream waits for the server
 _WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
 _LONGEST_RETRY_AFTER = 300
+_LOOK_SECONDS = 0.1  # between looks at whether the run was told to stop
 
 
 class WebhookSettings(RowSinkSettings):
@@ -93,6 +98,17 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+def _retry_after(headers: Message) -> float:
+    """The seconds that a server asks for. A date is read by the server's clock, if it sends one."""
+    asked = headers.get("Retry-After", "").strip()
+    seconds = float(asked) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked) else 0.0
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := parsedate_tz(asked):
+            sent = parsedate_tz(headers.get("Date", ""))
+            seconds = mktime_tz(date) - (mktime_tz(sent) if sent else time.time())
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+
+
 class Webhook(Sink):
     def __init__(self, settings: WebhookSettings, run: RunInfo) -> None:
         self._settings, self._run = settings, run
@@ -107,6 +123,7 @@ class Webhook(Sink):
         self._released = self._covered = self._lost = 0
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._warn = RareWarning(per_minute=5)
+        self._asked_to_wait_until = 0.0
 
     def start(self, state: State | None) -> None:
         if state:
@@ -139,11 +156,9 @@ class Webhook(Sink):
         self._release(self._made)
 
     def publish(self) -> None:
-        """Wait while the server makes progress. A failure here must not cost other outputs."""
+        """A failure here must not cost other outputs, so it is only logged."""
         with self._changed:
-            while self._pending and self._changed.wait(self._settings.timeout):
-                if self._run.live and self._run.checkpointed and len(self._pending) > _POSTS_AHEAD:
-                    break
+            self._wait_for_the_rest()
             waiting = len(self._pending)
         if waiting and self._run.checkpointed:
             log.warning("The webhook has not taken %d posts. The next run sends them.", waiting)
@@ -158,6 +173,21 @@ class Webhook(Sink):
         self._closed.set()
         with self._changed:
             self._changed.notify_all()
+
+    def _wait_for_the_rest(self) -> None:
+        """Wait while the server makes progress, but only briefly once the run is told to stop."""
+        progressed = running = time.monotonic()
+        while self._pending:
+            if self._changed.wait(_LOOK_SECONDS):
+                progressed = time.monotonic()
+            now = time.monotonic()
+            if not self._run.stopping.is_set():
+                running = now
+            excused = min(max(self._asked_to_wait_until, progressed), progressed + REPLAY_SECONDS)
+            # With a checkpoint nothing is lost by leaving, so only a quick server is waited for.
+            grace = STOPPING_SECONDS / (5 if self._run.checkpointed else 1)
+            if now > min(excused + self._settings.timeout, running + grace):
+                return
 
     def _queue(self, rows: Rows) -> None:
         if self._settings.rows == "alerts":
@@ -192,7 +222,9 @@ class Webhook(Sink):
             self._released = number
             self._changed.notify_all()
             while self._settings.rows != "alerts" and self._ready() > _POSTS_AHEAD:
-                if self._changed.wait(0.25):
+                if self._run.stopping.is_set():  # the reading ends, so the queue grows no further
+                    return
+                if self._changed.wait(_LOOK_SECONDS):
                     patience = Patience(self._run, "The webhook")
                 patience.check()
 
@@ -242,13 +274,14 @@ class Webhook(Sink):
         except urllib.error.HTTPError as answer:
             answer.close()
             if answer.code >= HTTPStatus.INTERNAL_SERVER_ERROR or answer.code in _WORTH_RETRYING:
-                asked = answer.headers.get("Retry-After", "")
-                wait = min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
-                return max(backoff.failed(f"it answered {answer.code}"), wait)
+                wait = _retry_after(answer.headers)
+                self._asked_to_wait_until = time.monotonic() + wait if wait else 0.0
+                return max(backoff.refused(f"it answered {answer.code}"), wait)
             self._lost += 1
             self._warn(f"The webhook refused a post with {answer.code}. Check `url` and `headers`.")
         except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            return backoff.failed(getattr(cause, "strerror", None) or type(cause).__name__)
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            fault = certificate_fault(error, "the environment variable SSL_CERT_FILE")
+            return backoff.failed(fault or getattr(cause, "strerror", None) or type(cause).__name__)
         backoff.succeeded()
         return None

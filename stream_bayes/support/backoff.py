@@ -37,14 +37,20 @@ class Backoff:
     def __init__(self, server: str) -> None:
         self.ever_connected = False
         self._server = server
-        self._warn = RareWarning(per_minute=1)
+        self._warn, self._warn_refused = RareWarning(per_minute=1), RareWarning(per_minute=1)
         self._delay = _FIRST_DELAY
         self._announced = False
 
     def failed(self, reason: object) -> float:
-        """Returns the seconds to wait before the next attempt."""
-        reason = str(reason).rstrip(".")
-        self._announced |= self._warn(f"Cannot reach {self._server}: {reason}. Still trying.")
+        """The server cannot be reached. Returns the seconds to wait before the next attempt."""
+        return self._wait(self._warn, f"Cannot reach {self._server}: {reason}")
+
+    def refused(self, reason: object) -> float:
+        """As `failed`, for a server that is there and says no."""
+        return self._wait(self._warn_refused, f"Refused by {self._server}: {reason}")
+
+    def _wait(self, warn: RareWarning, message: str) -> float:
+        self._announced |= warn(f"{message.rstrip('.')}. Still trying.")
         delay, self._delay = self._delay, min(2 * self._delay, _LONGEST_DELAY)
         return delay * random.uniform(0.5, 1)  # so that many clients don't come back at once
 

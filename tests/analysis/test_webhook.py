@@ -1,13 +1,18 @@
 import json
+import ssl
 import subprocess
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from stream_bayes import run
 from stream_bayes.errors import ConfigError
+from stream_bayes.sinks import webhook
+from tests.live.servers import careless_certificate, strict_tls
+from tests.live.taps import running
 from tests.support import COMMAND
 
 SECRET = "very-secret-path"
@@ -18,12 +23,15 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.attempts.append((body, self.headers))
+        server.times.append(time.monotonic())
         server.answering.wait(60)
+        time.sleep(server.delay)
         status = server.statuses.pop(0) if server.statuses else server.status
         if status == 200:
             server.taken.append(body)
-        self.send_response(status)
-        self.send_header("Location", "/elsewhere")
+        self.send_response_only(status)
+        for header in {"Location": "/elsewhere", **server.headers}.items():
+            self.send_header(*header)
         self.end_headers()
 
     def log_message(self, *_):
@@ -34,6 +42,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.attempts, server.taken, server.statuses, server.status = [], [], [], 200
+        server.times, server.delay, server.headers = [], 0, {}
         server.answering = threading.Event()
         server.answering.set()
         server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
@@ -44,13 +53,13 @@ def server():
         server.shutdown()
 
 
-def config(folder, server, lines="key,x\n007,50\n", source=None, **webhook):
+def config(folder, server, lines="key,x\n007,50\n", source=None, **more):
     (folder / "in.csv").write_text(lines)
     return {
         "sources": {"data": {"type": "file", "path": str(folder / "in.csv")} | (source or {})},
         "model": {"type": "beta_binomial", "value": "x", "trials": 100, "by": "key"},
         "alerts": [{"name": "high", "above": 0.1}],
-        "sinks": [{"type": "webhook", "url": server.url} | webhook],
+        "sinks": [{"type": "webhook", "url": server.url} | more],
     }
 
 
@@ -134,3 +143,84 @@ def test_a_bad_url_is_refused_without_being_shown(tmp_path, server, start):
     with pytest.raises(ConfigError, match="http:// or https://") as refusal:
         run(config(tmp_path, server, url=start + SECRET))
     assert SECRET not in str(refusal.value)
+
+
+@pytest.mark.parametrize("checkpoint", [None, "state"])
+@pytest.mark.parametrize("rows", ["alerts", "all"])
+def test_a_slow_server_does_not_hold_up_a_stop(
+    tmp_path, server, monkeypatch, caplog, rows, checkpoint
+):
+    monkeypatch.setattr(webhook, "STOPPING_SECONDS", 0.3)
+    monkeypatch.setattr(webhook, "_ROWS_PER_POST", 1)
+    server.delay = 0.3
+    lines = "key,x\n" + "".join(f"k{key},50\n" for key in range(40))
+    settings = config(tmp_path, server, lines, {"follow": True}, rows=rows)
+    settings |= {"checkpoint": checkpoint and tmp_path / checkpoint, "checkpoint_every": "50ms"}
+    with running(settings):
+        wait_for(lambda: server.taken)
+    assert len(server.taken) < 16
+    assert "The webhook has not taken" in caplog.text
+    if checkpoint:
+        server.delay = 0
+        with running(settings):
+            wait_for(lambda: len({body["id"] for body in server.taken}) == 40)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": "1"},
+        {"Retry-After": formatdate(1e9 + 1, usegmt=True), "Date": formatdate(1e9, usegmt=True)},
+        {"Retry-After": "Sun Sep  9 01:46:41 2001", "Date": "Sunday, 09-Sep-01 01:46:40 GMT"},
+    ],
+)
+def test_retry_after_is_waited_out_even_at_the_end_of_a_replay(tmp_path, server, headers):
+    server.statuses, server.headers = [429], headers
+    run(config(tmp_path, server, timeout="0.7s"))
+    assert len(server.taken) == 1
+    assert server.times[1] - server.times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"),
+    [
+        (formatdate(1e9 + 20, usegmt=True), 20),
+        (formatdate(1e9 - 20, usegmt=True), 0),
+        ("9" * 5000, 300),
+        ("Sun, 09 Sep 99999999999999 01:46:40 GMT", 0),
+        ("soon", 0),
+    ],
+    ids=range(5),
+)
+def test_retry_after_by_our_own_clock_and_odd_values(monkeypatch, asked, seconds):
+    monkeypatch.setattr(webhook.time, "time", lambda: 1e9)
+    assert webhook._retry_after({"Retry-After": asked}) == seconds
+
+
+@pytest.mark.parametrize(
+    ("trusted", "host", "cause"),
+    [
+        ("authority", "127.0.0.1", "Python 3.13 and later"),
+        ("other/cert", "127.0.0.1", "SSL_CERT_FILE"),
+        ("cert", "localhost", "issued for another host name"),
+    ],
+)
+def test_a_refused_certificate_is_explained(
+    tmp_path, server, monkeypatch, caplog, trusted, host, cause
+):
+    (tmp_path / "other").mkdir()
+    for folder in (tmp_path, tmp_path / "other"):
+        careless_certificate(folder)
+    serving, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), strict_tls(tmp_path / trusted)
+    serving.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    if trusted == "cert":
+        trusting.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    server.finish_request = lambda request, _: serving.wrap_socket(
+        request, server_side=True
+    ).close()
+    monkeypatch.setattr(ssl, "_create_default_https_context", lambda: trusting)
+    url = server.url.replace("http://127.0.0.1", f"https://{host}")
+    with running(config(tmp_path, server, source={"follow": True}, url=url, timeout="0.5s")):
+        wait_for(lambda: "Cannot reach" in caplog.text)
+    assert cause in caplog.text
+    assert host not in caplog.text

@@ -4,9 +4,13 @@ import ctypes
 import getpass
 import logging
 import os
+import select
 import shutil
 import socket
+import socketserver
+import ssl
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -37,6 +41,49 @@ def library(name):
         return __import__(name, fromlist=["_"])
     except ImportError:
         unavailable(f"{name} is not installed")
+
+
+def careless_certificate(folder):
+    """Writes `cert` and `key` for 127.0.0.1, from an `authority` that states no key usage."""
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    naming = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    for command in (
+        f"{new} -keyout authority.key -out authority -subj /CN=authority",
+        f"{new} -keyout key -out cert -CA authority -CAkey authority.key {naming}",
+    ):
+        command = [program("openssl"), *command.split()]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+def strict_tls(cafile=None):
+    """What `ssl.create_default_context` gives from Python 3.13 on."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cafile)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """One address that leads new connections to `port`, as a name does across a failover."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port = port
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def finish_request(self, near, _):
+        with socket.create_connection(("127.0.0.1", self.port)) as far:
+            while True:
+                ready = select.select([near, far], [], [])[0][0]
+                if not (data := ready.recv(1 << 16)):
+                    return
+                (far if ready is near else near).sendall(data)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
 
 class Server:
@@ -71,15 +118,16 @@ class Server:
 
 
 class Redis(Server):
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, options=""):
         super().__init__(folder)
+        self._options = options.split()
         self.url, self._password = f"redis://127.0.0.1:{self.port}", password
         self.client = library("redis").Redis.from_url(self.url, password=password, protocol=2)
 
     def command(self):
         login = ["--requirepass", self._password] if self._password else []
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes"]
-        return [program("redis-server"), *options, "--save", "", *login]
+        return [program("redis-server"), *options, "--save", "", *login, *self._options]
 
     def start(self):
         super().start()
@@ -102,15 +150,16 @@ class Redis(Server):
 
 
 class Mosquitto(Server):
-    def __init__(self, folder, settings="allow_anonymous true\npersistence true"):
+    def __init__(self, folder, settings="allow_anonymous true\npersistence true", queue=100_000):
         super().__init__(folder)
-        self.url, self._settings = f"mqtt://127.0.0.1:{self.port}", settings
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        self._settings = f"{settings}\nmax_queued_messages {queue}\n"
         self._publish = library("paho.mqtt.publish")
         logging.getLogger("paho").setLevel(logging.CRITICAL)  # it logs each disconnection
 
     def command(self):
         lines = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", self._settings]
-        (self.folder / "conf").write_text("\n".join([*lines, "max_queued_messages 100000\n"]))
+        (self.folder / "conf").write_text("\n".join(lines))
         return [program("mosquitto"), "-c", "conf"]
 
     def send(self, payloads, topic="events", retain=False, **options):
@@ -121,13 +170,13 @@ class Mosquitto(Server):
 class MockKafka:
     """librdkafka's own mock cluster. The Python binding cannot steer it, so ctypes does."""
 
-    def __init__(self):
+    def __init__(self, brokers=1):
         self.kafka = library("confluent_kafka")
         self._c = ctypes.CDLL(self.kafka.cimpl.__file__)
         quiet = self._call("conf_new")
         self._call("conf_set", quiet, b"log_level", b"0", None, 0)
         self._handle = self._call("new", 0, quiet, None, 0)
-        self._cluster = self._call("mock_cluster_new", self._handle, 1)
+        self._cluster = self._call("mock_cluster_new", self._handle, brokers)
         self.brokers = ctypes.string_at(
             self._call("mock_cluster_bootstraps", self._cluster)
         ).decode()
@@ -155,11 +204,31 @@ class MockKafka:
     def fail_topic(self, topic, code):
         self._call("mock_topic_set_error", self._cluster, topic.encode(), code)
 
-    def stop(self):
-        self._call("mock_broker_set_down", self._cluster, 1)
+    def fail_requests(self, api_key, code, times):
+        codes = (ctypes.c_int * times)(*[code] * times)
+        self._call("mock_push_request_errors_array", self._cluster, api_key, times, codes)
 
-    def start(self):
-        self._call("mock_broker_set_up", self._cluster, 1)
+    def lead(self, partition, broker, topic="events"):
+        """A broker of -1 leaves the partition without a leader."""
+        self._call("mock_partition_set_leader", self._cluster, topic.encode(), partition, broker)
+
+    def delete_before(self, offset, topic="events"):
+        before = ctypes.c_int64(offset)
+        self._call("mock_partition_delete_records", self._cluster, topic.encode(), 0, before)
+
+    def send_transaction(self, payloads):
+        producer = self.kafka.Producer(self.settings(**{"transactional.id": "test"}))
+        producer.init_transactions(30)
+        producer.begin_transaction()
+        for payload in payloads:
+            producer.produce("events", payload, partition=0)
+        producer.commit_transaction(30)
+
+    def stop(self, broker=1):
+        self._call("mock_broker_set_down", self._cluster, broker)
+
+    def start(self, broker=1):
+        self._call("mock_broker_set_up", self._cluster, broker)
 
     def restart(self):
         self.stop()
