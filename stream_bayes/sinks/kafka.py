@@ -1,6 +1,8 @@
 """The `kafka` sink: each posterior row becomes a JSON message, at least once."""
 
 import itertools
+import logging
+import time
 from typing import Any, Literal
 
 from stream_bayes.brokers.kafka import KafkaCluster, KafkaLink
@@ -11,6 +13,8 @@ from stream_bayes.sinks.formats import json_frame
 from stream_bayes.support.types import State
 from stream_bayes.table.rows import Rows
 
+log = logging.getLogger(__name__)
+_QUIET_SECONDS = 5.0  # librdkafka says nothing while it waits for a leader or for replicas
 _FIXED = {"delivery.report.only.error": True}
 _DEFAULTS = {
     "enable.idempotence": True,  # a retry neither doubles nor reorders
@@ -82,11 +86,19 @@ class KafkaSink(Sink):
 
     def _wait_until_queued(self, most: int) -> None:
         patience, queued = Patience(self._run, self._link.name), len(self._producer)
+        warn_at = time.monotonic() + _QUIET_SECONDS
         while queued > most:
             self._serve(0.01)
             if (left := len(self._producer)) < queued:
                 patience, queued = Patience(self._run, self._link.name), left
+                warn_at = time.monotonic() + _QUIET_SECONDS
                 self._link.succeeded()
+            elif time.monotonic() > warn_at and not self._link.is_down:
+                warn_at = time.monotonic() + 60
+                log.warning(
+                    f"{self._link.name} is not taking {left:,} rows. A partition of topic "
+                    f"{self._settings.topic} may have no leader, or too few replicas. Still trying."
+                )
             patience.check()
         self._serve(0)
 

@@ -2,16 +2,18 @@
 
 import contextlib
 import itertools
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from stream_bayes.brokers.kafka import KafkaCluster, KafkaLink
+from stream_bayes.brokers.kafka import BEGINNING, KafkaCluster, KafkaLink
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import RecordReader
@@ -38,6 +40,36 @@ _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 250,
 }
+# A schema registry's serializer puts a 0 and the schema's id first, or a 1 and its GUID. Text in
+# UTF-16 begins with a 0 too.
+_FRAMING = re.compile(rb"\x00[^{].{3}|\x01.{16}", re.DOTALL)
+_NOT_JSON = "is in a schema registry's format, such as Avro or Protobuf. Only its JSON can be read"
+
+
+def read_values(reader: RecordReader, messages: list[Any]) -> Batch:
+    """The rows in one partition's messages, numbered by offset."""
+    # A tombstone has no value, and is passed over as a blank line is.
+    payloads, binary = [message.value() or b"" for message in messages], set()
+    for place in [place for place, payload in enumerate(payloads) if payload < b"\x02"]:
+        if framing := _FRAMING.match(payloads[place]):
+            if (content := payloads[place][framing.end() :]).lstrip().startswith(b"{"):
+                payloads[place] = content
+            else:
+                binary.add(messages[place].offset())
+    lines: int | Ids = messages[0].offset()
+    if messages[-1].offset() - lines >= len(messages):  # compaction and transactions leave holes
+        lines = np.array([message.offset() for message in messages])
+    batch = read_messages(reader, payloads, lines)
+    batch.malformed = [
+        replace(refusal, reason=_NOT_JSON) if refusal.line in binary else refusal
+        for refusal in batch.malformed
+    ]
+    return batch
+
+
+def no_leader(partitions: set[int], origin: str) -> str:
+    numbers = ", ".join(map(str, sorted(partitions)))
+    return f"No leader answers for partition {numbers} of {origin}. The others are read meanwhile."
 
 
 class KafkaSourceSettings(LiveSettings, KafkaCluster):
@@ -59,7 +91,7 @@ class KafkaSourceSettings(LiveSettings, KafkaCluster):
 
 class KafkaSource(LiveSource):
     """Each partition's place is its next offset, the time of its last message, and whether it is
-    being read again from its start, past what is no newer than that."""
+    being read from its start, past what is no newer than that."""
 
     def __init__(self, settings: KafkaSourceSettings, needs: Needs, checkpointed: bool) -> None:
         super().__init__(needs)
@@ -71,14 +103,17 @@ class KafkaSource(LiveSource):
         self._places: dict[int, tuple[int, int, bool]] | None = None
         self._readers: dict[int, RecordReader] = {}  # of the partitions that are assigned
         self._behind: set[int] = set()
+        self._leaderless: set[int] = set()
+        self._out_of_range: set[int] = set()
         self._warn, self._warn_absent = RareWarning(), RareWarning(per_minute=1)
+        self._warn_leaderless = RareWarning(per_minute=1)
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         if position:
             if position["topic"] != digest(self._topic):
                 raise StateError("the checkpoint was made with another Kafka topic")
             self._places = {int(n): tuple(place) for n, place in position["places"].items()}
-        self._consumer = self._link.client("Consumer", _DEFAULTS)
+        self._consumer = self._link.client("Consumer", _DEFAULTS | {"on_commit": self._told_group})
         with self._in_use:
             yield from self._consume(stop)
 
@@ -94,18 +129,27 @@ class KafkaSource(LiveSource):
             first = consumer.poll(WAIT_SECONDS)
             for message in () if first is None else (first, *consumer.consume(BATCH_MESSAGES, 0)):
                 by_partition[message.partition()].append(message)
-            link.check()
+            misplaced = len(self._out_of_range)
             for partition, messages in by_partition.items():
-                batch = self._take(partition, messages)
-                if partition in self._behind and partition not in self._readers:
-                    discover_at = 0.0
-                if batch:
-                    yield self.at(self._position(), batch, caught_up=not self._behind)
-            yield self.at(self._position(), caught_up=not self._behind or link.is_down)
+                if batch := self._take(partition, messages):
+                    yield self.at(self._position(), batch, caught_up=self._caught_up())
+            link.check()
+            if len(self._out_of_range) > misplaced:
+                discover_at = 0.0
+            yield self.at(self._position(), caught_up=self._caught_up())
+
+    def _caught_up(self) -> bool:
+        """Other sources should not wait for a partition that cannot deliver."""
+        return self._behind <= self._leaderless or self._link.is_down or self._link.is_denied
+
+    def _told_group(self, error: Any, _: Any) -> None:
+        if error and error.code() == error.GROUP_AUTHORIZATION_FAILED:
+            self._link.failed(error)
 
     def committed(self, position: State) -> None:
-        if self._settings.group and self._consumer and position.get("places"):
-            offsets = [self._at(int(n), place[0]) for n, place in position["places"].items()]
+        places = position.get("places", {}).items()
+        offsets = [self._at(int(n), place[0]) for n, place in places if place[0] != BEGINNING]
+        if self._settings.group and self._consumer and offsets:
             with contextlib.suppress(self._link.library.KafkaException):
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
@@ -122,45 +166,49 @@ class KafkaSource(LiveSource):
         places = {str(partition): list(place) for partition, place in self._places.items()}
         return {"topic": digest(self._topic), "places": places}
 
-    def _at(self, partition: int, offset: int = -1) -> Any:
+    def _at(self, partition: int, offset: int) -> Any:
         return self._link.library.TopicPartition(self._topic, partition, offset)
 
     def _discover(self) -> bool:
-        """Assign the partitions that are not being read. Returns whether all now are."""
-        link, consumer = self._link, self._consumer
-        try:
-            topic = consumer.list_topics(self._topic, _REQUEST_SECONDS).topics[self._topic]
-            if topic.error and topic.error.code() != link.library.KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise link.library.KafkaException(topic.error)
-            ranges = {
-                partition: consumer.get_watermark_offsets(self._at(partition), _REQUEST_SECONDS)
-                for partition in topic.partitions.keys() - self._readers.keys()
-            }
-        except link.library.KafkaException as error:
-            if not self._readers:
-                consumer.poll(0)  # runs the callbacks, which know more of the cause
-            link.failed(error.args[0])
+        """Assign the partitions that are not being read. Returns whether all now are. librdkafka
+        waits for each one's leader by itself, so no partition holds up another."""
+        if not self._readers:
+            self._consumer.poll(0)  # runs the callbacks, which know more of a failure's cause
+        if (leaders := self._link.leaders(self._consumer, _REQUEST_SECONDS)) is None:
             return False
-        if None in ranges.values():
-            return False
-        link.succeeded()
-        if topic.error:
+        if not leaders:
             self._warn_absent(f"There is no topic {self._topic} yet. Waiting for it.")
+        self._leaderless = {partition for partition, leader in leaders.items() if leader < 0}
+        if self._leaderless:
+            self._warn_leaderless(no_leader(self._leaderless, f"topic {self._topic}"))
         if self._places is None:
-            side = self._settings.start == "end"
-            self._places = {partition: (ends[side], 0, False) for partition, ends in ranges.items()}
-        for partition, (low, high) in ranges.items():
-            origin = f"topic {self._topic}, partition {partition}"
-            self._places[partition] = place = self._resume(partition, origin, low, high)
-            consumer.incremental_assign([self._at(partition, place[0])])
-            self._readers[partition] = RecordReader(self.needs, origin)
+            self._places = self._first_places(leaders)
+        asked = [item for item in leaders.items() if item[0] in self._out_of_range]
+        for partition, ends in self._link.ranges(self._consumer, asked, _REQUEST_SECONDS).items():
+            self._places[partition] = self._resume(partition, *ends)
+            self._out_of_range.remove(partition)
+        for partition in leaders.keys() - self._readers.keys() - self._out_of_range:
+            place = self._places.setdefault(partition, (0, 0, False))
+            self._consumer.incremental_assign([self._at(partition, place[0])])
+            self._readers[partition] = RecordReader(self.needs, self._origin(partition))
             self._behind.add(partition)
-        return not topic.error
+        return bool(leaders) and not self._out_of_range
 
-    def _resume(self, partition: int, origin: str, low: int, high: int) -> tuple[int, int, bool]:
+    def _first_places(self, leaders: dict[int, int]) -> dict[int, tuple[int, int, bool]]:
+        """A partition that cannot say where it ends is read whole, for what is newer than now."""
+        at_end = self._settings.start == "end"
+        unknown = BEGINNING, int(time.time() * 1000) if at_end else 0, at_end
+        ranges = self._link.ranges(self._consumer, leaders.items(), _REQUEST_SECONDS)
+        return {n: (ranges[n][at_end], 0, False) if n in ranges else unknown for n in leaders}
+
+    def _origin(self, partition: int) -> str:
+        return f"topic {self._topic}, partition {partition}"
+
+    def _resume(self, partition: int, low: int, high: int) -> tuple[int, int, bool]:
         assert self._places is not None
-        offset, last_time, rereading = self._places.get(partition, (0, 0, False))
-        if offset < low:
+        offset, last_time, rereading = self._places[partition]
+        origin = self._origin(partition)
+        if BEGINNING < offset < low:
             self._warn(f"Gap: offsets {offset:,} to {low - 1:,} of {origin} were deleted unread.")
         elif offset > high:
             self._warn(
@@ -171,33 +219,32 @@ class KafkaSource(LiveSource):
         return max(offset, low), last_time, rereading
 
     def _take(self, partition: int, messages: list[Any]) -> Batch | None:
-        codes, reader = self._link.library.KafkaError, self._readers.get(partition)
-        rows = []
+        reader, rows, following, at_end = self._readers.get(partition), [], -1, False
         for message in messages:
             if (error := message.error()) is None:
                 rows.append(message)
-            elif error.code() == codes._AUTO_OFFSET_RESET and partition in self._readers:
-                self._consumer.incremental_unassign([self._at(partition)])
+                at_end = False
+            elif error.code() == error._PARTITION_EOF:
+                # Transaction markers take up offsets, so the end can lie past the last message.
+                following, at_end = message.offset(), True
+            elif error.code() == error._AUTO_OFFSET_RESET and reader:
+                self._consumer.incremental_unassign([self._at(partition, BEGINNING)])
                 del self._readers[partition]
-                self._behind.add(partition)
+                self._out_of_range.add(partition)
+                at_end = False
                 break
-            elif error.code() != codes._PARTITION_EOF:
+            else:
                 self._link.failed(error)
-        else:
-            at_end = messages[-1].error() is not None
-            (self._behind.discard if at_end else self._behind.add)(partition)
-        if not rows or not reader or self._places is None:
+        if not reader or self._places is None or not (rows or at_end):
             return None
 
         self._link.succeeded()
-        following, (_, last_time, rereading) = rows[-1].offset() + 1, self._places[partition]
+        self._leaderless.discard(partition)
+        (self._behind.discard if at_end else self._behind.add)(partition)
+        following = following if at_end else rows[-1].offset() + 1
+        _, last_time, rereading = self._places[partition]
         if rereading:
             rows = list(itertools.dropwhile(lambda row: row.timestamp()[1] <= last_time, rows))
         last_time = rows[-1].timestamp()[1] if rows else last_time
-        self._places[partition] = following, last_time, not rows
-        # A tombstone has no value, and is passed over as a blank line is.
-        payloads = [row.value() or b"" for row in rows]
-        lines: int | Ids = following - len(rows)
-        if rows and rows[0].offset() != lines:  # compaction and transactions leave holes
-            lines = np.array([row.offset() for row in rows])
-        return read_messages(reader, payloads, lines)
+        self._places[partition] = following, last_time, rereading and not (rows or at_end)
+        return read_values(reader, rows) if rows else None

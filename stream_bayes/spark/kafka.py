@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stream_bayes.brokers.kafka import KafkaLink
+from stream_bayes.brokers.kafka import BEGINNING, KafkaLink
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import RecordReader
 from stream_bayes.sources.base import SourceSettings
-from stream_bayes.sources.kafka import KafkaSourceSettings
+from stream_bayes.sources.kafka import KafkaSourceSettings, no_leader, read_values
 from stream_bayes.sources.live import BATCH_MESSAGES, WAIT_SECONDS
 from stream_bayes.spark.arrivals import Arrivals
 from stream_bayes.spark.splits import Split
@@ -36,27 +36,24 @@ class _Topic:
         self.name, self.link = settings.topic, KafkaLink(settings, _FIXED)
         defaults = {"group.id": "stream-bayes", "fetch.wait.max.ms": 50}
         self.consumer = self.link.client("Consumer", defaults)
+        self.leaderless: set[int] = set()  # those that `ranges` last had to leave out
 
-    def at(self, partition: int, offset: int = -1) -> Any:
+    def at(self, partition: int, offset: int) -> Any:
         return self.link.library.TopicPartition(self.name, partition, offset)
 
     def ranges(self) -> dict[str, tuple[int, int]] | None:
         """Each partition's first offset and the one after its last, or None during an outage."""
-        try:
-            topic = self.consumer.list_topics(self.name, _REQUEST_SECONDS).topics[self.name]
-            if topic.error and topic.error.code() != topic.error.UNKNOWN_TOPIC_OR_PART:
-                raise self.link.library.KafkaException(topic.error)
-            found = {
-                str(number): self.consumer.get_watermark_offsets(self.at(number), _REQUEST_SECONDS)
-                for number in sorted(topic.partitions)
-            }
-        except self.link.library.KafkaException as error:
-            self.consumer.poll(0)  # runs the callbacks, which know more of the cause
-            self.link.failed(error.args[0])
-            self.link.check()
+        link, consumer = self.link, self.consumer
+        if (leaders := link.leaders(consumer, _REQUEST_SECONDS)) is None:
+            consumer.poll(0)  # runs the callbacks, which know more of the cause
+            link.check()
             return None
-        self.link.succeeded()
-        return None if None in found.values() else found
+        found = link.ranges(consumer, leaders.items(), _REQUEST_SECONDS)
+        link.check()
+        if found:
+            link.succeeded()
+        self.leaderless = leaders.keys() - found.keys()
+        return {str(partition): ends for partition, ends in found.items()}
 
     def close(self) -> None:
         self.consumer.close()
@@ -67,7 +64,7 @@ class NewMessages(Arrivals):
 
     def __init__(self, name: str, settings: KafkaSourceSettings) -> None:
         self._name, self._settings = name, settings
-        self._reachable = True
+        self._trouble: str | None = None
 
     @cached_property
     def _topic(self) -> _Topic:
@@ -78,9 +75,10 @@ class NewMessages(Arrivals):
         with contextlib.closing(_Topic(self._settings)) as topic:
             ranges = topic.ranges()
         at_end = self._settings.start == "end"
-        if ranges is None and at_end:
-            raise InputError(f"cannot reach {topic.link.name}, to find where the topic ends")
+        if at_end and (ranges is None or topic.leaderless):
+            raise InputError(f"cannot reach {topic.link.name}, to find where each partition ends")
         places = {partition: ends[at_end] for partition, ends in (ranges or {}).items()}
+        places |= {str(partition): BEGINNING for partition in topic.leaderless}
         return {"topic": digest(topic.name), "places": places}
 
     def after(self, start: State, size: int) -> State:
@@ -88,9 +86,8 @@ class NewMessages(Arrivals):
             raise StateError("the checkpoint was made with another Kafka topic")
         with warnings_into([]):  # they name the brokers, and this process cannot redact secrets
             ranges = self._topic.ranges()
-        if self._reachable and ranges is None:
-            log.warning("Cannot reach Kafka for source %r. Waiting for it.", self._name)
-        self._reachable, places = ranges is not None, dict(start["places"])
+        self._report(reached=ranges is not None)
+        places = dict(start["places"])
         for partition, (low, high) in (ranges or {}).items():
             if (place := places.get(partition, 0)) > high:
                 raise InputError(
@@ -101,6 +98,18 @@ class NewMessages(Arrivals):
                 share = size // _MESSAGE_BYTES // len(ranges or ()) + 1
                 places[partition] = min(high, max(place, low) + share)
         return start | {"places": places}
+
+    def _report(self, *, reached: bool) -> None:
+        source, trouble = f"source {self._name!r}", None
+        if self._topic.link.is_denied:
+            trouble = f"Kafka denies {source} access to its topic. Check the user's permissions."
+        elif not reached:
+            trouble = f"Cannot reach Kafka for {source}. Waiting for it."
+        elif self._topic.leaderless:
+            trouble = no_leader(self._topic.leaderless, source)
+        if trouble and trouble != self._trouble:
+            log.warning(trouble)
+        self._trouble = trouble
 
     def between(self, start: State, end: State) -> list[Split]:
         return [
@@ -123,9 +132,7 @@ class Messages(Split):
             origin = f"topic {topic.name}, partition {self.name}"
             reader, mark["offset"] = RecordReader(needs, origin), self.span[1]
             for messages in self._fetch(topic, origin):
-                # A tombstone has no value, and is passed over as a blank line is.
-                payloads = [message.value() or b"" for message in messages]
-                yield reader.read_messages(payloads, [message.offset() for message in messages])
+                yield read_values(reader, messages)
 
     def _fetch(self, topic: _Topic, origin: str) -> Iterator[list[Any]]:
         """Offsets need not be consecutive, so only a later one shows that the span is over."""
@@ -146,8 +153,8 @@ class Messages(Split):
             if rows:
                 earliest = min(earliest, rows[0].offset())
                 yield rows
-        if earliest > start and (ranges := topic.ranges()):
-            kept = min(ranges[self.name][0], earliest)
+        if BEGINNING < start < earliest and (ends := (topic.ranges() or {}).get(self.name)):
+            kept = min(ends[0], earliest)
             if kept > start:
                 log.warning(
                     f"Gap: offsets {start:,} to {kept - 1:,} of {origin} were deleted unread."
