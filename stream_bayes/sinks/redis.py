@@ -14,6 +14,7 @@ from stream_bayes.brokers.redis import RedisLink, RedisServer
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_lines
+from stream_bayes.support.backoff import RareWarning
 from stream_bayes.support.settings import Count
 from stream_bayes.support.types import State
 from stream_bayes.table.rows import Rows
@@ -21,21 +22,43 @@ from stream_bayes.table.rows import Rows
 _MOST_HELD_BYTES = 4 << 20
 _PIECE_BYTES = 256 << 10  # Redis serves nobody else while a script runs
 _DAY = 86_400
+# Redis does not undo a script that fails. So the count is written before any row, which shows that
+# it can be, and again whether or not every row was added. Returns the count that it found, or -1.
 _ADD = r"""
 local stream, counter = KEYS[1], KEYS[2]
 local number, field, limit, lifetime, lines = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local sent = tonumber(redis.call('GET', counter) or 0)
+local needs = {{'XLEN', stream}, {'GET', counter}, {'SET', counter, '0'},
+  {'XADD', stream, '*', field, ''}, limit ~= '' and {'XTRIM', stream, 'MAXLEN', limit} or nil}
+for _, need in ipairs(redis.acl_check_cmd and needs or {}) do
+  if not redis.acl_check_cmd(unpack(need)) then
+    return {err = 'NOPERM this user may not run ' .. need[1] .. ' on ' .. need[2]}
+  end
+end
+redis.call('XLEN', stream)
+local found = tonumber(redis.call('GET', counter) or -1)
+local sent = math.max(found, number)
+local function store_count()
+  local expiry = lifetime ~= '' and {'EX', lifetime} or {}
+  redis.call('SET', counter, string.format('%.0f', sent), unpack(expiry))
+end
+store_count()
 local from = 1
 while from <= #lines do
   local to = string.find(lines, '\n', from, true)
   number = number + 1
-  if number > sent then redis.call('XADD', stream, '*', field, string.sub(lines, from, to - 1)) end
+  if number > sent then
+    local reply = redis.pcall('XADD', stream, '*', field, string.sub(lines, from, to - 1))
+    if type(reply) == 'table' and reply.err then
+      store_count()
+      return reply
+    end
+    sent = number
+  end
   from = to + 1
 end
-if number > sent then redis.call('SET', counter, string.format('%.0f', number)) end
-if lifetime ~= '' then redis.call('EXPIRE', counter, lifetime) end
+store_count()
 if limit ~= '' then redis.call('XTRIM', stream, 'MAXLEN', '~', limit) end
-return redis.call('XLEN', stream)
+return found
 """
 
 
@@ -61,6 +84,7 @@ class RedisSink(Sink):
         self._writer, self._sent = uuid.uuid4().hex, 0
         self._held = bytearray()  # until a checkpoint covers it
         self._covered = 0
+        self._warn = RareWarning()
 
     def start(self, state: State | None) -> None:
         if state:
@@ -114,7 +138,7 @@ class RedisSink(Sink):
         patience = Patience(self._run, link.name)
         while True:
             try:
-                self._add(keys, (self._sent, settings.field, *limits, lines))
+                found = self._add(keys, (self._sent, settings.field, *limits, lines))
                 break
             except link.errors as error:
                 delay = link.failed(error)
@@ -122,4 +146,8 @@ class RedisSink(Sink):
                 if self._run.stopping.wait(delay):
                     time.sleep(0.1)
         link.backoff.succeeded()
+        if 0 <= found < self._sent:
+            self._warn(f"Gap: {link.name} has lost {self._sent - found:,} rows that it had taken.")
+        elif found < 0 < self._sent and lasting:
+            self._warn(f"Possible gap: {link.name} has lost its count of the rows that it took.")
         self._sent += lines.count(b"\n")

@@ -49,7 +49,7 @@ class RedisSourceSettings(LiveSettings, RedisServer):
 
 class RedisSource(LiveSource):
     """Its position has the last id read, and the count of entries added up to that one. The count
-    shows how many were trimmed unread."""
+    shows how many were trimmed or deleted unread."""
 
     def __init__(self, settings: RedisSourceSettings, needs: Needs) -> None:
         super().__init__(needs)
@@ -61,6 +61,7 @@ class RedisSource(LiveSource):
         self._warn = RareWarning()
         self._batch_size = 16  # until the size of an entry is known
         self._is_behind_us = False
+        self._lost_count = False  # until the end of the stream is reached again
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         link, stream = self._link, self._settings.stream
@@ -86,11 +87,12 @@ class RedisSource(LiveSource):
     def close(self) -> None:
         self._link.client.close()
 
-    def _next(self, position: State) -> Batch:
+    def _read(self, last: str) -> tuple[dict[str, Any], list[Entry], bool]:
+        """The stream's description, its next entries, and whether they are the last it tells of."""
         stream = self._settings.stream
-        together = self._link.client.pipeline(transaction=True)
+        together = self._link.client.pipeline(transaction=False)
         together.xinfo_stream(stream)
-        together.xread({stream: position.get("id", _BEFORE_ALL)}, self._batch_size)
+        together.xread({stream: last}, self._batch_size)
         info, found = together.execute(raise_on_error=False)
         if isinstance(found, Exception):
             raise found
@@ -99,44 +101,66 @@ class RedisSource(LiveSource):
                 raise info
             info = {"length": 0, "entries-added": 0, "last-generated-id": _BEFORE_ALL.encode()}
         entries: list[Entry] = found[0][1] if found else []
-        newest, added = info["last-generated-id"].decode(), info.get("entries-added")
+        newest = _parts(info["last-generated-id"].decode())
+        at_end = len(entries) < self._batch_size or _parts(entries[-1][0].decode()) >= newest
+        while entries and _parts(entries[-1][0].decode()) > newest:  # added between the commands
+            entries.pop()
+        return info, entries, at_end
 
+    def _next(self, position: State) -> Batch:
+        info, entries, caught_up = self._read(position.get("id", _BEFORE_ALL))
+        newest, added = info["last-generated-id"].decode(), info.get("entries-added")
         if position:
             last, count = position["id"], position["count"]
             count += self._count_gap(info, last, count)
         elif self._settings.start == "end":
-            last, count, entries = newest, added or 0, []
+            last, count, entries, caught_up = newest, added or 0, [], True
         else:
             last, count = _BEFORE_ALL, added - info["length"] if added else 0
         batch = read_messages(self._records, self._payloads(entries), count + 1)
-        caught_up = len(entries) < self._batch_size or entries[-1][0].decode() == newest
         if entries:
             last, count = entries[-1][0].decode(), count + len(entries)
             size = sum(len(text) + 8 for _, fields in entries[-16:] for text in fields)
             fitting = BATCH_BYTES * len(entries[-16:]) // max(size, 1)
             self._batch_size = max(min(fitting, 4 * self._batch_size, BATCH_MESSAGES), 1)
         if caught_up:
-            last, count = max(last, newest, key=_parts), count if added is None else added
-        position = {"stream": digest(stream), "id": last, "count": count}
+            if added is not None:
+                self._report(added - count, last)  # only here do holes in the middle show
+                count = added
+            last, self._lost_count = max(last, newest, key=_parts), self._is_behind_us
+        position = {"stream": digest(self._settings.stream), "id": last, "count": count}
         return self.at(position, batch, caught_up=caught_up)
 
     def _count_gap(self, info: dict[str, Any], last: str, count: int) -> int:
-        was_behind, added = self._is_behind_us, info.get("entries-added")
+        """The entries that are gone, where all that remain are unread."""
+        added = info.get("entries-added")
         self._is_behind_us = _parts(info["last-generated-id"].decode()) < _parts(last)
         oldest = (info.get("first-entry") or [info["last-generated-id"]])[0].decode()
         trimmed = _parts(oldest) > _parts(last)
         if self._is_behind_us or (added is not None and added < count):
-            if not was_behind:
-                self._warn(
-                    f"Possible gap: {self._origin} was deleted or has lost its newest entries. "
-                    f"Reading goes on with the ids after {last}."
-                )
+            self._report(-1, last)
         elif trimmed and added is None and last != _BEFORE_ALL:  # Redis before 7 keeps no count
             self._warn(f"Possible gap: {self._origin} was trimmed from {last} to {oldest}.")
-        elif trimmed and added and (lost := added - info["length"] - count) > 0:
-            self._warn(f"Gap: {lost:,} entries of {self._origin} were trimmed before being read.")
-            return int(lost)
+        elif trimmed and added:
+            self._report(lost := int(added - info["length"] - count), last)
+            return lost
         return 0
+
+    def _report(self, missing: int, last: str) -> None:
+        """Fewer than none are missing if this is no longer the stream that was counted."""
+        if self._lost_count or not missing:
+            return
+        if missing > 0:
+            self._warn(
+                f"Gap: {missing:,} entries of {self._origin} were trimmed or deleted before being "
+                "read."
+            )
+        else:
+            self._lost_count = True
+            self._warn(
+                f"Possible gap: {self._origin} was deleted or has lost its newest entries. "
+                f"Reading goes on with the ids after {last}."
+            )
 
     def _payloads(self, entries: list[Entry]) -> list[bytes]:
         rows = [fields for _, fields in entries]
