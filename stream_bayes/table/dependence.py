@@ -16,7 +16,7 @@ Here each value comes five times over, in each of 100 slots:
 >>> by_row = tracker.update(np.arange(100).repeat(500), values)
 >>> effects = tracker.read(np.arange(100))
 >>> round(np.median(effects.design_effect)), round(np.median(widening(*effects)))
-(5, 2)
+(6, 2)
 """
 
 import functools

@@ -39,6 +39,7 @@ _STILL_GROWING = (1.3, 2.3)
 _CAP = 12.0
 # but by no more than a step would add whose height is this many times the latest blocks' shift.
 _STEP_HEIGHT = 3.5
+_MOST_EFFECT = 1e250  # leaves room to square the widening
 
 # One number for each of the four lowest levels, and then the sum over all levels.
 ByLevel = tuple[float, float, float, float, float]
@@ -202,5 +203,5 @@ def design_effect(states: Floats, at: int, dispersion: float) -> tuple[float, fl
         doubt = max(doubt, min(own_doubt / (dispersion * spare), 1.0))
     effect = dispersion * states[at, SERIAL]
     if effect > 1.0:
-        return effect, 1.0 / doubt if doubt > 0.0 else math.inf
+        return min(effect, _MOST_EFFECT), 1.0 / doubt if doubt > 0.0 else math.inf
     return 1.0, math.inf

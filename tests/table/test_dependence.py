@@ -246,3 +246,15 @@ def test_the_polls_interval_allows_for_their_scatter(shared_data):
         )
         standard_error = np.nanstd(totals[:rows] / sizes[:rows]) / np.sqrt(rows)
         assert (upper - lower) / 2 > 1.7 * standard_error
+
+
+@pytest.mark.parametrize("memory", [*MEMORIES, {"half_life": 0.3}, {"window": 1}])
+def test_extreme_rows_give_a_finite_widening(memory):
+    rng = np.random.default_rng(1)
+    totals, sizes, weights = rng.choice([0, 1e-100, 1, 2, 1e100], (3, 8000))
+    weights[4000:] = 1
+    sizes[:2000] = 1
+    tracker = Dependence(count_variance, **memory)
+    effects = tracker.update(np.arange(40).repeat(200), totals, sizes, weights, np.arange(8000.0))
+    factors = widening(*effects)
+    assert np.isfinite(factors**2).all() and factors.min() >= 1
