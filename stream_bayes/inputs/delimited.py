@@ -23,7 +23,8 @@ from stream_bayes.inputs.lines import (
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.rows import BlockRows, RowRules
-from stream_bayes.inputs.totals import OBJECTION, RunningSums, has_no_data_label
+from stream_bayes.inputs.subheader import Subheader
+from stream_bayes.inputs.totals import OBJECTION, Label, RunningSums, label_of
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids, State
@@ -59,7 +60,7 @@ class TableReader:
             return Parsed(None, 0, block.count(b"\n"))
         above = header.first_line + header.lines
         self._require_text(head[:above], first_line)
-        state = {"header": header.names, "separator": header.separator}
+        state = {"header": header.names, "separator": header.separator, "at_top": 0}
         self._table = _Table(self._settings, self._needs, self._origin, state, from_the_top=True)
         body = block[sum(map(len, head[:above])) + above :]
         parsed = self._table.parse(body, first_line + above, final)
@@ -116,6 +117,9 @@ class _Table:
         as_text = {place for name, place in self._places.items() if name not in needs.numeric}
         self._number_places = set(places) - as_text
         self._rules = RowRules(self._header, self._separator, self._number_places, settings)
+        self._subheader = Subheader(
+            self._header, self._rules, self._number_places, settings, origin, state
+        )
         first_named = next(at for at, name in enumerate(self._header) if name.strip())
         self._label_places = {first_named, *as_text} - self._number_places
         summed = from_the_top and settings.totals != "keep"
@@ -124,23 +128,26 @@ class _Table:
         self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
 
     def state(self) -> State:
-        return {"header": self._header, "separator": self._separator, "decimal": self._decimal.mark}
+        layout = {"header": self._header, "separator": self._separator}
+        return layout | {"decimal": self._decimal.mark} | self._subheader.state()
 
     def parse(self, text: bytes, first_line: int, final: bool) -> Parsed:
+        text, held = self._subheader.clear(text, first_line, final)
         block = self._in_bulk(text, final) if len(text) >= _SMALLEST_BULK else None
         block = block or self._one_by_one(text, final)
         malformed = [
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused
         ]
-        if doubted := self._rewrite_numbers(block, first_line) + self._total(block, first_line):
+        if doubted := self._rewrite_numbers(block, first_line) + self._totals(block, first_line):
             malformed = sorted(malformed + doubted, key=lambda refusal: refusal.line)
         lines = first_line if block.places is None else block.places + first_line
         batch = Batch(
             block.frame, self._origin, lines, malformed=malformed, whole_rows=block.whole_rows
         )
         left = block.singles.lines_left
-        return Parsed(batch if len(block.frame) or malformed else None, block.count - left, left)
+        has_rows = len(block.frame) or malformed
+        return Parsed(batch if has_rows else None, block.count - left, left + held)
 
     def _rewrite_numbers(self, block: _Block, first_line: int) -> list[Refusal]:
         """Give the numbers decimal points, and take out the rows whose mark is in doubt."""
@@ -160,19 +167,20 @@ class _Table:
             block.keep(kept)
         return refusals
 
-    def _total(self, block: _Block, first_line: int) -> list[Refusal]:
-        """Take out a last row that has no total's label, but holds the sums of those above it."""
-        if (index := self._sums.closing_row(block.frame)) is None:
+    def _totals(self, block: _Block, first_line: int) -> list[Refusal]:
+        """Take out the rows that have no total's label, but hold the sums of those above them."""
+
+        def label(index: int) -> Label:
+            row = block.whole_rows(np.array([index]))[0].removeprefix("\ufeff")
+            cells = split_cells(row, self._separator)
+            return label_of(cells, self._label_places) if cells else Label.DATA
+
+        if not len(rows := np.array(self._sums.totals(block.frame, label), np.int64)):
             return []
-        rows = np.array([index])
-        line, row = int(block.places_of(rows)[0]) + first_line, block.whole_rows(rows)[0]
-        cells = split_cells(row.removeprefix("\ufeff"), self._separator)
-        if not cells or not has_no_data_label(cells, self._label_places):
-            return []
-        block.keep(np.arange(len(block.frame)) != index)
-        if self._settings.totals == "skip":
-            return []
-        return [Refusal(self._origin, line, OBJECTION, row=row)]
+        found = zip(block.places_of(rows).tolist(), block.whole_rows(rows), strict=True)
+        refusals = [Refusal(self._origin, first_line + at, OBJECTION, row=row) for at, row in found]
+        block.keep(~np.isin(np.arange(len(block.frame)), rows))
+        return [] if self._settings.totals == "skip" else refusals
 
     def _one_by_one(self, text: bytes, final: bool) -> _Block:
         lines = text.split(b"\n")[:-1]

@@ -1,13 +1,16 @@
 """Reads a table's lines one by one. These rules decide what is a row; reading in bulk follows."""
 
 import re
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
 from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
 from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, labelled_total
 
-LINES_IN_A_RECORD = 10_000
+LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more
+OPEN_QUOTE_SECONDS = 3.0
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes, write " as ""'
@@ -32,10 +35,12 @@ class RowRules:
         self.width = len(header)
         self.named_width = max(at for at, name in enumerate(header, 1) if name.strip())
         self._names = header[: self.named_width]
+        self._open_since: float | None = None  # when rows began to wait behind an open quote
 
         # These patterns suit both Python and Polars.
         totals = labelled_total(separator)
         self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)
+        self._total_words = re.compile(LABEL_WORDS)
         words = re.findall("[A-Za-z0-9]+", " ".join(self._names))[:5]
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
         # Together they match at least the lines that are totals, or that repeat the header.
@@ -52,7 +57,7 @@ class RowRules:
                 cells = split_cells(record, self._separator)
             except OpenQuote:
                 texts[at] = record
-                found = self._long_record(texts, places, at, count if final else -1)
+                found = self.record_at(texts, places, at, count, final)
                 if found is None:
                     rows.lines_left = count - places[at]
                     break
@@ -74,13 +79,32 @@ class RowRules:
             at += span
         return rows
 
+    def is_row(self, record: str, cells: list[str] | None) -> bool:
+        return self._verdict(record, cells) is None
+
+    def is_total(self, record: str, cells: list[str]) -> bool:
+        if not (self._total_words.search(record) and self._totals.match(record)):
+            return False
+        # The pattern takes a separator between quotes for the end of a cell.
+        apart = (re.sub(f'["\n{re.escape(self._separator)}]', "_", cell) for cell in cells)
+        return bool(self._totals.match(self._separator.join(apart)))
+
+    def is_comment(self, record: str, cells: list[str] | None) -> bool:
+        return record.startswith("#") and (cells is None or not self._fits(cells))
+
+    def is_filler(self, cells: list[str] | None) -> bool:
+        """Whether these cells are empty, or are the header again."""
+        return cells is not None and (not "".join(cells).strip() or cells == self._names)
+
     def _verdict(self, record: str, cells: list[str] | None) -> str | None:
         """Why this record is refused; "" if it is to be passed over; None if it is a row."""
         if cells is None or not self._fits(cells):
-            if record.startswith("#") or not record.strip(f" \t\r{self._separator}"):
+            if self.is_comment(record, cells) or not record.strip(f" \t\r{self._separator}"):
                 return ""
             if cells is None:
                 return _STRAY_QUOTE
+            if self._settings.totals != "keep" and self.is_total(record, cells):
+                return "" if self._settings.totals == "skip" else OBJECTION
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
             hint = f". Quote a value that holds {self._separator!r}" * (len(cells) > self.width)
             return f"has {count} where the header has {self.named_width}{hint}"
@@ -88,7 +112,7 @@ class RowRules:
             return ""
         if self.named_width > 1 and cells[: self.named_width] == self._names:
             return ""
-        if self._settings.totals != "keep" and self._totals.match(record):
+        if self._settings.totals != "keep" and self.is_total(record, cells):
             return "" if self._settings.totals == "skip" else OBJECTION
         return None
 
@@ -97,23 +121,30 @@ class RowRules:
             len(cells) <= self.width or not "".join(cells[self.width :]).strip()
         )
 
-    def _long_record(
-        self, texts: list[str], places: list[int], start: int, end: int
+    def record_at(
+        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
     ) -> tuple[list[str] | None, int] | None:
-        """The cells and lines of a record whose first line ends in an open quote.
+        """The cells and lines of the record that starts here. None if more lines are needed."""
+        try:
+            return split_cells(texts[start], self._separator), 1
+        except OpenQuote:
+            found = self._long_record(texts, places, start, count, final)
+        if found:
+            self._open_since = None
+        return found
 
-        The quote is stray, and costs that line alone, unless it closes to give a record that fits
-        before lines follow that are plainly rows. None if more lines are needed to tell.
-        """
-        stray, size, plain_rows, cells_opened = (None, 1), 0, 0, 1
+    def _long_record(
+        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
+    ) -> tuple[list[str] | None, int] | None:
+        """An open quote is stray, and costs its line alone, unless it closes to give a row."""
+        stray, size, cells_opened = (None, 1), 0, 1
         for at in range(start + 1, start + LINES_IN_A_RECORD):
             following = places[start] + at - start
             if at == len(texts) or places[at] != following:
-                return stray if following == end else None
+                over = following == count and (final or self._has_waited(texts[start + 1 : at]))
+                return stray if over else None
             line = texts[at]
-            plain_rows = plain_rows + 1 if self._is_plain_row(line) else 0
-            size += len(line)
-            if plain_rows >= (1 if self._number_places else 5) or size > LONGEST_LINE:
+            if (size := size + len(line)) > LONGEST_LINE:
                 break
             try:
                 if '"' in line:
@@ -126,6 +157,13 @@ class RowRules:
                 if cells_opened > self.width:
                     break
         return stray
+
+    def _has_waited(self, lines: list[str]) -> bool:
+        """A writer ends a record promptly, so a live feed's rows need not wait for the limit."""
+        if not any(map(self._is_plain_row, lines)):
+            return False
+        self._open_since = self._open_since or time.monotonic()
+        return time.monotonic() - self._open_since > OPEN_QUOTE_SECONDS
 
     def _is_plain_row(self, line: str) -> bool:
         cells = line.split(self._separator)

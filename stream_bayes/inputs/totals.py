@@ -1,19 +1,28 @@
 """Telling a table's totals rows from its data: by their label, or else by their sums."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.rules.numbers import read_numbers
+from stream_bayes.support.types import Flags, Floats, Ids
 
 OBJECTION = "looks like a totals row. Delete it, or set `totals` to skip or keep"
-_SUMMARIES = "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne"
-_WORDS = f"total|gesamt|{_SUMMARIES}"
+_SUMMARIES = "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne|stdev|std dev"
+_WORDS = f"total|gesamt|deviation|possible|{_SUMMARIES}".split("|")
 # Every label holds one of these. Ignoring case instead would make the search ten times as slow.
-LABEL_WORDS = f"{_WORDS}|{_WORDS.title()}|{_WORDS.upper()}"
+LABEL_WORDS = "|".join(
+    sorted({case(w) for w in _WORDS for case in (str.lower, str.capitalize, str.title, str.upper)})
+)
 _TOTAL = "(?:grand|sub|class|overall|ins)?[ -]?(?:total[se]?|gesamt(?:ergebnis|summe)?|summe)"
-_STATISTIC = f"(?:class |overall )?(?:{_SUMMARIES})"
+_STATISTIC = (
+    f"(?:class |overall |group )?(?:{_SUMMARIES})s?(?: score| mark| grade)?"
+    "|standard deviation|points possible"
+)
 # Data can have these words too, so they count only in a row that also adds up.
 _HINT = re.compile(
     r"totaa?l|gesamt|\b(?:sum|summe|summa|somme|soma|suma|all|overall|toplam|razem|итого|всего)\b"
@@ -21,47 +30,111 @@ _HINT = re.compile(
     re.IGNORECASE,
 )
 _FIGURE = re.compile(r"[-+]?[\d\s.,'%$€£]*")
+_LONGEST_LABEL = 40
 MOST_ROWS_SUMMED = 10_000
+TOLERANCE = 1e-3  # a sheet exports its numbers as it shows them, so terms may have been rounded
 
 
 def labelled_total(separator: str) -> str:
     """A pattern, for both Python and Polars, that matches from the start of such a line."""
     gap = f"\\x{ord(separator):02x}"
-    end = f':?(?: \\([^)\\n]*\\))?[" ]*(?:{gap}|\\r?$)'
-    total = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]{{0,9}}(?i:{_TOTAL}){end}'
+    text, space = f'[^"{gap}\\n]', "(?: |\N{NO-BREAK SPACE})"
+    end = f'(?:{space}?:)?(?: \\([^)\\n]*\\))?[" ]*(?:{gap}|\\r?$)'
+    figures = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]{{0,9}}'
+    total = f"{figures}(?i:{_TOTAL}(?: g(?:e|é)n(?:e|é)ral| geral)?){end}"
+    # A remark can start like `Total: Account` or `Total of 9 results`, but has no number after it.
+    scope = f"(?i:{_TOTAL}(?:{space}?:| -| \N{EN DASH}| of| for| all))[ 0-9]{text}*"
+    scoped = f'{figures}{scope}"?{gap}(?:[^\\n]*{gap})?[-" $]*[0-9]'
+    # These are labels in any column, such as after the name of the group that they add up.
+    later = f'[^\\n]*{gap}[" ]*(?:G(?i:rand totals?)|S(?i:ub-?totals?)|T(?i:otals?:)){end}'
     # Average is also an answer to a survey, and "North Total" could be a name, so these are
     # labels only before nothing but numbers.
-    doubtful = f'[" {gap}]*(?i:{_STATISTIC})|[" {gap}]*[^" {gap}\\n][^"{gap}\\n]* Total'
-    return f"{total}|(?:{doubtful}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$"
+    doubtful = (
+        f'[" {gap}]*(?i:{_STATISTIC})|[" {gap}]*[^" {gap}\\n]{text}* (?:Total|TOTAL|[Ss]ubtotal)'
+    )
+    return f"{total}|{scoped}|{later}|(?:{doubtful}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$"
 
 
-def has_no_data_label(cells: list[str], label_places: set[int]) -> bool:
-    """Whether a row has a word that hints at a total, or only figures and a blank label."""
-    if words := [cell for cell in cells if not _FIGURE.fullmatch(cell.strip())]:
-        return any(map(_HINT.search, words))
-    return any(not cells[place].strip() for place in label_places)
+class Label(Enum):
+    DATA = auto()
+    BLANK = auto()
+    HINT = auto()  # at a total
+
+
+def label_of(cells: list[str], label_places: set[int]) -> Label:
+    words = [cell for cell in cells if not _FIGURE.fullmatch(cell.strip())]
+    if any(
+        _HINT.search(word) for word in words if len(word) <= _LONGEST_LABEL and "\n" not in word
+    ):
+        return Label.HINT
+    blank = {place for place in label_places if not cells[place].strip(" -")}
+    return Label.BLANK if blank and (not words or blank == label_places) else Label.DATA
+
+
+@dataclass(frozen=True)
+class _Sum:
+    amounts: Floats
+    terms: Ids  # how many numbers other than 0 went into each
+
+    def plus(self, numbers: Floats) -> "_Sum":
+        """`numbers` has a row for each column of the table."""
+        return _Sum(
+            self.amounts + numbers.sum(axis=1), self.terms + np.count_nonzero(numbers, axis=1)
+        )
+
+    def found_in(self, numbers: Floats, known: Flags, fewest_terms: int) -> Flags:
+        """Which of the table's rows hold this sum, as it stands when they are reached."""
+        before = self.amounts[:, None] + numbers.cumsum(axis=1) - numbers
+        terms = self.terms[:, None] + (numbers != 0).cumsum(axis=1) - (numbers != 0)
+        equal = np.abs(before - numbers) <= TOLERANCE * np.abs(numbers)
+        found: Flags = (equal | ~known).all(axis=0) & (known & (terms >= fewest_terms)).any(axis=0)
+        return found
 
 
 class RunningSums:
-    """The sums of a short table's columns of numbers, from its header on."""
+    """The sums of a short table's columns of numbers, from its header and from its last total."""
 
     def __init__(self, columns: list[str]) -> None:
         self._columns, self._rows = columns, 0
-        self._sums, self._terms = np.zeros(len(columns)), np.zeros(len(columns), int)
+        self._none = _Sum(np.zeros(len(columns)), np.zeros(len(columns), np.int64))
+        self._whole = self._none
+        self._part: _Sum | None = None
 
-    def closing_row(self, frame: pl.DataFrame) -> int | None:
-        """Add these rows. Gives the last one with numbers, if those are the sums of all above."""
+    def totals(self, frame: pl.DataFrame, label: Callable[[int], Label]) -> list[int]:
+        """Add these rows, and give those that are totals. Small numbers add up by chance, so
+        subtotals count only if the rows end in a total."""
         self._rows += len(frame)
         if self._rows > MOST_ROWS_SUMMED or not self._columns:
-            return None
+            return []
         numbers = np.array([read_numbers(frame[name])[0] for name in self._columns])
         known = np.abs(numbers) < 1e300
-        if not len(rows := np.flatnonzero(known.any(axis=0))):
-            return None
-        numbers = np.where(known, numbers, 0)
-        self._sums += numbers.sum(axis=1)
-        self._terms += np.count_nonzero(numbers, axis=1)
-        last, given = numbers[:, rows[-1]], known[:, rows[-1]]
-        # A sheet exports its numbers as it shows them, so the terms may have been rounded.
-        adds_up = np.abs(self._sums - 2 * last) <= 1e-3 * np.abs(last)
-        return int(rows[-1]) if adds_up[given].all() and self._terms[given].max() > 2 else None
+        numbers, before = np.where(known, numbers, 0), (self._whole, self._part)
+        found = self._follow(numbers, known, label, earliest=0)
+        if found and (last := int(np.flatnonzero(known.any(axis=0))[-1])) > found[-1]:
+            self._whole, self._part = before
+            found = self._follow(numbers, known, label, earliest=last)
+        return found
+
+    def _follow(
+        self, numbers: Floats, known: Flags, label: Callable[[int], Label], earliest: int
+    ) -> list[int]:
+        found, start, count = [], 0, numbers.shape[1]
+        while start < count:
+            rest = numbers[:, start:], known[:, start:]
+            adds_up = self._whole.found_in(*rest, fewest_terms=2)
+            if self._part:
+                adds_up |= self._part.found_in(*rest, fewest_terms=1)
+                # A total that follows another may add up only some of the rows.
+                adds_up[0] |= not self._part.terms.any() and label(start) is Label.HINT
+            rows = (np.flatnonzero(adds_up) + start).tolist()
+            end = next(
+                (row for row in rows if row >= earliest and label(row) is not Label.DATA), count
+            )
+            self._whole = self._whole.plus(numbers[:, start:end])
+            if end < count:
+                found.append(end)
+                self._part = self._none
+            elif self._part:
+                self._part = self._part.plus(rest[0])
+            start = end + 1
+        return found

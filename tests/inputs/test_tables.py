@@ -159,9 +159,19 @@ def test_a_short_row_does_not_hide_a_long_one(read):
     assert (result.rows, [bad.line for bad in result.refusals]) == ([("c", 3)], [2, 3])
 
 
-def test_two_stray_quotes_do_not_swallow_the_rows_between(read):
-    result = read('key,x\n"a,1\nb,2\nc",3\nd,4\ne,5\nf,6\n')
-    assert [key for key, _ in result.rows] == ["b", 'c"', "d", "e", "f"]
+def test_a_cell_whose_lines_look_like_rows_is_one_cell(read):
+    result = read('x,key\n4,ok\n5,"Fine\n10,000 thanks\nTotal,3\nx,key\nEva"\n3,meh\n')
+    assert ([value for _, value in result.rows], result.refusals) == ([4, 5, 3], [])
+
+
+def test_a_cell_of_many_thousand_lines(read):
+    result = read('x,key\n5,"' + "1,a\n" * 20_000 + '"\n3,b\n')
+    assert ([value for _, value in result.rows], result.refusals) == ([5, 3], [])
+
+
+def test_two_stray_quotes_that_give_no_row_cost_their_own_lines(read):
+    result = read('key,x\n"a,1\nb,2\n"c,3\nd,4\n')
+    assert (result.rows, [bad.line for bad in result.refusals]) == ([("b", 2), ("d", 4)], [2, 4])
 
 
 def test_totals_can_be_skipped_or_kept(read):
@@ -205,12 +215,14 @@ def test_no_rows_is_no_error(read):
     assert read("").rows == read("key,x\n").rows == read("key,x").rows == []
 
 
-def test_a_live_feed_gets_each_record_at_once():
+def test_a_live_feed_gets_each_record_at_once_unless_a_quote_is_open(monkeypatch):
     decoder = Decoder(TextFormat(), Needs(("key", "x"), frozenset({"x"})), "stdin")
     assert decoder.decode(b"key,x\n", False) == (None, 6)
     assert decoder.decode(b"a,1", False) == (None, 0)
     assert decoder.decode(b"a,1\nb", False)[0].frame.rows() == [("a", "1")]
     assert decoder.decode(b'"b,2\n', False) == (None, 0)
+    assert decoder.decode(b'"b,2\nc,3\n', False) == (None, 0)
+    monkeypatch.setattr("stream_bayes.inputs.rows.OPEN_QUOTE_SECONDS", -1)
     batch, used = decoder.decode(b'"b,2\nc,3\n', False)
     assert (batch.frame.rows(), batch.malformed[0].line, used) == ([("c", "3")], 3, 9)
 
@@ -259,6 +271,28 @@ def test_what_the_csv_module_writes_comes_back(seed, either_way):
     pieces = cut(text.getvalue().encode(), rng, 2000)
     rows, refusals = decode_in_pieces(pieces, "axc", "x")
     assert ([list(row[1:4]) for row in rows], refusals) == ([[a, x, c] for a, x, _, c in table], [])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_cells_that_hold_rows_read_as_the_csv_module_reads_them(seed, either_way):
+    rng = random.Random(seed)
+    separator, end = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])
+    lines = ["1,2,3", "k,7,z", "a,x,b", "Total,5,5", "", ",,", "# note", '"', '"q",1,"r"', "word"]
+
+    def cell():
+        chosen = rng.choices(lines, k=rng.choice([0, 0, 0, 1, 2, 9]))
+        return rng.choice(["\n", end]).join(["k", *chosen, "z"][: len(chosen) * 2 + 1])
+
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator=end, quoting=rng.randint(0, 1))
+    lines = [line.replace(",", separator) for line in lines]
+    writer.writerows([list("axb"), *([cell(), row, cell()] for row in range(60))])
+    _, *expected = csv.reader(io.StringIO(text.getvalue(), newline=""), delimiter=separator)
+    for longest in (40, 900, 90_000):
+        pieces = cut(text.getvalue().encode(), rng, longest)
+        rows, refusals = decode_in_pieces(pieces, "axb", "x")
+        assert [row[1:4] for row in rows] == [(a, float(x), b) for a, x, b in expected]
+        assert not refusals
 
 
 @pytest.mark.parametrize("seed", range(150))
