@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_bayes.errors import InputError
+from stream_bayes.inputs.arrays import MAY_OPEN_AN_ARRAY, OPENS_AN_ARRAY, whole_elements
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.delimited import TableReader
 from stream_bayes.inputs.layout import line_ends
@@ -39,6 +40,7 @@ class Decoder:
         # last line was read although no line end followed it.
         self._open_line: str | None = state.get("open_line")
         self._format: str | None = state.get("format")
+        self._array_depth: int | None = state.get("array_depth")  # in a file that is a JSON array
         self._reader = self._open_reader(state["reader"]) if self._format else None
 
     def state(self) -> State:
@@ -49,7 +51,7 @@ class Decoder:
             "open_line": self._open_line,
             "format": self._format,
             "reader": self._reader.state() if self._reader else {},
-        }
+        } | ({} if self._array_depth is None else {"array_depth": self._array_depth})
 
     def recall(self, earlier: bytes) -> None:
         """Given all the bytes before the state, regain a short table's sums, which it omits."""
@@ -71,6 +73,38 @@ class Decoder:
                 return None, 0
             start = self._read_byte_order_mark(data)
         text, ends = self._as_utf8(bytes(data[start:] if start else data), final)
+        if self._format is None and self._named_format() in (None, "jsonl"):
+            if not final and b"[" in text and MAY_OPEN_AN_ARRAY.fullmatch(text):
+                return None, start
+            if OPENS_AN_ARRAY.match(text):
+                self._format, self._array_depth = "jsonl", 0
+                self._reader = self._open_reader({})
+        if self._array_depth is None:
+            return self._decode_lines(data, start, text, ends, final)
+        batch, length = self._decode_array(text, self._array_depth, final)
+        if self._encoding != "utf-8":
+            length = len(
+                text[:length].decode(errors="replace").encode(self._encoding or "", "replace")
+            )
+        return batch, start + length
+
+    def _decode_array(self, text: bytes, depth: int, final: bool) -> tuple[Batch | None, int]:
+        assert self._reader
+        elements, batch = whole_elements(text, depth), None
+        if elements.length and (batch := self._reader.parse(elements.block, 0, final).batch):
+            elements.locate(batch, self._line)
+        self._line += text.count(b"\n", 0, elements.length)
+        self._array_depth, rest = elements.depth, text[elements.length :]
+        if len(rest) > LONGEST_LINE or (final and not re.fullmatch(rb"\s*\[?\s*\]\s*", rest)):
+            raise InputError(
+                f"{printable(self._origin)}, line {self._line}: from here on, the JSON array is "
+                f"damaged or cut short, or has a record of over {LONGEST_LINE >> 20} MiB."
+            )
+        return batch, elements.length
+
+    def _decode_lines(
+        self, data: bytes, start: int, text: bytes, ends: Ids | None, final: bool
+    ) -> tuple[Batch | None, int]:
         length = len(data) - start
 
         def consumed(lines: int) -> int:
@@ -170,16 +204,22 @@ class Decoder:
             self._open_line = None
         return len(ended)
 
-    def _choose_format(self, block: bytes) -> str | None:
-        if self._settings.format:
-            return self._settings.format
+    @property
+    def _extension(self) -> str | None:
         extensions = _EXTENSION.findall(re.split(r"[/\\]", self._origin)[-1])
-        extension = extensions[-1].lower() if extensions else None
-        if extension and extension != "log":
-            return "jsonl" if "json" in extension else "csv"
+        return extensions[-1].lower() if extensions else None
+
+    def _named_format(self) -> str | None:
+        if self._settings.format or self._extension in (None, "log"):
+            return self._settings.format
+        return "jsonl" if "json" in (self._extension or "") else "csv"
+
+    def _choose_format(self, block: bytes) -> str | None:
+        if named := self._named_format():
+            return named
         if not (first := re.search(rb"\S[^\n]{0,10000}", block)):
             return None
-        if extension == "log":
+        if self._extension == "log":
             # A log of JSON may open with a banner, so a table has to show its header.
             cells = re.split(r'["]?[,;\t|]["]?', first[0].decode(errors="replace").strip('"\r'))
             needed = set(map(plain_name, self._needs.columns))

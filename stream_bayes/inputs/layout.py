@@ -69,6 +69,13 @@ def line_ends(block: bytes) -> Ids:
     return np.concatenate([ends + at * _PIECE for at, ends in enumerate(found)])
 
 
+def where_any(block: bytes, characters: str, outside: str) -> Ids:
+    """The places of these characters, except between a pair of the character `outside`."""
+    found = np.bitwise_or.reduce([_where(block, character) for character in characters])
+    found &= ~_running_parity(_where(block, outside))
+    return np.flatnonzero(np.unpackbits(found.view(np.uint8), bitorder="little").view(bool))
+
+
 def beyond_ascii(block: bytes, ends: Ids) -> Flags:
     return _count_per_line(_pack(piece > 127 for piece in _pieces(block)), ends) > 0
 

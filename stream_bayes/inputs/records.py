@@ -269,7 +269,8 @@ def _too_deep(text: str) -> bool:
 def _why_not_json(text: str, error: json.JSONDecodeError | None) -> str:
     if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", text):
         return (
-            "is not one JSON object on one line. To make JSON Lines of an array, use: jq -c '.[]'"
+            "is not one JSON object on one line, nor is the file one array of objects. To make "
+            "JSON Lines of what it holds, use: jq -c '.[]'"
         )
     if error is None:
         return "is not a JSON object"

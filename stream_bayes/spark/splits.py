@@ -123,6 +123,8 @@ class FileSplit(Split):
             state = decoder.state()
             if state["line_end"] != "\n" or "\n".encode(state["encoding"]) != b"\n":
                 return [self]
+            if "array_depth" in state:  # a line of it is no record
+                return [self]
             if state["format"] == "csv" and self._is_summed(settings, needs):
                 return [self]
             starts = [0]

@@ -1,6 +1,7 @@
 """Cutting files and checking the cuts, in this process, against one pass over the same bytes."""
 
 import gzip
+import json
 import random
 import threading
 
@@ -123,6 +124,22 @@ def test_a_wide_tables_unlabelled_total_is_not_data(tmp_path):
     rows, (refusal,), _, _ = read_in_splits(of_one_file(path), 500, tmp_path)
     assert len(rows) == 50
     assert "totals row" in refusal.reason
+
+
+@pytest.mark.parametrize("skip_rows", [None, 1])
+def test_rows_under_the_header_are_passed_over_in_the_first_split_alone(tmp_path, skip_rows):
+    (path := tmp_path / "log.csv").write_text("key,x\n,mV\n" + "k,2\n" * 300)
+    source = {"type": "file", "path": path, "totals": "keep", "skip_rows": skip_rows}
+    rows, refusals, _, passes = read_in_splits(
+        of_one_file(path, sources={"a": source}), 200, tmp_path
+    )
+    assert (len(rows), refusals, passes) == (300, [], 1)
+
+
+def test_a_json_array_is_not_cut_at_its_lines(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps([{"key": "k", "x": 1}] * 90, indent=1))
+    rows, refusals, _, passes = read_in_splits(of_one_file(path), 200, tmp_path)
+    assert (len(rows), refusals, passes) == (90, [], 1)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
