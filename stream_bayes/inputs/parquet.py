@@ -1,29 +1,34 @@
 """Reads the needed columns of a Parquet file in bounded batches."""
 
+import os
+import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.names import find_columns
+from stream_bayes.inputs.names import find_columns, plain_name
 from stream_bayes.support.text import printable
 
 _BATCH_ROWS = 250_000
+_SAMPLED_ROWS = 1000
+_NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_UNITS_IN_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_INTERVAL = ["months", "days", "nanoseconds"]  # Polars describes it as a record, but cannot read it
 
 
 def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
     """Each batch, and the share of the file's rows up to its end."""
     origin = str(path)
+    _allow_more_types()
     try:
         scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        columns = dict(_columns(scan.collect_schema()))
-        names = list(columns)
-        places = find_columns(needs.columns, names, origin)
-        chosen = [columns[names[at]].alias(str(number)) for number, at in enumerate(places)]
         total, done = scan.select(pl.len()).collect().item(), 0
-        for frame in scan.select(chosen).collect_batches(chunk_size=_BATCH_ROWS):
+        for frame in _needed(scan, path, needs).collect_batches(chunk_size=_BATCH_ROWS):
             frame.columns = list(needs.columns)
             yield Batch(frame, origin, done + 1), (done + len(frame)) / max(total, 1)
             done += len(frame)
@@ -32,13 +37,71 @@ def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
         raise InputError(f"{printable(origin)} is damaged or cut short: {reason}") from None
 
 
+@cache
+def _allow_more_types() -> None:
+    """Otherwise one column with a zone such as +05:30, or of intervals, fails the whole file."""
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
+    pl.Config.reload_env_vars()
+
+
+def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:
+    columns = {name: (column, dtype) for name, column, dtype in _columns(scan.collect_schema())}
+    stored = set(map(plain_name, columns))
+    for name, value in _partitions(path).items():
+        if plain_name(name) not in stored:
+            columns[name] = pl.lit(value, pl.String), pl.String()
+    names, chosen = list(columns), dict[str, pl.Expr]()
+    for name, at in zip(needs.columns, find_columns(needs.columns, names, str(path)), strict=True):
+        column, dtype = columns[names[at]]
+        if isinstance(dtype, pl.Struct):
+            raise InputError(
+                f"{printable(str(path))}: column '{printable(name)}' holds intervals of months and "
+                "days, which cannot be read. Export it as a number of seconds."
+            )
+        if dtype == pl.Binary:
+            column = _bytes_as_text(scan, column)
+        elif isinstance(dtype, pl.Duration) and name in needs.numeric:
+            column = column.cast(pl.Int64) / _UNITS_IN_A_SECOND[dtype.time_unit]
+        elif isinstance(dtype, pl.Datetime) and _is_an_offset(dtype.time_zone):
+            column = column.dt.convert_time_zone("UTC")
+        chosen[f"\0{len(chosen)}"] = column
+    # Selected alone, a folder's value would give one row.
+    return scan.with_columns(**chosen).select(list(chosen))
+
+
 def _columns(
     schema: dict[str, pl.DataType], parent: pl.Expr | None = None, prefix: str = ""
-) -> Iterator[tuple[str, pl.Expr]]:
+) -> Iterator[tuple[str, pl.Expr, pl.DataType]]:
     """Every column by its name, and every field of a record by its dotted path."""
     for place, (name, dtype) in enumerate(schema.items()):
         column = pl.nth(place) if parent is None else parent.struct[place]
-        if isinstance(dtype, pl.Struct):
-            yield from _columns(dict(dtype.to_schema()), column, f"{prefix}{name}.")  # type: ignore[arg-type]
+        if isinstance(dtype, pl.Struct) and list(fields := dict(dtype.to_schema())) != _INTERVAL:
+            yield from _columns(fields, column, f"{prefix}{name}.")  # type: ignore[arg-type]
         else:
-            yield prefix + name, column.cast(pl.String) if dtype == pl.Binary else column
+            yield prefix + name, column, dtype
+
+
+def _partitions(path: Path) -> dict[str, str | None]:
+    """The values that folders such as `day=2026-03-01` give to every row below them."""
+    pairs = (folder.partition("=") for folder in Path(os.path.abspath(path)).parent.parts)  # noqa: PTH100
+    return {
+        unquote(name): None if value in ("", _NO_PARTITION_VALUE) else unquote(value)
+        for name, equals, value in pairs
+        if name and equals
+    }
+
+
+def _is_an_offset(zone: str | None) -> bool:
+    return bool(zone and re.fullmatch(r"Z|(UTC|GMT)?[-+][\d:]+", zone))
+
+
+def _bytes_as_text(scan: pl.LazyFrame, column: pl.Expr) -> pl.Expr:
+    """Polars gives plain bytes both for a UUID and for text that was stored with no type."""
+    sample = scan.select(column).drop_nulls().head(_SAMPLED_ROWS).collect().to_series().to_list()
+    text = b" ".join(sample).decode(errors="surrogateescape")
+    if not re.search("[\0-\b\udc80-\udcff]", text):
+        return column.cast(pl.String)
+    return column.bin.encode("hex").str.replace(
+        "^(.{8})(.{4})(.{4})(.{4})(.{12})$", "${1}-${2}-${3}-${4}-${5}"
+    )

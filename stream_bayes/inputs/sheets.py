@@ -14,7 +14,10 @@ _EXTENT = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?%b"' % _CELL)
 _MERGE = re.compile(rb'mergeCell ref="%b:%b"' % (_CELL, _CELL))
 _ADDRESS = re.compile(rb' r="%b"' % _CELL)
 _ERROR = re.compile(rb' t="e"[^>]*+(?<!/)>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>([^<]+)')
-_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_FORMULA = re.compile(rb"<f(?: ([^>]*?))?(?:/>|>[^<]*</f>)(?:<v>([^<]*)</v>|(<v ?/>))?")
+_RANGE = re.compile(rb'ref="%b:%b"' % (_CELL, _CELL))
+# How a program that cannot calculate asks a spreadsheet to do so.
+_LEFT_TO_CALCULATE = re.compile(rb'fullCalcOnLoad="(?:1|true)"|calcOnSave="(?:0|false)"')
 _LONG_FRACTION = r"\.[0-9]{10}|[eE]-[0-9]+<"
 
 
@@ -32,7 +35,7 @@ class SheetXml:
     """Finds nothing in a workbook of another format, such as .xls or .ods."""
 
     def __init__(self, content: bytes, sheet: str) -> None:
-        self._xml = _read_sheet(content, sheet)
+        self._book, self._xml = _read_sheet(content, sheet)
         self._text = as_series(self._xml)
 
     def may_have_long_fractions(self) -> bool:
@@ -45,13 +48,34 @@ class SheetXml:
             if (place := self._cell_at(match.start())[0])
         }
 
-    def without_results(self) -> list[Place]:
-        """Formulas that a program wrote and no spreadsheet has worked out."""
-        cells = (
-            self._cell_at(match.start())
-            for match in _NO_RESULT.finditer(self._xml, self._first("</f>"))
+    def without_results(self) -> list[tuple[Place, Place]]:
+        """The corners of the formulas that a program wrote and no spreadsheet has worked out.
+
+        Some programs store no result. Others store 0, unless they are told the result, so a 0 is
+        believed only in a column where another formula has something else.
+        """
+        zero_is_doubtful = bool(_LEFT_TO_CALCULATE.search(self._book))
+        doubtful = (
+            "(?:</f>|<f [^>]*/>)(?:<v ?/>|<v></v>" + "|<v>0</v>" * zero_is_doubtful + ")?</c>"
         )
-        return [place for place, tag in cells if place and b't="str"' not in tag]
+        if self._first(doubtful) == len(self._xml):
+            return []
+        empty, zeros, told = [], [], set()
+        for formula in _FORMULA.finditer(self._xml):
+            place, tag = self._cell_at(formula.start())
+            if not place:
+                continue
+            attributes, result = formula[1] or b"", formula[2]
+            spread = _RANGE.search(attributes) if b't="array"' in attributes else None
+            corners = place, _place(*spread.groups()[2:]) if spread else place
+            is_empty_text = b't="str"' in tag and (result == b"" or formula[3])
+            if result == b"0" and zero_is_doubtful:
+                zeros.append(corners)
+            elif result:
+                told.add(place[1])
+            elif not is_empty_text and b"inlineStr" not in tag:
+                empty.append(corners)
+        return empty + [corners for corners in zeros if corners[0][1] not in told]
 
     def merges(self) -> list[tuple[Place, Place]]:
         found = _MERGE.findall(self._xml, max(self._xml.rfind(b"sheetData>"), 0))
@@ -69,14 +93,15 @@ class SheetXml:
         return _place(*address.groups()) if (address := _ADDRESS.search(tag)) else None, tag
 
 
-def _read_sheet(content: bytes, sheet: str) -> bytes:
+def _read_sheet(content: bytes, sheet: str) -> tuple[bytes, bytes]:
+    """The XML of the workbook, and of this sheet."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+            book = ElementTree.fromstring(book_xml := archive.read("xl/workbook.xml"))
             links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
             entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
             link = {name.rpartition("}")[2]: value for name, value in entry.items()}["id"]
             target = {each.get("Id"): each.attrib["Target"] for each in links}[link]
-            return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+            return book_xml, archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
     except (KeyError, zipfile.BadZipFile, ElementTree.ParseError):
-        return b""
+        return b"", b""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError, suggestion
-from stream_bayes.inputs.batch import Needs
+from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, Header, find_header
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
@@ -20,6 +21,7 @@ from stream_bayes.support.text import printable
 # A sheet is held in memory whole, with its empty cells.
 MOST_CELLS = 50_000_000
 LARGEST_UNPACKED = 2 << 30
+_MOST_ROWS = 1 << 20  # of any sheet
 
 
 DecimalSign = Literal[".", ","]
@@ -33,13 +35,34 @@ class _Sheet:
     header: Header
 
 
+@dataclass(frozen=True)
+class SheetText:
+    text: bytes  # one line for each row
+    decimal: DecimalSign
+    uncalculated: dict[int, str]  # a needed column whose formula has no result, by its line
+
+    def require_results(self, batch: Batch) -> None:
+        """Such a formula does no harm in a row that is not read, such as a total."""
+        if not self.uncalculated:
+            return
+        lines = (
+            batch.lines + np.arange(len(batch.frame))
+            if isinstance(batch.lines, int)
+            else batch.lines
+        )
+        if line := next((line for line in lines.tolist() if line in self.uncalculated), None):
+            raise InputError(
+                f"{printable(batch.origin)}, line {line}, column "
+                f"'{printable(self.uncalculated[line])}': the formula has no stored result, since "
+                "it was never calculated. Open the workbook in a spreadsheet program, recalculate "
+                "it, and save it."
+            )
+
+
 def sheet_as_csv(
     content: bytes, name: str | None, needs: Needs, origin: str, decimal: DecimalSign | None
-) -> tuple[bytes, DecimalSign]:
-    """One line for each row, and their decimal mark.
-
-    With no `name`, takes the sheet that has the needed columns.
-    """
+) -> SheetText:
+    """With no `name`, takes the sheet that has the needed columns."""
     try:
         _check_size(content, origin)
         book = fastexcel.read_excel(content)
@@ -47,7 +70,7 @@ def sheet_as_csv(
             hint = suggestion(name, map(printable, book.sheet_names))
             raise InputError(f"{printable(origin)} has no sheet '{printable(name)}'. {hint}")
         if not (sheet := _choose(book, [name] if name else book.sheet_names, needs, origin)):
-            return b"", "."
+            return SheetText(b"", ".", {})
         xml = SheetXml(content, sheet.name)
         found = find_columns(needs.columns, sheet.header.names, origin)
         places = dict(zip(needs.columns, found, strict=True))
@@ -68,9 +91,10 @@ def sheet_as_csv(
             "unpack it. If it has a password, save a copy without one."
         ) from None
 
-    _restore_cells(columns, sheet, xml, places, needs.value, origin)
+    uncalculated = _mark_uncalculated(columns, sheet, xml, places)
+    _restore_cells(columns, sheet, xml, places, needs.value)
     dated = [column.str.strip_suffix(" 00:00:00") for column in columns]
-    return _as_csv(pl.DataFrame(dated)).encode(), decimal
+    return SheetText(_as_csv(pl.DataFrame(dated)).encode(), decimal, uncalculated)
 
 
 def _load(
@@ -101,24 +125,38 @@ def _decimal_of_text(sheet: _Sheet, places: list[int], origin: str) -> DecimalSi
     return "," if decimal.mark == "," else "."
 
 
+def _mark_uncalculated(
+    columns: list[pl.Series], sheet: _Sheet, xml: SheetXml, places: dict[str, int]
+) -> dict[int, str]:
+    """Fill the needed cells whose formulas have no result, so that their rows are not empty."""
+    unworked, found = xml.without_results(), dict[int, str]()
+    for name, at in places.items():
+        rows = sorted(
+            row
+            for (top, left), (bottom, right) in unworked
+            if left <= at + sheet.first_column <= right
+            for row in range(max(top, sheet.header.first_line + 1), min(bottom + 1, _MOST_ROWS))
+        )
+        if rows:
+            missing = max(rows[-1] + 1 - len(columns[at]), 0)
+            columns[:] = [column.extend_constant(None, missing) for column in columns]
+            columns[at] = columns[at].scatter(rows, "0")
+            found = dict.fromkeys((row + 1 for row in rows), name) | found
+    return found
+
+
 def _restore_cells(
     columns: list[pl.Series],
     sheet: _Sheet,
     xml: SheetXml,
     places: dict[str, int],
     value: str | None,
-    origin: str,
 ) -> None:
     """Give the needed cells that fastexcel leaves empty what a spreadsheet shows in them."""
-    errors, merges, unworked = xml.errors(), xml.merges(), xml.without_results()
+    errors, merges = xml.errors(), xml.merges()
     body = range(sheet.header.first_line + 1, len(sheet.cells))
     for name, at in places.items():
         column = at + sheet.first_column
-        if lines := [row + 1 for row, other in unworked if other == column and row >= body.start]:
-            raise InputError(
-                f"{printable(origin)}, line {lines[0]}, column '{printable(name)}': the formula "
-                "has no stored result. Open the workbook in a spreadsheet program, and save it."
-            )
         shown = {row: text for (row, other), text in errors.items() if other == column}
         for (top, left), (bottom, _) in merges:
             # One name can stand for several rows, but one observation must count once.

@@ -21,6 +21,7 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
+from stream_bayes.sources.datasets import data_files, in_delta_table
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
@@ -35,7 +36,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class FileSourceSettings(SourceSettings, TextFormat):
-    """CSV, JSON Lines, Parquet or a workbook. Text may be gzipped."""
+    """CSV, JSON Lines, a JSON array, Parquet or a workbook. Text may be gzipped."""
 
     type: Literal["file"] = "file"
     path: ConfigPath = Field(
@@ -81,10 +82,9 @@ def matching_files(path: Path) -> dict[str, Path]:
     pattern = "**/*.parquet" if folder == path else str(path.relative_to(folder))
     names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
     files = [Path(name) for name in sorted(names) if not Path(name).name.startswith("~$")]
+    files = [name for name in sorted(files, key=natural_order) if not (folder / name).is_dir()]
     return {
-        name.as_posix(): folder / name
-        for name in sorted(files, key=natural_order)
-        if not (folder / name).is_dir()
+        name.as_posix(): folder / name for name in data_files(folder, files, Path(pattern).parts)
     }
 
 
@@ -163,6 +163,12 @@ class Replay(Source):
                 with suppress(_Changed):
                     next(self.read(path, mark), None)
                     return name
+        if in_delta_table(path):
+            raise ChangedFileError(
+                f"The Delta table has removed {printable(gone[0])}, whose rows the checkpoint took "
+                f"in, and {printable(str(path))} may hold them again. Start again from an empty "
+                "checkpoint folder."
+            )
         return None
 
     def read(self, path: Path, mark: State | None) -> Iterator[Reading]:
@@ -208,8 +214,9 @@ class Replay(Source):
                 return
             if self._checkpointed:
                 checksum = zlib.crc32(memoryview(pending)[:used], checksum)
-            if not offset:
-                head = [min(used, _HEAD_BYTES), zlib.crc32(pending[: min(used, _HEAD_BYTES)])]
+            if head[0] == offset < _HEAD_BYTES:
+                more = pending[: min(used, _HEAD_BYTES - offset)]
+                head = [offset + len(more), zlib.crc32(more, head[1])]
             offset, pending = offset + used, pending[used:]
             if batch and len(batch.frame):
                 rows += len(batch.frame)
@@ -222,11 +229,20 @@ class Replay(Source):
         from stream_bayes.inputs.workbook import sheet_as_csv
 
         settings = self._settings
-        text, decimal = sheet_as_csv(content, settings.sheet, self._needs, origin, settings.decimal)
-        as_csv = TextFormat(format="csv", separator=",", decimal=decimal, totals=settings.totals)
-        for reading in self._read_text(BytesIO(text), as_csv, origin, mark):
+        sheet = sheet_as_csv(content, settings.sheet, self._needs, origin, settings.decimal)
+        as_csv = settings.model_copy(
+            update={
+                "format": "csv",
+                "encoding": "utf-8",
+                "separator": ",",
+                "decimal": sheet.decimal,
+            }
+        )
+        for reading in self._read_text(BytesIO(sheet.text), as_csv, origin, mark):
+            if reading.batch:
+                sheet.require_results(reading.batch)
             # Saving again changes a workbook's first bytes, so only its rows can identify it.
-            share = reading.mark["offset"] / max(len(text), 1)
+            share = reading.mark["offset"] / max(len(sheet.text), 1)
             yield Reading(reading.batch, reading.mark | {"head": [0, 0]}, share)
 
     def _read_parquet(self, path: Path, head: bytes, mark: State | None) -> Iterator[Reading]:

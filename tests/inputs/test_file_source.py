@@ -227,6 +227,47 @@ def test_a_formula_that_was_never_worked_out_is_not_a_missing_value(tmp_path):
         replay(path)
 
 
+@pytest.mark.parametrize("mode", ["auto", "manual"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda sheet: sheet.write_formula("B3", "=C3*2"),
+        lambda sheet: sheet.write_formula("A3", '="k"&C3'),
+        lambda sheet: sheet.write_array_formula("A3:B3", "{=C2:D2}"),
+        lambda sheet: sheet.write_dynamic_array_formula("B3:B4", "=C2:C3*2"),
+    ],
+)
+def test_a_formula_that_was_never_worked_out_is_not_zero(tmp_path, write, mode):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        book.set_calc_mode(mode)
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["key", "x", "y"], ["a", 1, 1], ["b", 2, 2]]):
+            sheet.write_row(number, 0, row)
+        write(sheet)
+    assert len(replay(path, value="y", by=()).rows) == 2
+    with pytest.raises(InputError, match=r"line 3, column .*never calculated"):
+        replay(path)
+
+
+def test_a_formula_whose_result_is_zero_or_is_not_needed(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["key", "a", "b", "Total"])
+        sheet.write_column("B1", ["x", 3, 0, "=SUM(B2:B3)"])
+        sheet.write("C1", "y")
+        sheet.write_formula("C2", "=B2", None, 3)
+        sheet.write_formula("C3", "=B3", None, 0)
+    for value in "xy":
+        assert replay(path, value=value, totals="skip").rows == [("a", 3), ("b", 0)]
+
+
+def test_a_zero_that_a_spreadsheet_worked_out(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        book.calc_on_load = False
+        book.add_worksheet().write_column("A1", ["x", "=1-1"])
+    assert replay(path, by=()).rows == [(None, 0)]
+
+
 def test_a_sheet_is_named_where_several_would_do(tmp_path):
     path = workbook(
         tmp_path / "a.xlsx", spring=[["key", "x"], ["a", 1]], fall=[["key", "x"], ["b", 2]]
