@@ -1,6 +1,6 @@
 """Follows growing files through their rotations.
 
-`listing` finds the files and reads their names, `content` knows a file by its bytes, `tracker`
+`listing` finds the files, `names` reads their names, `content` knows a file by its bytes, `tracker`
 works out which file is which, and `reader` turns what is new in one of them into rows.
 """
 

@@ -146,7 +146,12 @@ class Content:
 
     def is_start_of(self, other: "Content") -> bool:
         """Whether it could be a copy of the other, whole or under way."""
-        last = max(self.status().st_size - SAMPLE, 0)
-        return not self._stream and all(
-            other.read(offset, SAMPLE).startswith(self.read(offset, SAMPLE)) for offset in (0, last)
-        )
+        if not self._stream:
+            ends = 0, max(self.status().st_size - SAMPLE, 0)
+            return all(other.read(at, SAMPLE).startswith(self.read(at, SAMPLE)) for at in ends)
+        offset, count = 0, SAMPLE
+        while block := self.read(offset, count):
+            if other.read(offset, len(block)) != block:
+                return False
+            offset, count = offset + len(block), BATCH_BYTES
+        return True

@@ -5,20 +5,20 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.file import natural_order
+from stream_bayes.sources.follow.names import PACKED, generation_number, origins, packed_from
 from stream_bayes.support.text import printable
 
-_PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4|zip)$")
-_STAMP = r"[._-](\d[\d._:T-]*|old|bak)"
-# app.log.1 and app.log-20270102, then app.1.log and app-2027-01-02.log
-_ROTATED = re.compile(rf"(.+?){_STAMP}()$"), re.compile(rf"(.+?){_STAMP}(\.\w+)$")
 _ARCHIVES = {"old", "archive", "archived", "rotated"}  # as with the `olddir` of logrotate
+_NEARBY = ("*/", "*/*/", "../", "../*/")  # where an `olddir` of another name is looked for
+_Items = dict[str, os.DirEntry[str]]
 
 
 class Moved(Exception):
@@ -48,7 +48,7 @@ class Entry:
 
     @property
     def packed(self) -> bool:
-        return bool(_PACKED.search(self.name))
+        return bool(PACKED.search(self.name))
 
     def is_rotated(self, base: str) -> bool:
         """Under *.csv, data-2.csv beside data.csv may as well have a writer of its own."""
@@ -57,14 +57,28 @@ class Entry:
 
     def order(self) -> tuple[object, ...]:
         """Oldest generation first. Where times tie, app.log.2 is older than app.log.1."""
-        number = re.search(r"\.(\d{1,3})$", _PACKED.sub("", self.name))
-        age = self.status.st_mtime_ns, -int(number[1]) if number else 0, self.name
+        age = self.status.st_mtime_ns, -generation_number(self.name), self.name
         return _natural_order(self.base), self.base, self.live, age
 
 
 @lru_cache(1 << 14)
 def _natural_order(name: str) -> list[tuple[str, int]]:
     return natural_order(Path(name))
+
+
+def _folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
+def _entry(name: str, base: str, matches: bool, item: os.DirEntry[str]) -> Entry | None:
+    try:
+        status = item.stat()
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not item.is_symlink():
+            raise Moved from None  # perhaps into a packed file that was passed over
+        return None
+    is_file = stat.S_ISREG(status.st_mode)
+    return Entry(name, base, matches, item.path, identity(status), status) if is_file else None
 
 
 class Listing:
@@ -78,6 +92,8 @@ class Listing:
         self._folders = path.parent.relative_to(self.root)
         self._pattern = re.compile(fnmatch.translate(path.name))
         self._meaning = lru_cache(1 << 16)(self._read_name)
+        self._archives: dict[str, set[str]] = defaultdict(set)  # by base: where it has gone before
+        self._targets: dict[str, str] = {}  # by the name of a link
 
     def _matches(self, name: str) -> bool:
         hidden = name.startswith((".", "~$")) and not self._path.name.startswith(".")
@@ -85,9 +101,7 @@ class Listing:
 
     def _read_name(self, name: str) -> tuple[bool, str, list[str]]:
         """Whether it matches, its name unpacked, and the matching names it may be rotated from."""
-        plain = _PACKED.sub("", name)
-        bases = [m[1] + m[3] for pattern in _ROTATED if (m := pattern.match(plain))] + [plain]
-        return self._matches(name), plain, list(filter(self._matches, bases))
+        return self._matches(name), packed_from(name), list(filter(self._matches, origins(name)))
 
     def entries(self, bases: Container[str], inodes: Container[int]) -> dict[str, Entry]:
         """By identity. A file with one of these inode numbers is listed whatever its name."""
@@ -101,47 +115,113 @@ class Listing:
             folders = glob.glob(f"{self._folders}/", root_dir=self.root, recursive=True)  # noqa: PTH207
             folders += [""] * (set(self._folders.parts) == {"**"})
         listed = {folder: self._list(folder) for folder in folders}
-        archives = {
-            f"{folder}{name}/": folder
-            for folder, items in listed.items()
-            for name in _ARCHIVES & items.keys()
-        }
+        self._targets = {}
         found: dict[str, Entry] = {}
-        for folder in listed | archives:
-            is_asked_for = folder in listed
-            by_name = listed[folder] if is_asked_for else self._list(folder)
-            homes = {folder: by_name}
-            if folder in archives:
-                homes[archives[folder]] = listed[archives[folder]]
-            for name, item in by_name.items():
-                matches, plain, origins = self._meaning(name)
-                if not (matches or origins or item.inode() in inodes):
-                    continue
-                if plain != name and plain in by_name:
-                    continue  # it is still being packed
-                known = (
-                    home + other
-                    for other in origins
-                    for home, items in homes.items()
-                    if other in items or home + other in bases
-                )
-                base = next(known, folder + (plain if matches or not origins else origins[0]))
-                if not is_asked_for and base.startswith(folder):
-                    continue  # it was not rotated out of the folder above
-                try:
-                    status = item.stat()
-                except OSError as error:
-                    if isinstance(error, FileNotFoundError) and not item.is_symlink():
-                        raise Moved from None  # perhaps into a packed file that was passed over
-                    continue
-                inode, matches = identity(status), matches and is_asked_for
-                entry = Entry(folder + name, base, matches, item.path, inode, status)
-                # Of a link and its target, the one that was asked for stands for both.
-                if stat.S_ISREG(status.st_mode) and (inode not in found or matches):
-                    found[inode] = entry
+        for folder in listed:
+            for entry in self._entries_in(folder, listed, bases, inodes):
+                other = found.get(entry.inode)
+                if other is None or self._rank(entry) > self._rank(other):
+                    found[entry.inode] = entry
+        for folder, originals in self._other_folders(listed, found).items():
+            for entry in self._generations_in(folder, originals, inodes):
+                found.setdefault(entry.inode, entry)
         return found
 
-    def _list(self, folder: str) -> dict[str, os.DirEntry[str]]:
+    def _rank(self, entry: Entry) -> tuple[object, ...]:
+        """Of several names for one file, the same one must stand for it in every listing."""
+        return entry.matches, entry.live, entry.name not in self._targets, entry.name
+
+    def _entries_in(
+        self, folder: str, listed: dict[str, _Items], bases: Container[str], inodes: Container[int]
+    ) -> Iterator[Entry]:
+        items = listed[folder]
+        # A subfolder that the pattern reaches may be where the folder above rotates its files.
+        homes = [home for home in (folder, _folder_of(folder[:-1])) if home in listed]
+        for name, item in items.items():
+            matches, plain, matching = self._meaning(name)
+            if not (matches or matching or item.inode() in inodes):
+                continue
+            if plain != name and plain in items:
+                continue  # it is still being packed
+            known = (
+                home + other
+                for other in matching
+                for home in homes
+                if other in listed[home] or home + other in bases
+            )
+            unknown = origins(name)[-1] if matches or not matching else matching[0]
+            if matches and item.is_symlink():
+                target = os.path.realpath(item.path)
+                self._targets[folder + name] = os.path.relpath(target, self.root.resolve())
+            if entry := _entry(folder + name, next(known, folder + unknown), matches, item):
+                yield entry
+
+    def _other_folders(
+        self, listed: dict[str, _Items], found: dict[str, Entry]
+    ) -> dict[str, dict[str, str]]:
+        """Where else generations may lie: by folder, the base for each original name."""
+        folders: dict[str, dict[str, str]] = defaultdict(dict)
+        for folder, items in listed.items():
+            for archive in _ARCHIVES & items.keys():
+                names = filter(self._matches, items)
+                folders[f"{folder}{archive}/"] |= {name: folder + name for name in names}
+        followed = {entry.name for entry in found.values() if entry.matches}
+        for link, target in self._targets.items():
+            if target not in followed:
+                folders[_folder_of(target)][Path(target).name] = link
+        for base, archives in self._archives.items():
+            for archive in archives:
+                folders[archive][self._original(base).name] = base
+        return folders
+
+    def _generations_in(
+        self, folder: str, originals: dict[str, str], inodes: Container[int]
+    ) -> Iterator[Entry]:
+        items = self._list(folder)
+        for name, item in items.items():
+            base = next((originals[other] for other in origins(name) if other in originals), None)
+            if name in originals or (base is None and item.inode() not in inodes):
+                continue
+            if (plain := packed_from(name)) != name and plain in items:
+                continue
+            if entry := _entry(folder + name, base or folder + name, False, item):
+                yield entry
+
+    def _original(self, base: str) -> Path:
+        """The file that is rotated: for a link, its target."""
+        return Path(self._targets.get(base, base))
+
+    def nearby(self, bases: Iterable[str]) -> Iterator[Entry]:
+        """Files named like generations of these, in folders around them that are not listed."""
+        by_home: dict[str, dict[str, str]] = defaultdict(dict)
+        for base in bases:
+            by_home[_folder_of(self._targets.get(base, base))][self._original(base).name] = base
+        for home, originals in by_home.items():
+            for pattern in _NEARBY:
+                for near in glob.glob(pattern, root_dir=self.root / home):  # noqa: PTH207
+                    folder = f"{os.path.normpath(home + near)}/"
+                    # A folder with a live file of that name rotates its own.
+                    others = {
+                        name: base
+                        for name, base in originals.items()
+                        if not os.path.lexists(self.root / folder / name)
+                    }
+                    if others:
+                        yield from self._generations_in(folder, others, ())
+
+    def look_beside(self, name: str, base: str) -> bool:
+        """List this generation's folder from now on. Returns whether that is new."""
+        folder = _folder_of(name)
+        if folder == _folder_of(base) or folder in self._archives.get(base, ()):
+            return False
+        self._archives[base].add(folder)
+        return True
+
+    def forget_all_but(self, bases: set[str]) -> None:
+        for base in self._archives.keys() - bases:
+            del self._archives[base]
+
+    def _list(self, folder: str) -> _Items:
         try:
             with os.scandir(self.root / folder) as items:
                 return {item.name: item for item in items}

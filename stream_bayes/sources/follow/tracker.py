@@ -4,8 +4,7 @@ import contextlib
 import heapq
 import logging
 import time
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stream_bayes.errors import InputError
@@ -14,6 +13,13 @@ from stream_bayes.sources.follow.content import Content, Mark, Unreadable
 from stream_bayes.sources.follow.handover import marks_of_replay
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, version
 from stream_bayes.sources.follow.reader import Reader
+from stream_bayes.sources.follow.survey import (
+    Survey,
+    is_grown_copy,
+    is_intact,
+    is_same,
+    is_unchanged,
+)
 from stream_bayes.support.backoff import RareWarning
 from stream_bayes.support.text import printable, redact, reveal
 from stream_bayes.support.types import State
@@ -26,29 +32,6 @@ LINGER_SECONDS = 30.0  # how long a deleted or moved file stays open for late wr
 COPY_SECONDS = 5.0  # from the end of a copy to the truncation, and a second more for each 10 MB
 _WATCHED_FILES = 16
 _LOST_REMEMBERED = 64
-
-
-@dataclass
-class _Survey:
-    """What one listing shows. None of it takes effect unless the files held still meanwhile."""
-
-    entries: dict[str, Entry]
-    placed: dict[str, tuple[Mark, Reader | None]] = field(default_factory=dict)  # by inode
-    lingering: list[Reader] = field(default_factory=list)
-    lost: list[Mark] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    by_base: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
-    live: dict[str, Entry] = field(default_factory=dict)  # by name
-
-    def __post_init__(self) -> None:
-        self.entries = dict(sorted(self.entries.items(), key=lambda item: item[1].order()))
-        for entry in self.entries.values():
-            self.by_base[entry.base].append(entry)
-            if entry.live:
-                self.live[entry.name] = entry
-
-    def unplaced(self, base: str) -> list[Entry]:
-        return [entry for entry in self.by_base[base] if entry.inode not in self.placed]
 
 
 class Tracker:
@@ -118,8 +101,9 @@ class Tracker:
         if outline == self._outline and not stale:
             return
         self._outline, self._unsettled = None, False
-        survey = _Survey(entries)
+        survey = Survey(entries)
         rowless = self._place_known(survey)
+        self._look_nearby(survey)
         self._place_new(survey, rowless)
         again = self._listing.entries(*self._known)
         if {i: e.name for i, e in again.items()} != {i: e.name for i, e in entries.items()}:
@@ -127,29 +111,30 @@ class Tracker:
         self._adopt(survey)
         self._outline = None if self._unsettled or survey.lingering else outline
 
-    def _place_known(self, survey: _Survey) -> dict[str, tuple[Mark, Reader | None]]:
+    def _place_known(self, survey: Survey) -> dict[str, tuple[Mark, Reader | None]]:
         """Find the files that have been read. Returns those with no rows yet, by inode."""
         known = [(mark, None) for mark in self._restored] + [(r.mark, r) for r in self._readers]
         rowless, strays, copies = {}, [], []
         for mark, reader in known:
             entry = survey.entries.get(mark.inode)
-            if not entry and reader and _is_intact(reader) and reader.status.st_nlink:
+            if not entry and reader and is_intact(reader) and reader.status.st_nlink:
                 self._linger(survey, reader)
-            elif not mark.has_rows and not mark.ignored:
+            elif (not mark.has_rows and not mark.ignored) or is_grown_copy(entry, mark):
                 rowless[mark.inode] = mark, reader
-            elif not entry or not _is_same(entry, mark):
+            elif not entry or not is_same(entry, mark):
                 strays.append((mark, reader))
             elif mark.ignored and mark.copied:
                 copies.append((mark, reader))  # unless its original has now been truncated
             else:
                 survey.placed[mark.inode] = mark, reader
 
-        for mark, reader in strays:
+        for mark, reader in sorted(strays, key=lambda stray: stray[0].ignored):
             if self._find(survey, mark, reader) or mark.ignored:
                 continue
-            if reader and _is_intact(reader):
+            if reader and is_intact(reader):
                 self._linger(survey, reader)
             else:
+                survey.missing.append(mark)
                 survey.lost.append(mark)
                 self._note_gap(survey, mark, was_running=reader is not None)
         for mark, reader in copies:
@@ -161,14 +146,16 @@ class Tracker:
         ]
         return rowless
 
-    def _linger(self, survey: _Survey, reader: Reader) -> None:
+    def _linger(self, survey: Survey, reader: Reader) -> None:
+        if reader.listed:
+            survey.missing.append(reader.mark)
         if reader.listed or reader.has_news or reader.idle_seconds < LINGER_SECONDS:
             survey.lingering.append(reader)
         else:
             survey.lost.append(reader.mark)
 
     def _find(
-        self, survey: _Survey, mark: Mark, reader: Reader | None, *, was_lost: bool = False
+        self, survey: Survey, mark: Mark, reader: Reader | None, *, was_lost: bool = False
     ) -> bool:
         """Look for a file's content among the generations of its name."""
         live = survey.live.get(mark.base)
@@ -191,7 +178,20 @@ class Tracker:
                         return True
         return False
 
-    def _note_gap(self, survey: _Survey, mark: Mark, *, was_running: bool) -> None:
+    def _look_nearby(self, survey: Survey) -> None:
+        """A live file that has gone may have been rotated into a folder that is not listed yet."""
+        missing = {m.base: m for m in survey.missing if m.has_rows and m.name == m.base}
+        news = False
+        for entry in self._listing.nearby(missing):
+            mark = missing[entry.base]
+            if entry.status.st_ctime_ns >= (mark.version or [0, 0])[1]:
+                with contextlib.suppress(Unreadable), Content(entry) as content:
+                    if content.holds(mark) or content.shortened(mark):
+                        news |= self._listing.look_beside(entry.name, entry.base)
+        if news:
+            raise Moved
+
+    def _note_gap(self, survey: Survey, mark: Mark, *, was_running: bool) -> None:
         """A file that was read to its end may be tidied away without remark."""
         was_live = mark.name == mark.base
         replaced = was_live and mark.name in survey.live
@@ -203,7 +203,7 @@ class Tracker:
                 f"found. Any rows after its line {line:,} are lost."
             )
 
-    def _place_new(self, survey: _Survey, rowless: dict[str, tuple[Mark, Reader | None]]) -> None:
+    def _place_new(self, survey: Survey, rowless: dict[str, tuple[Mark, Reader | None]]) -> None:
         known_live = {mark.inode for mark in self._marks() if mark.name == mark.base}
         # Generations that we never saw can lie only behind a file that is itself new.
         unrotated = {
@@ -211,40 +211,54 @@ class Tracker:
             for name, live in survey.live.items()
             if live.inode in survey.placed or self._is_first_run
         }
+        read_until = self._read_until()
         for inode, entry in survey.entries.items():
             before, reader = rowless.get(inode, (None, None))
             if inode in survey.placed:
                 continue
-            if reader and not reader.held and _is_unchanged(reader, entry):
+            if reader and not (reader.held or reader.mark.ignored) and is_unchanged(reader, entry):
                 survey.placed[inode] = reader.mark, reader
                 continue
             awaited = before is not None and before.base == entry.base
             if not (awaited or entry.matches or entry.base != entry.name):
                 continue  # listed only for an inode number that another file once had
             past = self._is_first_run or entry.base in unrotated
+            past |= entry.status.st_mtime_ns < read_until.get(entry.base, 0)
             wanted = awaited or entry.matches or not past
             if self.skips_to_end and entry.packed:
                 wanted = False
             live = None if entry.live else survey.live.get(entry.base)
+            # Only a live file that was there before can have been copied since.
+            may_be_copy = before.copied if before else bool(live and live.inode in known_live)
+            may_be_copy |= self._is_first_run and entry.is_rotated(entry.base)
             try:
-                reader = self._examine(survey, entry, live, wanted=wanted)
+                reader = self._examine(survey, entry, live, wanted=wanted, may_be_copy=may_be_copy)
             except Unreadable as reason:
                 self._cannot_read(entry, reason, wanted=wanted)
                 continue
-            if wanted and live and live.inode in known_live:
+            if reader.held:
+                reader.mark = replace(reader.mark, copied=may_be_copy)
+            elif not reader.mark.ignored and live and live.inode in known_live:
                 reader.mark = replace(reader.mark, copied=True)
-            if wanted or reader.expected:
+            if not reader.mark.ignored or reader.expected:
                 survey.placed[inode] = reader.mark, reader
         for mark, reader in rowless.values():
             is_kept = survey.placed.get(mark.inode, (None,))[0] is mark
             if not is_kept and mark.has_layout:
                 survey.lost.append(mark)  # its header may be needed
             may_be_packed = any(entry.packed for entry in survey.by_base[mark.base])
-            if reader is None and mark.inode not in survey.entries and not may_be_packed:
+            if not (reader or mark.ignored or mark.inode in survey.entries or may_be_packed):
                 self._note_gap(survey, mark, was_running=False)
 
+    def _read_until(self) -> dict[str, int]:
+        """When each live file had last changed as we read it, if none of its generations has been
+        seen. Those that turn up later, and are older, were there before the first run."""
+        marks = self._marks()
+        seen = {mark.base for mark in marks if mark.name != mark.base}
+        return {m.base: m.version[1] for m in marks if m.version and m.base not in seen}
+
     def _examine(
-        self, survey: _Survey, entry: Entry, live: Entry | None, *, wanted: bool
+        self, survey: Survey, entry: Entry, live: Entry | None, *, wanted: bool, may_be_copy: bool
     ) -> Reader:
         is_copy = False
         with Content(entry) as content:
@@ -255,14 +269,16 @@ class Tracker:
                     if (placed := survey.placed.get(live.inode)) and not original.holds(placed[0]):
                         raise Moved
         mark = Mark(entry.name, entry.base, entry.inode, start, start)
+        patience = 0 if entry.packed else COPY_SECONDS + entry.status.st_size / 1e7
+        undecided = time.time() - entry.status.st_ctime < patience and not self.skips_to_end
+        if is_copy and may_be_copy and not undecided:
+            wanted = False  # its original was not truncated, and has the same rows
         if not wanted:
             seen = version(entry.status)
             mark = mark.advanced(head, len(head), ignored=True, copied=is_copy, version=seen)
         reader = Reader(mark, entry, self._settings, self._needs, self._warn)
         reader.expected = head
-        patience = COPY_SECONDS + entry.status.st_size / 1e7
-        reader.held = wanted and is_copy and reader.idle_seconds < patience
-        reader.held &= not self.skips_to_end
+        reader.held = wanted and is_copy and undecided
         self._unsettled |= reader.held
         return reader
 
@@ -273,7 +289,7 @@ class Tracker:
             self._unsettled = True
             self._warn(f"Cannot read {entry.path} for now: {reason}.")
 
-    def _adopt(self, survey: _Survey) -> None:
+    def _adopt(self, survey: Survey) -> None:
         readers = survey.lingering[:]
         for reader in readers:
             reader.listed = False
@@ -313,6 +329,9 @@ class Tracker:
     def _note_known(self, marks: list[Mark]) -> None:
         inodes = {int(mark.inode.partition(":")[2]) for mark in marks}
         self._known = {mark.base for mark in marks}, inodes
+        self._listing.forget_all_but(self._known[0])
+        for mark in marks:
+            self._listing.look_beside(mark.name, mark.base)
 
 
 def _masked(mark: Mark) -> State:
@@ -321,28 +340,3 @@ def _masked(mark: Mark) -> State:
 
 def _loaded(stored: State) -> Mark:
     return replace(Mark(**stored), name=reveal(stored["name"]), base=reveal(stored["base"]))
-
-
-def _is_same(entry: Entry, mark: Mark) -> bool:
-    """Whether the file with a mark's inode is still the one that was read."""
-    if mark.ignored and entry.live:
-        return False  # a link now points at it
-    if version(entry.status) == mark.version and entry.name == mark.name:
-        return True
-    try:
-        with Content(entry) as content:
-            return content.holds(mark)
-    except Unreadable:
-        return entry.name == mark.name
-
-
-def _is_intact(reader: Reader) -> bool:
-    with contextlib.suppress(OSError, Unreadable):  # as when a network share drops the handle
-        if reader.content:
-            reader.status = reader.content.status()
-            return reader.content.holds(reader.mark)
-    return False
-
-
-def _is_unchanged(reader: Reader, entry: Entry) -> bool:
-    return (entry.name, version(entry.status)) == (reader.entry.name, version(reader.entry.status))
