@@ -11,6 +11,7 @@ import typer
 from stream_bayes.cli.compare import compare
 from stream_bayes.cli.examples import init
 from stream_bayes.cli.messages import MessageHandler, say
+from stream_bayes.cli.options import StrictCommand
 from stream_bayes.cli.plot import plot
 from stream_bayes.cli.running import check, fit, run, schema
 from stream_bayes.cli.states import merge, show
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 for command in (init, run, fit, check, show, merge, compare, plot, schema):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
-from stream_bayes.cli.options import Text, given, option
+from stream_bayes.cli.options import Text, Texts, conditions, given, listed, option, prior_terms
 from stream_bayes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -43,7 +43,21 @@ def compare(
     trials: Annotated[Text, _data_option("A column of trials, or one number.")] = None,
     exposure: Annotated[Text, _data_option("A column of exposures, or one number.")] = None,
     by: Annotated[list[str] | None, _data_option("The column of arms. Repeatable.")] = None,
-    where: Annotated[Text, _data_option("Keep rows that meet a condition.")] = None,
+    weight: Annotated[Text, _data_option("The column of weights.")] = None,
+    weights: Annotated[Text, _data_option("`frequency` or `survey`.")] = None,
+    prior: Annotated[Text, _data_option("Such as `'mean=0.2,strength=50'`.")] = None,
+    where: Annotated[Texts, _data_option("Keep rows that meet a condition. Repeatable.")] = None,
+    missing: Annotated[Texts, _data_option("More words for a missing value: `a,b`.")] = None,
+    skip_rows: Annotated[Text, _data_option("Rows under the header that are not data.")] = None,
+    partial_credit: Annotated[
+        bool, _data_option("The values are successes, and not shares.", "--partial-credit")
+    ] = False,
+    on_error: Annotated[Text, _data_option("`stop` or `skip` at a bad row.")] = None,
+    encoding: Annotated[Text, _data_option("If not UTF-8, such as `cp1252`.")] = None,
+    separator: Annotated[Text, _data_option("If the header doesn't show it.")] = None,
+    decimal: Annotated[Text, _data_option("The decimal mark, `.` or `,`.")] = None,
+    sheet: Annotated[Text, _data_option("The sheet of an Excel file.")] = None,
+    totals: Annotated[Text, _data_option("`skip` or `keep` a row labelled Total.")] = None,
 ) -> None:
     """Compare arms: the probability of being best, lift, expected loss, and whether to stop."""
     from stream_bayes.config.paths import refuse_overwriting
@@ -52,15 +66,22 @@ def compare(
     path, outputs = Path(inputs[0]), [output] if output else []
     refuse_overwriting([path], outputs)
     chosen = given(arms=arms, control=control, best=best, error_rate=error_rate)
-    fitted = given(type=model, value=value, trials=trials, exposure=exposure, by=by or arms)
+    fitted = given(type=model, value=value, trials=trials, exposure=exposure, by=listed(by))
+    fitted |= given(weight=weight, weights=weights, prior=prior_terms(prior))
+    source = given(where=conditions(where), missing=listed(missing), skip_rows=skip_rows)
+    source |= given(partial_credit=partial_credit, on_error=on_error, encoding=encoding)
+    source |= given(separator=separator, decimal=decimal, sheet=sheet, totals=totals)
     if len(inputs) > 1 or (_COUNTS.fullmatch(inputs[0]) and not path.exists()):
-        if model or value or trials or exposure or by:
+        if fitted or source:
             raise ConfigError("--model and its columns go with one data file, and not with counts")
         rows = _from_counts(inputs, chosen)
     elif model or value:
-        source = {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
-        source |= given(where=where)
-        rows = _fit(load_config({"sources": {"data": source}, "model": fitted}), chosen)
+        source |= {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
+        settings = {"sources": {"data": source}, "model": given(by=arms) | fitted}
+        rows = _fit(load_config(settings, home=path.stem.strip("*?-_") or "data"), chosen)
+    elif fitted or source:
+        name = next(iter(fitted | source)).replace("_", "-")
+        raise ConfigError(f"--{name} goes with a data file, and so with --model and --value")
     elif path.suffix.lower() in (".yaml", ".yml"):
         config = load_config(path)
         chosen = (config.compare.model_dump() if config.compare else {}) | chosen

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
-from stream_bayes.cli.options import Text, given, option
-from stream_bayes.errors import ConfigError
+from stream_bayes.cli.options import Text, Texts, conditions, given, listed, option, prior_terms
 
 if TYPE_CHECKING:
     from stream_bayes.config.run import Config
@@ -81,7 +80,12 @@ def fit(
     weights: Annotated[Text, option("Model", "`frequency` or `survey`.")] = None,
     half_life: Annotated[Text, option("Model", "In rows, or a duration such as `7d`.")] = None,
     window: Annotated[Text, option("Model", "Keep each key's last so many rows.")] = None,
-    where: Annotated[Text, option("Input", "Keep rows that meet a condition.")] = None,
+    where: Annotated[Texts, option("Input", "Keep rows that meet a condition. Repeatable.")] = None,
+    missing: Annotated[Texts, option("Input", "More words for a missing value: `a,b`.")] = None,
+    skip_rows: Annotated[Text, option("Input", "Rows under the header that are not data.")] = None,
+    partial_credit: Annotated[
+        bool, option("Input", "The values are successes, and not shares.", "--partial-credit")
+    ] = False,
     follow: Annotated[bool, option("Input", "Keep reading as the file grows.", "--follow")] = False,
     on_error: Annotated[Text, option("Input", "`stop` or `skip` at a bad row.")] = None,
     format: Annotated[Text, option("Input", "If the extension doesn't say.")] = None,
@@ -91,6 +95,7 @@ def fit(
     sheet: Annotated[Text, option("Input", "The sheet of an Excel file.")] = None,
     totals: Annotated[Text, option("Input", "`skip` or `keep` a row labelled Total.")] = None,
     time_format: Annotated[Text, option("Input", "Such as `%d/%m/%Y`.")] = None,
+    future_times: Annotated[Text, option("Input", "`keep` a time far ahead of the rest.")] = None,
     output: Annotated[
         list[str] | None,
         option("Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."),
@@ -111,13 +116,15 @@ def fit(
     """
     from stream_bayes.config.run import load_config
 
-    by = by and [name.strip() for names in by for name in names.split(",")]
-    source = given(where=where, format=format, encoding=encoding, separator=separator)
-    source |= given(decimal=decimal, sheet=sheet, totals=totals)
+    by = listed(by)
+    source = given(where=conditions(where), format=format, encoding=encoding, separator=separator)
+    source |= given(decimal=decimal, sheet=sheet, totals=totals, skip_rows=skip_rows)
+    source |= given(missing=listed(missing), partial_credit=partial_credit)
+    source |= given(future_times=future_times)
     source |= {"type": "stdin"} if file == "-" else given(type="file", path=file, follow=follow)
     settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
-    settings |= given(time_format=time_format, prior=prior and _prior_terms(prior))
+    settings |= given(time_format=time_format, prior=prior_terms(prior))
 
     shown = given(columns=columns and [name.strip() for name in columns.split(",")])
     if learn_prior and not (rows or every or follow):
@@ -135,10 +142,3 @@ def fit(
 def _sink(path: str, choice: dict[str, Any]) -> dict[str, Any]:
     kind = {".png": "plot", ".svg": "plot", ".html": "report"}.get(Path(path).suffix.lower())
     return {"type": kind, "path": path} if kind else {"type": "file", "path": path} | choice
-
-
-def _prior_terms(text: str) -> dict[str, Any]:
-    terms = [term.partition("=") for term in text.split(",")]
-    if not all(equals for _, equals, _ in terms):
-        raise ConfigError("write --prior as alpha=2,beta=8 or mean=0.2,strength=50 or range=1:5")
-    return {name.strip(): value.split(":") if ":" in value else value for name, _, value in terms}

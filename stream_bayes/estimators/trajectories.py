@@ -115,12 +115,14 @@ def _values(table: Frame, value: str) -> Floats:
     condition = None if value in table.names else parse_condition(str(value))
     if not condition:
         return values.to_numbers(table.column(value))
-    column = values.to_series(table.column(condition.column))
-    holds, bad = condition.test(column)
-    if bad.any():
-        index = int(bad.argmax())
-        raise values.RowError(index, "value", f"{values.shown(column[index])} is not a number")
-    return holds
+    cells = {name: values.to_series(table.column(name)) for name in condition.columns}
+    outcome = condition.test(cells.__getitem__)
+    for name, bad, objection in outcome.faults:
+        if bad.any():
+            cell = cells[name][index := int(bad.argmax())]
+            raise values.RowError(index, "value", f"{values.shown(cell)} {objection(str(cell))}")
+    condition.warn_of_unmatched()
+    return outcome.holds
 
 
 def _observe(

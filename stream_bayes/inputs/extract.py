@@ -1,8 +1,9 @@
 """From a source's columns to checked observations: `where`, missing values and bad rows."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -10,23 +11,32 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.conditions import NumberCondition, parse_condition, parse_where
+from stream_bayes.inputs.comparisons import NumberComparison
+from stream_bayes.inputs.conditions import Condition, Where, parse_condition, parse_where
 from stream_bayes.inputs.observations import (
     SIZE,
-    TIME,
     TIME_TEXT,
     VALUE,
     WEIGHT,
     Roles,
     key_column,
 )
+from stream_bayes.inputs.timeline import TimedRows, Timeline
 from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
-from stream_bayes.rules.numbers import MISSING_WORDS, read_numbers, why_not_a_number
-from stream_bayes.rules.times import TimeKind, TimeParser
+from stream_bayes.rules.numbers import MISSING_WORDS, NumberReader, without_words
+from stream_bayes.rules.quantities import DURATION, PERCENT
+from stream_bayes.rules.shares import ShareCheck
+from stream_bayes.rules.strays import Rest
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Flags, Floats, State
+from stream_bayes.support.types import Flags, Floats, Ids, State
+
+logger = logging.getLogger(__name__)
 
 LARGEST = 1e150  # its square is still finite
+_FEWEST_LIVE_SHARES = 10  # rows, since a live feed has no end at which to judge fewer
+_ROWS_TO_MATCH = 100
+_READ_AS = {PERCENT: "percentages, read as shares of 1", DURATION: "durations, read as seconds"}
 
 
 @dataclass(frozen=True)
@@ -38,15 +48,22 @@ class Extracted:
     filtered: int
     missing: int
     refusals: list[Refusal]
+    waiting: int = 0  # rows that later times must first vouch for; they count as read then
 
 
 class _Sieve:
     """The rows of one batch that are still usable, and why others were refused."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+    def __init__(self, batch: Batch, missing: tuple[str, ...]) -> None:
+        self.batch, self._missing = batch, missing
         self.usable = np.ones(len(batch.frame), bool)
         self.refusals = list(batch.malformed)
+
+    def cells(self, column: str) -> pl.Series:
+        cells = self.batch.frame[column]
+        if cells.dtype == pl.Duration:
+            cells = cells.dt.total_seconds(fractional=True)
+        return without_words(cells, self._missing) if self._missing else cells
 
     def drop(self, rows: Flags) -> int:
         count = int(np.count_nonzero(rows & self.usable)) if rows.any() else 0
@@ -59,6 +76,16 @@ class _Sieve:
         if not rows.any() or not len(indices := np.flatnonzero(rows & self.usable)):
             return
         self.usable[indices] = False
+        self.refusals += [
+            replace(row, reason=reason(index, row.value or ""))
+            for index, row in zip(indices.tolist(), self.describe(indices, column), strict=True)
+        ]
+
+    def _refuse_cells(self, rows: Flags, column: str, reason: Callable[[str], str]) -> None:
+        self.refuse(rows, column, lambda _, cell: reason(cell))
+
+    def describe(self, indices: Ids, column: str) -> list[Refusal]:
+        """Refusals that lack only their reason."""
         batch = self.batch
         lines = indices + batch.lines if isinstance(batch.lines, int) else batch.lines[indices]
         cells = as_text(batch.frame[column].gather(indices)).fill_null("").to_list()
@@ -67,16 +94,20 @@ class _Sieve:
         else:
             dump = json.JSONEncoder(ensure_ascii=False, default=str).encode
             texts = [dump(row) for row in batch.frame[indices].iter_rows(named=True)]
-        self.refusals += [
-            Refusal(batch.origin, line, reason(index, cell), column, cell, text)
-            for index, line, cell, text in zip(
-                indices.tolist(), lines.tolist(), cells, texts, strict=True
-            )
+        return [
+            Refusal(batch.origin, line, "", column, cell, text)
+            for line, cell, text in zip(lines.tolist(), cells, texts, strict=True)
         ]
 
-    def numbers(self, column: str) -> Floats:
-        values, bad = read_numbers(self.batch.frame[column])
-        self.refuse(bad, column, lambda _, cell: why_not_a_number(cell))
+    def test(self, condition: Condition, reader: Callable[[str], NumberReader]) -> Floats:
+        outcome = condition.test(self.cells, self.usable, reader)
+        for column, bad, objection in outcome.faults:
+            self._refuse_cells(bad, column, objection)
+        return outcome.holds
+
+    def numbers(self, column: str, reader: NumberReader) -> Floats:
+        values, bad = reader.read(self.cells(column), self.usable)
+        self._refuse_cells(bad, column, reader.objection)
         if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
             self.refuse(np.isinf(values), column, lambda *_: "is not finite")
             self.refuse(np.abs(values) > LARGEST, column, lambda *_: f"is beyond ±{LARGEST:g}")
@@ -90,46 +121,78 @@ def _are_missing(labels: pl.Series) -> list[float | None]:
 class Extractor:
     """Applies the input rules to the batches of one source, in order."""
 
-    def __init__(
-        self,
-        roles: Roles,
-        where: dict[str, tuple[str, ...]] | str | None = None,
-        state: State | None = None,
-    ) -> None:
+    def __init__(self, roles: Roles, where: Where = None, state: State | None = None) -> None:
         self._roles = roles
         self._where = parse_where(where)
         self._condition = parse_condition(roles.value)
-        self._value = self._condition.column if self._condition else roles.value.strip("`")
+        self._value = self._condition.columns[0] if self._condition else roles.value.strip("`")
         state = state or {}
-        self._times = TimeParser(roles.time_format, state.get("times"), roles.timed)
-        self._latest: float | None = state.get("latest")
+        self._timeline = Timeline(roles, state)
+        self._readers = {
+            name: NumberReader(roles.decimal, known)
+            for name, known in state.get("units", {}).items()
+        }
+        self._shares = ShareCheck(self._value, state.get("shares"))
+        self._told_unit = self._warned = False
+        self._rows_seen = 0
         self.needs = self._needs()
 
     @property
     def time_kind(self) -> TimeKind | None:
-        return self._times.kind
+        return self._timeline.kind
+
+    @property
+    def awaits_pause(self) -> bool:
+        """Whether a pause in a live feed would let it judge something."""
+        return self._roles.refuse_shares and self._shares.looks_like_shares(_FEWEST_LIVE_SHARES)
 
     def state(self) -> State:
-        return {"times": self._times.state(), "latest": self._latest}
+        units = {name: reader.state() for name, reader in self._readers.items()}
+        return self._timeline.state() | {"units": units, "shares": self._shares.state()}
 
-    def extract(self, batch: Batch) -> Extracted:
-        read = len(batch.frame) + len(batch.malformed)
-        if batch.frame.is_empty():
-            return Extracted(self._no_rows(), read, 0, 0, list(batch.malformed))
+    def warn_of_unmatched(self) -> None:
+        """Once: at the source's end or, on a live feed, when it has had a fair chance."""
+        if self._warned:
+            return
+        self._warned = True
+        for condition in filter(None, (self._where, self._condition)):
+            condition.warn_of_unmatched()
+
+    def extract(self, batch: Batch, rest: Rest = "none") -> Extracted:
+        """Unless `rest` is "none", some rows may wait for a later call."""
+        sieve, roles = _Sieve(batch, self._roles.missing), self._roles
+        read = len(batch.frame) + len(batch.malformed) + self._timeline.waiting
+        frame, filtered, missing = self._observe(sieve) if len(batch.frame) else self._no_rows()
+        self._refuse_shares(frame, rest)
+        if roles.time:
+            frame, timeless = self._with_times(frame, sieve, roles.time, rest)
+            missing += timeless
+        sieve.refusals.sort(key=attrgetter("line"))
+        self._rows_seen += len(batch.frame)
+        if roles.live and batch.caught_up and self._rows_seen >= _ROWS_TO_MATCH:
+            self.warn_of_unmatched()
+        waiting = self._timeline.waiting
+        return Extracted(frame, read - waiting, filtered, missing, sieve.refusals, waiting)
+
+    def extract_all(self, batches: Iterable[Batch]) -> Iterator[Extracted]:
+        """Of a source that ends with these batches."""
+        for batch in batches:
+            yield self.extract(batch, "coming")
+        yield self.extract(Batch(pl.DataFrame(), ""))
+
+    def _reader(self, column: str) -> NumberReader:
+        return self._readers.setdefault(column, NumberReader(self._roles.decimal))
+
+    def _observe(self, sieve: _Sieve) -> tuple[pl.DataFrame, int, int]:
+        """The usable rows, all but their `TIME`, and how many were filtered out and missing."""
+        batch, roles = sieve.batch, self._roles
         self._check_types(batch)
-        sieve, roles = _Sieve(batch), self._roles
-
-        filtered = 0
-        for condition in self._where:
-            holds, bad = condition.test(batch.frame[condition.column])
-            sieve.refuse(bad, condition.column, lambda _, cell: why_not_a_number(cell))
-            filtered += sieve.drop(holds != 1)
-
+        filtered = sieve.drop(sieve.test(self._where, self._reader) != 1) if self._where else 0
         values, absent = self._values(sieve)
         numbers: dict[str, Floats] = {}
         for name, role in {SIZE: roles.size, WEIGHT: roles.weight}.items():
             if isinstance(role, str):
-                numbers[name] = sieve.numbers(role)
+                numbers[name] = sieve.numbers(role, self._reader(role))
             elif role is not None:
                 numbers[name] = np.full(len(values), float(role))
         if isinstance(roles.weight, str):
@@ -140,43 +203,40 @@ class Extractor:
 
         columns = {VALUE: values} | {name: pl.Series(array) for name, array in numbers.items()}
         if roles.time:
-            columns[TIME], timeless = self._seconds(sieve, roles.time)
-            columns[TIME_TEXT] = as_text(batch.frame[roles.time])
-            missing += timeless
+            columns[TIME_TEXT] = as_text(sieve.cells(roles.time))
         for place, name in enumerate(roles.by):
             keys = as_text(batch.frame[name])
             columns[key_column(place)] = keys.fill_null("") if keys.has_nulls() else keys
         frame = pl.DataFrame(columns)
         if not sieve.usable.all():
             frame = frame.filter(pl.Series(sieve.usable))
-        sieve.refusals.sort(key=attrgetter("line"))
-        return Extracted(frame, read, filtered, missing, sieve.refusals)
+        return frame, filtered, missing
 
     def _needs(self) -> Needs:
         roles = self._roles
-        value_is_number = (
-            isinstance(self._condition, NumberCondition)
-            if self._condition
-            else not roles.categorical
-        )
+
+        def tested(condition: Condition | None) -> list[tuple[str, bool]]:
+            comparisons = condition.comparisons if condition else []
+            return [(each.column, isinstance(each, NumberComparison)) for each in comparisons]
+
         uses = [
             *((name, False) for name in (*roles.by, roles.time)),
-            (self._value, value_is_number),
+            *(tested(self._condition) or [(self._value, not roles.categorical)]),
             *((name, True) for name in (roles.size, roles.weight)),
-            *((test.column, isinstance(test, NumberCondition)) for test in self._where),
+            *tested(self._where),
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
         numeric = frozenset(name for name in columns if (name, False) not in uses)
         return Needs(columns, numeric, self._value)
 
-    def _no_rows(self) -> pl.DataFrame:
+    def _no_rows(self) -> tuple[pl.DataFrame, int, int]:
         roles = self._roles
         schema = {VALUE: pl.String if roles.categorical else pl.Float64}
         schema |= {SIZE: pl.Float64} if roles.size is not None else {}
         schema |= {WEIGHT: pl.Float64} if roles.weight else {}
-        schema |= {TIME: pl.Float64, TIME_TEXT: pl.String} if roles.time else {}
+        schema |= {TIME_TEXT: pl.String} if roles.time else {}
         schema |= {key_column(place): pl.String for place in range(len(roles.by))}
-        return pl.DataFrame(schema=schema)
+        return pl.DataFrame(schema=schema), 0, 0
 
     def _check_types(self, batch: Batch) -> None:
         for name in self.needs.columns:
@@ -189,17 +249,18 @@ class Extractor:
 
     def _values(self, sieve: _Sieve) -> tuple[pl.Series, Flags]:
         """The values, and which are missing."""
-        column = sieve.batch.frame[self._value]
         if self._condition:
-            values, bad = self._condition.test(column)
-            sieve.refuse(bad, self._value, lambda _, cell: why_not_a_number(cell))
+            values = sieve.test(self._condition, self._reader)
             if self._roles.categorical:
                 return pl.Series(values == 1).cast(pl.String), np.isnan(values)
         elif self._roles.categorical:
-            labels = tidy_keys(as_text(column))
+            labels = tidy_keys(as_text(sieve.cells(self._value)))
             return labels, for_each_distinct(labels, _are_missing).to_numpy() == 1
         else:
-            values = sieve.numbers(self._value)
+            values = sieve.numbers(self._value, reader := self._reader(self._value))
+            if reader.unit in _READ_AS and not self._told_unit:
+                self._told_unit = True
+                logger.info("Column '%s' holds %s.", printable(self._value), _READ_AS[reader.unit])
         return pl.Series(values), np.isnan(values)
 
     def _refuse_impossible(self, sieve: _Sieve, values: Floats, sizes: Floats | None) -> None:
@@ -214,26 +275,25 @@ class Extractor:
                 lambda row, _: objection(values.item(row), each.item(row)),
             )
 
-    def _seconds(self, sieve: _Sieve, name: str) -> tuple[pl.Series, int]:
-        """The times of the usable rows, and how many of those rows have none."""
-        column = sieve.batch.frame[name]
-        try:
-            if sieve.usable.all():
-                seconds, bad = self._times.parse(column)
-            else:
-                seconds, bad = np.full(len(column), np.nan), np.zeros(len(column), bool)
-                rows = np.flatnonzero(sieve.usable)
-                seconds[rows], bad[rows] = self._times.parse(column.gather(rows))
-        except InputError as error:
-            raise InputError(f"{printable(sieve.batch.origin)}: {error}") from None
-        objection = self._times.objection()
-        sieve.refuse(bad, name, lambda *_: objection)
-        missing = sieve.drop(np.isnan(seconds))
-        if self._roles.in_time_order and sieve.usable.any():
-            latest = np.fmax.accumulate(seconds)
-            if self._latest is not None:
-                latest = np.fmax(latest, self._latest)
-            self._latest = float(latest[-1])
-            reason = "is earlier than a row before it. Sort the rows by time"
-            sieve.refuse(seconds < latest, name, lambda *_: reason)
-        return pl.Series(seconds), missing
+    def _refuse_shares(self, frame: pl.DataFrame, rest: Rest) -> None:
+        roles, shares = self._roles, self._shares
+        if not roles.refuse_shares or self._condition:
+            return
+        if shares.open:
+            shares.add(frame[VALUE].to_numpy(), frame[SIZE].to_numpy())
+        in_percent = self._reader(self._value).unit == PERCENT and (frame[SIZE] > 1).any()
+        fewest = _FEWEST_LIVE_SHARES if roles.live and rest == "later" else 1
+        if in_percent or shares.looks_like_shares(None if rest == "coming" else fewest):
+            raise InputError(shares.objection(roles.size))
+
+    def _with_times(
+        self, frame: pl.DataFrame, sieve: _Sieve, name: str, rest: Rest
+    ) -> tuple[pl.DataFrame, int]:
+        """The rows that are ready, and how many rows have no time."""
+        cells = sieve.cells(name) if len(frame) else pl.Series(name, [], pl.String)
+        if len(frame) < len(cells):
+            cells = cells.filter(pl.Series(sieve.usable))
+        rows = TimedRows(frame, lambda at: sieve.describe(np.flatnonzero(sieve.usable)[at], name))
+        frame, dropped = self._timeline.take(rows, cells, rest)
+        sieve.refusals += dropped.refusals
+        return frame, dropped.missing

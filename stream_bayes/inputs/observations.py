@@ -38,3 +38,10 @@ class Roles:
     time_format: str | None = None
     timed: bool = False  # the spans between times shape the result, not only their order
     in_time_order: bool = False  # refuse a row that is older than one before it
+    # The shortest duration that times drive, such as a half-life, in seconds. It is infinite if
+    # only their order matters. With None they are mere labels, and a stray one harms nothing.
+    period: float | None = None
+    live: bool = False
+    missing: tuple[str, ...] = ()  # more words for a missing value
+    decimal: str | None = None  # the source's setting, for numbers with a unit
+    refuse_shares: bool = False  # `size` is trials, so the values must count successes

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import threading
 import time
 from dataclasses import replace
@@ -31,9 +32,25 @@ _FROM_THE_START: State = {"position": None, "extractor": None}
 def make_extractor(config: Config, name: str, state: State | None = None) -> Extractor:
     # Several replays can be interleaved by time only if each is in time order.
     roles = config.model.roles(in_time_order=len(config.sources) > 1 and not config.live)
-    if roles.weight and not config.sources[name].weighted:
-        roles = replace(roles, weight=1.0)
-    return Extractor(roles, config.sources[name].where, state)
+    source = config.sources[name]
+    roles = replace(
+        roles,
+        weight=1.0 if roles.weight and not source.weighted else roles.weight,
+        period=_shortest_period(config) if source.future_times == "refuse" else None,
+        live=source.live,
+        missing=source.missing,
+        decimal=getattr(source, "decimal", None),
+        refuse_shares=config.model.trials is not None and not source.partial_credit,
+    )
+    return Extractor(roles, source.where, state)
+
+
+def _shortest_period(config: Config) -> float | None:
+    """As `Roles.period`."""
+    model = config.model.model()
+    periods = (model.span if model.timed else None, config.expire_after)
+    ordered = model.memory != "all" or len(config.sources) > 1 or config.changes
+    return min(filter(None, periods), default=math.inf if ordered else None)
 
 
 def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
@@ -51,7 +68,7 @@ def try_first_rows(config: Config, name: str, resume: State | None = None) -> No
     if not (settings.live or settings.type == "stdin" or any(map(Path.is_fifo, settings.inputs()))):
         with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
             for batch in itertools.islice(source.batches(resume["position"], threading.Event()), 1):
-                stop_at_bad_row(config, name, extractor.extract(batch))
+                stop_at_bad_row(config, name, extractor.extract(batch, "later"))
 
 
 class Intake:
@@ -64,11 +81,13 @@ class Intake:
         extractor = make_extractor(plan.config, name, state["extractor"])
         saved = plan.config.save is not None and self._settings.type == "file"
         source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed or saved)
-        self.feed = Feed(source, extractor, state["position"])
         self.watch: Watch | None = None
         if self._settings.live:
             where = parse_where(self._settings.where)
             self.watch = Watch(name, extractor.needs, where, state.get("watch"))
+        self.feed = Feed(source, extractor, state["position"], resumable=plan.info.checkpointed)
+        self.waiting = 0  # rows that only later ones can vouch for
+        self._time_kind = extractor.time_kind
         self.arrived = self._heard = time.time()
         self.caught_up = False
         self.unsaved = False
@@ -112,10 +131,14 @@ class Intake:
             plan.info.checkpoint_soon.set()
         self.unsaved |= bool(extracted.read) or delivery.state != self.resume
         self.resume, self.arrived = delivery.state, delivery.arrived
-        self.caught_up, self._heard = delivery.batch.caught_up, time.time()
+        self.waiting, self._heard = extracted.waiting, time.time()
+        self.caught_up = delivery.batch.caught_up and not self.waiting
         return extracted.frame
 
     def _check_time_kind(self, delivery: Delivery) -> None:
+        if self._time_kind not in (None, delivery.time_kind):  # its first time has been outvoted
+            self._plan.layout.time_kind = None
+        self._time_kind = delivery.time_kind
         if not self._plan.layout.adopt_time_kind(delivery.time_kind):
             raise InputError(
                 f"source {self._name!r} and the rows before it disagree on the time column: one "

@@ -1,6 +1,7 @@
 """The loop of a run, from its first checkpoint to its published outputs."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,13 +13,15 @@ from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
+from stream_bayes.pipeline.unused import no_row_used, since
 from stream_bayes.sinks.viewing import share_summary
 from stream_bayes.storage import archive
 from stream_bayes.support import compiled
 from stream_bayes.support.files import check_writable, set_aside
-from stream_bayes.support.status import Status
+from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.types import State
 
+log = logging.getLogger(__name__)
 # Hears the share of a replay that is done, if that is known.
 Progress = Callable[[Status, float | None], None]
 _TICK_SECONDS = 0.25
@@ -48,7 +51,9 @@ class Runner:
         """Whether it finished. A live run always does; a replay that is stopped does not."""
         with contextlib.ExitStack() as closing:
             self._start(closing)
+            earlier = dict(self._plan.status.counts)
             self._loop()
+            self._require_rows(earlier)
             finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
             self._commit()
             if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
@@ -56,6 +61,27 @@ class Runner:
             if finished:
                 self._finish()
         return finished
+
+    def _require_rows(self, earlier: dict[str, Counts]) -> None:
+        """`earlier` are the counts that the checkpoint held."""
+        intakes, config = self._intakes.values(), self._config
+        if waiting := sum(intake.waiting for intake in intakes):
+            log.warning(
+                "The last %d rows wait in the checkpoint, until later rows show whether their "
+                "times can be right.",
+                waiting,
+            )
+        if waiting or config.endless or not all(intake.feed.exhausted for intake in intakes):
+            return
+        counts = {name: since(earlier[name], now) for name, now in self._plan.status.counts.items()}
+        new = sum(counts.values(), Counts())
+        resumed = self._plan.status.total.used or (config.start_from and not new.filtered)
+        if new.used or (resumed and not new.missing and not new.refused):
+            return
+        if resumed:  # so that the next run does not fail at the same rows
+            self._commit()
+        self._rejects.publish()
+        raise no_row_used(counts if new.read else self._plan.status.counts, config.rejects)
 
     def _sink_names(self) -> list[str]:
         names: list[str] = []
@@ -186,7 +212,7 @@ class Runner:
             "rejects": {self._rejects_name: self._rejects.commit()}
             if plan.config.skips_any
             else {},
-            "untouched": not plan.status.total.read,
+            "untouched": not plan.status.total.used,
             **plan.state(),
             "interleaver": self._interleaver.state(),
             "processor": self._processor.state(),

@@ -82,7 +82,7 @@ class Watch:
     """Times are those of a monotonic clock."""
 
     def __init__(
-        self, source: str, needs: Needs, where: list[Condition], state: State | None
+        self, source: str, needs: Needs, where: Condition | None, state: State | None
     ) -> None:
         self.read_at: float | None = None  # when a row last came
         self.used_at: float | None = None  # and when one was last usable
@@ -106,11 +106,10 @@ class Watch:
 
     def _which_rows_have(self, batch: Batch, counts: Counts) -> dict[str, Flags | int]:
         """Rows that `where` leaves out may be of another kind, and need only its own fields."""
-        frame, tested = batch.frame, {condition.column for condition in self._where}
+        frame, tested = batch.frame, self._where.columns if self._where else []
         kept = np.ones(len(frame), bool)
-        if counts.filtered and any(column.has_nulls() for column in frame):
-            for condition in self._where:
-                kept &= condition.test(frame[condition.column])[0] == 1
+        if self._where and counts.filtered and any(column.has_nulls() for column in frame):
+            kept = self._where.test(frame.get_column).holds == 1
         found: dict[str, Flags | int] = {}
         for name in self._fields:
             if frame[name].has_nulls():

@@ -1,5 +1,6 @@
 """Times as people and programs write them, read as seconds since 1970 in UTC."""
 
+import itertools
 import re
 from collections import defaultdict
 from typing import Literal
@@ -9,7 +10,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.rules.keys import as_text
-from stream_bayes.rules.numbers import NO_NUMBER
+from stream_bayes.rules.numbers import IF_MISSING, NO_NUMBER
 from stream_bayes.rules.spellings import pattern_of, read_pattern, to_seconds
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, State
@@ -25,7 +26,11 @@ _FIRST_EPOCH, _LAST_EPOCH = 3e8, 1e10
 _DAY_AND_MONTH = r"^([0-9][0-9]?)[-/.]([0-9][0-9]?)[-/.]"
 _SHORT_DATE = r"^[0-9]{2}[/.][0-9]{2}[/.][0-9]{2}(?:[^0-9]|$)"
 _YEAR_OR_MONTH = re.compile(r"(?:19|20)\d\d(0[1-9]|1[0-2])?")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _PATTERNS_IN_BULK = 12
+_ZONE_IN_BRACKETS = r"(GMT[-+][0-9]{4}) \([^()]*\)$"  # as JavaScript names it, after the offset
+_DAY_MONTH_DATE = "day and month"
+Vote = tuple[str, str]  # a kind of time, and a cell of that kind
 
 
 class TimeParser:
@@ -43,6 +48,8 @@ class TimeParser:
         # What a number means: one of the units, "epoch" in any of them, or "dates" as in 20240131.
         self._numbers: str | None = state.get("numbers")
         self._day_first: bool | None = state.get("day_first")
+        # Whether the source's usual dates need that order, so that it cannot be read without it.
+        self._needs_order: bool | None = state.get("needs_order")
         self._given, self._pattern = time_format, None
         if time_format in _UNITS:
             self._numbers = time_format
@@ -54,61 +61,77 @@ class TimeParser:
         return None if self._numbers is None else "number" if self._numbers == "days" else "moment"
 
     def state(self) -> State:
-        return {"numbers": self._numbers, "day_first": self._day_first}
+        order = {"day_first": self._day_first, "needs_order": self._needs_order}
+        return {"numbers": self._numbers, **order}
 
     def parse(self, column: pl.Series) -> tuple[Floats, Flags]:
         """Seconds, with NaN where there are none, and which of those held something else."""
         if column.dtype in (pl.Date, pl.Datetime) and self._numbers != "days":
             self._numbers = self._numbers or "epoch"
             return to_seconds(column), np.zeros(len(column), bool)
+        if self._numbers is None:
+            self.settle(self.votes(column), column.name)
         if column.dtype.is_numeric() and not self._pattern:
             numbers = column.cast(pl.Float64).to_numpy()
-            if self._numbers is None and (known := np.isfinite(numbers)).any():
-                self._numbers = self._meaning_of(numbers[known.argmax()], column.name)
             seconds = self._from_numbers(numbers)
             return seconds, np.isnan(seconds) & ~np.isnan(numbers)
 
         text = as_text(column)
-        if self._numbers is None:
-            self._settle_kind(text.str.strip_chars())
         seconds = self._like_the_first(text)
         bad = np.isnan(seconds)
         if bad.any():
             rows = np.flatnonzero(bad)
-            rest = text.gather(rows).str.strip_chars()
+            rest = _trimmed(text.gather(rows))
             blank = rest.str.to_lowercase().is_in([*NO_NUMBER, "nat"]).fill_null(True)
             bad[rows] = ~blank.to_numpy()
             seconds[bad] = self._in_any_spelling(rest.filter(~blank))
             bad &= np.isnan(seconds)
         return seconds, bad
 
-    def objection(self) -> str:
+    def objection(self, cell: str = "") -> str:
+        hint = f". {IF_MISSING}" if cell and not re.search(r"\d", cell) else ""
         if self._given:
-            return f"does not fit the time_format {self._given}"
+            return f"does not fit the time_format {self._given}{hint}"
+        if hint:
+            return f"is not a time{hint}"
         if self._numbers == "days":
-            return "is not a day number, as the times before it are"
+            return "is not a day number, as the other times are"
+        if not self._needs_order and _is_ambiguous(cell.strip()):
+            return _either_order(cell.strip())
         order = {None: "", True: " with the day first", False: " with the month first"}
         return f"is not a time{order[self._day_first]}. If it is one, describe it in `time_format`"
 
-    def _settle_kind(self, text: pl.Series) -> None:
-        for spelling, number in zip(text, text.cast(pl.Float64, strict=False), strict=True):
-            if number is not None and np.isfinite(number):
-                self._numbers = self._meaning_of(number, text.name)
-                return
-            if spelling and pattern_of(spelling, None):
-                self._numbers = "epoch"
-                return
+    @staticmethod
+    def votes(column: pl.Series, earlier: str | None = None) -> list[Vote]:
+        """The first readable times, up to the second of one kind."""
+        found: list[Vote] = []
+        parts = (_trimmed(as_text(column[at : at + 256])) for at in range(0, len(column), 256))
+        for spelling in itertools.chain([earlier], itertools.chain.from_iterable(parts)):
+            if spelling and (kind := _kind_of(spelling)):
+                found.append((kind, spelling))
+                if len(found) > len(dict(found)):
+                    break
+        return found
 
-    def _meaning_of(self, first: float, column: str) -> str:
-        if abs(first) >= _LARGEST_DAY_NUMBER:
-            return "epoch"
-        if self._timed and (period := _YEAR_OR_MONTH.fullmatch(f"{first:.15g}")):
-            kind, pattern = ("month", "%Y%m") if period[1] else ("year", "%Y")
+    def settle(self, votes: list[Vote], column: str) -> None:
+        """Take the kind that two times agree on, or else the first. 0 often stands for no time."""
+        if not votes:
+            return
+        agreed = len(votes) > len(dict(votes))
+        kind = votes[-1][0] if agreed else min(votes, key=lambda vote: vote[1] == "0")[0]
+        first = next(spelling for its_kind, spelling in votes if its_kind == kind)
+        if kind == "days" and self._timed and (period := _year_or_month(first)):
+            name, pattern = ("month", "%Y%m") if period[1] else ("year", "%Y")
             raise InputError(
-                f"In column '{printable(column)}', {period[0]} could be a {kind} or a day number. "
+                f"In column '{printable(column)}', {period[0]} could be a {name} or a day number. "
                 f'Set `time_format` to "{pattern}" or "days".'
             )
-        return "days" if np.isnan(_from_digits(np.array([first]))[0]) else "dates"
+        self._numbers = "epoch" if kind == _DAY_MONTH_DATE else kind
+        self._needs_order = kind == _DAY_MONTH_DATE or None
+
+    def can_read(self, spelling: str) -> bool:
+        """Whether a source's only time so far can be read with no `time_format`."""
+        return not (_is_ambiguous(spelling) or (self._timed and _year_or_month(spelling)))
 
     def _like_the_first(self, text: pl.Series) -> Floats:
         """Read at once all that is spelt as the first value is."""
@@ -117,15 +140,19 @@ class TimeParser:
             return read_pattern(text, self._pattern, sample)
         if self._numbers != "days" and pattern_of(sample, None):
             if self._day_first is None and re.match(_DAY_AND_MONTH, sample):
+                if not self._needs_order:
+                    return np.full(len(text), np.nan)
                 self._settle_order(text.str.strip_chars())
             return read_pattern(text, pattern_of(sample, self._day_first) or "", sample)
         return self._from_numbers(text.cast(pl.Float64, strict=False).to_numpy())
 
     def _in_any_spelling(self, text: pl.Series) -> Floats:
         seconds = np.full(len(text), np.nan)
-        if self._day_first is None and not self._pattern and self._numbers != "days":
-            self._settle_order(text)
         rows = np.arange(len(text))
+        if self._day_first is None and not self._pattern and self._numbers != "days":
+            if not self._needs_order:
+                rows = np.flatnonzero(~_before_the_order_shows(text))
+            self._settle_order(text.gather(rows))
         for _ in range(_PATTERNS_IN_BULK):
             if not len(rows):
                 return seconds
@@ -163,20 +190,15 @@ class TimeParser:
         """Learn from the first date that can be read only one way."""
         ambiguous = None
         for spelling in text.filter(text.str.head(6).is_first_distinct()).drop_nulls():
-            if match := re.match(_DAY_AND_MONTH, spelling):
-                low, high = sorted((int(match[1]), int(match[2])))
-                if not (0 < low <= 12 and low < high <= 31 and pattern_of(spelling, None)):
-                    continue
-                if high > 12:
-                    _refuse_year_first(text)
-                    self._day_first = int(match[1]) == high
-                    return
-                ambiguous = ambiguous or spelling
+            if (day_first := _shows_day_first(spelling)) is not None:
+                _refuse_year_first(text)
+                self._day_first = day_first
+                return
+            ambiguous = ambiguous or (spelling if _is_ambiguous(spelling) else None)
         if ambiguous:
             raise InputError(
-                f"In column '{printable(text.name)}', '{printable(ambiguous)}' could have the day "
-                f'or the month first. Set `time_format` to "{pattern_of(ambiguous, True)}" or '
-                f'"{pattern_of(ambiguous, False)}".'
+                f"In column '{printable(text.name)}', '{printable(ambiguous)}' "
+                f"{_either_order(ambiguous)}."
             )
 
     def _from_numbers(self, numbers: Floats) -> Floats:
@@ -188,6 +210,57 @@ class TimeParser:
         if self._numbers in _PER_SECOND:
             return np.where(np.abs(numbers) < 1e100, numbers, np.nan) / _PER_SECOND[self._numbers]
         return _from_epoch(numbers)
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.replace(_ZONE_IN_BRACKETS, "$1")
+
+
+def _kind_of(spelling: str) -> str | None:
+    if not _NUMBER.fullmatch(spelling):
+        if not pattern_of(spelling, None):
+            return None
+        return _DAY_MONTH_DATE if re.match(_DAY_AND_MONTH, spelling) else "epoch"
+    if abs(number := float(spelling)) >= _LARGEST_DAY_NUMBER:
+        return "epoch"
+    return "days" if np.isnan(_from_digits(np.array([number]))[0]) else "dates"
+
+
+def _year_or_month(spelling: str) -> re.Match[str] | None:
+    return _YEAR_OR_MONTH.fullmatch(spelling.removesuffix(".0"))
+
+
+def _day_and_month(spelling: str) -> tuple[int, int] | None:
+    """The two numbers that a date begins with, if their order matters."""
+    if match := re.match(_DAY_AND_MONTH, spelling):
+        low, high = sorted(pair := (int(match[1]), int(match[2])))
+        if 0 < low <= 12 and low < high <= 31 and pattern_of(spelling, None):
+            return pair
+    return None
+
+
+def _is_ambiguous(spelling: str) -> bool:
+    return bool((pair := _day_and_month(spelling)) and max(pair) <= 12)
+
+
+def _shows_day_first(spelling: str) -> bool | None:
+    pair = _day_and_month(spelling)
+    return pair[0] > 12 if pair and max(pair) > 12 else None
+
+
+def _before_the_order_shows(text: pl.Series) -> Flags:
+    """The dates that can be read both ways, with none before them that settles which."""
+    found = np.zeros(len(text), bool)
+    for row in text.str.contains(_DAY_AND_MONTH).arg_true():
+        if _shows_day_first(text[row]) is not None:
+            break
+        found[row] = _is_ambiguous(text[row])
+    return found
+
+
+def _either_order(spelling: str) -> str:
+    patterns = " or ".join(f'"{pattern_of(spelling, first)}"' for first in (True, False))
+    return f"could have the day or the month first. Set `time_format` to {patterns}"
 
 
 def _checked(pattern: str) -> str:

@@ -40,10 +40,17 @@ class Source(ABC):
 
 class SourceSettings(Settings):
     type: str
-    where: dict[str, Names] | str | None = Field(
+    where: dict[str, Names] | str | list[str] | None = Field(
         None,
-        description="Keep only matching rows: columns with the value or values to keep, or one "
-        "condition such as `status >= 500`.",
+        description="Keep only matching rows: columns with the value or values to keep, a "
+        "condition such as `status >= 500`, or a list of conditions that must all hold.",
+    )
+    missing: Names = Field((), description="More words, or numbers, for a missing value.")
+    future_times: Literal["refuse", "keep"] = Field(
+        "refuse", description="Whether a stray time, far ahead of those around it, is a bad row."
+    )
+    partial_credit: bool = Field(
+        False, description="True if the values count successes, though they look like shares."
     )
     on_error: Literal["stop", "skip"] | None = Field(
         None, description="What a bad row from this source does. Overrides the run's `on_error`."

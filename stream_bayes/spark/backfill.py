@@ -19,6 +19,7 @@ from stream_bayes.pipeline.handover import start_from
 from stream_bayes.pipeline.intake import make_extractor, try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress
+from stream_bayes.pipeline.unused import no_row_used
 from stream_bayes.sources.file import FileSourceSettings, Replay, explained, matching_files
 from stream_bayes.spark.chain import Chain
 from stream_bayes.spark.results import (
@@ -84,7 +85,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
 
 
 def cut(config: Config, inputs: list[Split], size: int) -> list[Split]:
-    """Each split but a source's first guesses that times are written as in its first rows."""
+    """Each split but a source's first guesses that times and units are as in its first rows."""
     splits: list[Split] = []
     for source, settings in config.sources.items():
         wholes, own = [each for each in inputs if each.source == source], list[Split]()
@@ -94,7 +95,7 @@ def cut(config: Config, inputs: list[Split], size: int) -> list[Split]:
                 own += whole.cut(settings, extractor.needs, size)
             else:
                 own.append(whole)
-        if config.model.time and len(own) > 1:
+        if len(own) > 1:
             for batch in itertools.islice(own[0].batches(settings, extractor.needs, {}), 1):
                 extractor.extract(batch)
         guess = extractor.state() | {"latest": None}
@@ -124,6 +125,8 @@ class Backfill:
                 except _Stopped:
                     return False
             require_all_rows(outcomes, plan.status.total.used)
+            if not plan.status.total.used and (plan.status.total.read or not config.start_from):
+                raise no_row_used(plan.status.counts, None)
             results.take_parts(outcomes)
             states = [outcome.folder / STATE_FILE for outcome in outcomes]
             self.gathered = gather(plan, states, sum(outcome.keys for outcome in outcomes))

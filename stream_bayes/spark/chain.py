@@ -48,13 +48,14 @@ class Chain:
         guess = split.extractor or {}
         latest = -math.inf if known["latest"] is None else known["latest"]
         in_order = report.earliest >= latest or guess.get("latest") == latest
-        if guess.get("times") == known["times"] and in_order:
-            times = report.extractor["times"]
+        settled = ("times", "units")
+        if all(guess.get(key) == known[key] for key in settled) and in_order:
+            learnt = {key: report.extractor[key] for key in settled}
         else:
-            self.sound, times = False, known["times"]
+            self.sound, learnt = False, {}
         ends = [state["latest"] for state in (known, report.extractor)]
         furthest = max((end for end in ends if end is not None), default=None)
-        self.extractors[split.source] = {**known, "times": times, "latest": furthest}
+        self.extractors[split.source] = {**known, **learnt, "latest": furthest}
         return replace(split, extractor=known)
 
     def _follow_file(self, split: FileSplit, report: Report) -> None:

@@ -128,8 +128,7 @@ def _read(job: Job, report: Report, packer: Packer) -> Iterator[Parcel]:
     extractor = make_extractor(config, split.source, split.extractor)
     source = pl.lit(list(config.sources).index(split.source), pl.UInt8).alias(SOURCE)
     report.extractor = extractor.state()
-    for batch in split.batches(settings, extractor.needs, report.mark):
-        found = extractor.extract(batch)
+    for found in extractor.extract_all(split.batches(settings, extractor.needs, report.mark)):
         rows, report.extractor = found.frame, extractor.state()
         refused = len(found.refusals)
         report.counts += Counts(found.read, len(rows), found.missing, refused, found.filtered)

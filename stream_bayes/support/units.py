@@ -4,7 +4,7 @@ import re
 
 from stream_bayes.errors import ConfigError
 
-_SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
+SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
 _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|w)\s*")
 
 
@@ -18,6 +18,6 @@ def seconds(duration: str) -> float:
     if not match or not float(match[1]):
         raise ConfigError(
             f"{duration!r} is not a duration. Write a positive number and one of "
-            f"{', '.join(_SECONDS)}, such as 7d."
+            f"{', '.join(SECONDS)}, such as 7d."
         )
-    return float(match[1]) * _SECONDS[match[2]]
+    return float(match[1]) * SECONDS[match[2]]

@@ -9,6 +9,7 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.extract import Extractor
 from stream_bayes.inputs.observations import Roles
+from stream_bayes.rules.numbers import IF_MISSING
 from tests.inputs.reading import extract, roles
 
 
@@ -37,7 +38,7 @@ def test_every_row_is_accounted_for():
         "3, column 'x': '11' is over 10",
         "6, column 'w': '-1' is a negative weight",
         "7, column 'n': '1e151' is beyond ±1e+150",
-        "8, column 'n': 'ten' is not a number",
+        f"8, column 'n': 'ten' is not a number. {IF_MISSING}",
         "9, column 'w': 'inf' is not finite",
         "99: is ragged",
     ]
@@ -112,8 +113,10 @@ def test_a_question_is_a_column(name):
     assert values({name: [4]}, value=name) == values({name: [4]}, value=f"`{name}`") == [4]
 
 
-@pytest.mark.parametrize("text", ["x >= 1 and x < 5", "x == open('f').read()", "x > high"])
-def test_a_condition_is_one_comparison(text):
+@pytest.mark.parametrize(
+    "text", ["x >= 1 && x < 5", "x == 1 and", "x == open('f').read()", "x > high"]
+)
+def test_what_is_not_a_condition(text):
     with pytest.raises(ConfigError, match="condition"):
         Extractor(roles(text))
 
@@ -262,8 +265,9 @@ def test_times_do_not_depend_on_where_batches_end(seed):
     state, rows = None, []
     for piece in frame.iter_slices(rng.randint(1, 4)):
         extractor = Extractor(roles(time="t"), None, state)
-        rows += extractor.extract(Batch(piece, "f")).frame.rows()
+        rows += extractor.extract(Batch(piece, "f"), "coming").frame.rows()
         state = extractor.state()
+    rows += extractor.extract(Batch(frame.clear(), "f")).frame.rows()
     assert rows == whole.frame.rows()
 
 
