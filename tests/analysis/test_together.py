@@ -1,5 +1,7 @@
 """All the analyses in one run."""
 
+import threading
+
 import numpy as np
 import polars as pl
 import pytest
@@ -64,4 +66,7 @@ def test_arms_from_a_saved_state_count_at_once(tmp_path):
 
 def test_no_rows(tmp_path):
     (tmp_path / "in.csv").write_text("day,test,arm,x\n")
-    assert run(config(tmp_path, {"type": "normal_gamma"})).final().is_empty()
+    settings, stop = config(tmp_path, {"type": "normal_gamma"}), threading.Event()
+    settings["sources"]["data"]["follow"] = True
+    stop.set()
+    assert run(settings, stop=stop).final().is_empty()

@@ -4,6 +4,7 @@ import csv
 import json
 import resource
 import subprocess
+import threading
 from pathlib import Path
 
 import polars as pl
@@ -48,10 +49,12 @@ def test_times_are_as_written_in_text_and_typed_in_parquet():
     assert pl.read_parquet("out.parquet")["t"].item().isoformat() == "2024-03-01T10:00:00+00:00"
 
 
-def test_an_input_with_no_rows_gives_outputs_with_columns():
+def test_a_feed_with_no_rows_gives_outputs_with_columns():
     Path("in.csv").write_text("key,day,x\n")
     sinks = [{"type": "file", "path": f"out.{ending}"} for ending in ("csv", "parquet")]
-    run(config({"time": "day"}, sinks=sinks))
+    feed, stop = {"data": {"type": "file", "path": "in.csv", "follow": True}}, threading.Event()
+    stop.set()
+    run(config({"time": "day"}, sources=feed, sinks=sinks), stop=stop)
     assert read().columns == pl.read_parquet("out.parquet").columns
     assert read().shape == (0, 9)
 

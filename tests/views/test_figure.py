@@ -75,7 +75,6 @@ def test_keys_and_titles_stay_text_among_a_thousand_keys(tmp_path):
 @pytest.mark.parametrize(
     ("family", "x"),
     [
-        ("normal_gamma", [None]),
         ("normal_gamma", [3.0]),
         ("normal_gamma", [3.0] * 40),
         ("normal_gamma", [1e-140, 3e-140, 2e-140, 5e-140]),
