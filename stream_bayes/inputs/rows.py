@@ -92,9 +92,8 @@ class RowRules:
     def is_comment(self, record: str, cells: list[str] | None) -> bool:
         return record.startswith("#") and (cells is None or not self._fits(cells))
 
-    def is_filler(self, cells: list[str] | None) -> bool:
-        """Whether these cells are empty, or are the header again."""
-        return cells is not None and (not "".join(cells).strip() or cells == self._names)
+    def is_header(self, cells: list[str] | None) -> bool:
+        return self.named_width > 1 and (cells or [])[: self.named_width] == self._names
 
     def _verdict(self, record: str, cells: list[str] | None) -> str | None:
         """Why this record is refused; "" if it is to be passed over; None if it is a row."""
@@ -110,7 +109,7 @@ class RowRules:
             return f"has {count} where the header has {self.named_width}{hint}"
         if not cells[0] and not record.removesuffix("\r").strip(self._separator):
             return ""
-        if self.named_width > 1 and cells[: self.named_width] == self._names:
+        if self.is_header(cells):
             return ""
         if self._settings.totals != "keep" and self.is_total(record, cells):
             return "" if self._settings.totals == "skip" else OBJECTION

@@ -9,10 +9,11 @@ from functools import cache, partial
 from itertools import islice, takewhile
 
 from stream_bayes.errors import InputError
+from stream_bayes.inputs.judge import MOST_DESCRIPTIONS, Judge, Verdict
 from stream_bayes.inputs.lines import TextFormat, as_written
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.rows import RowRules
-from stream_bayes.inputs.shapes import MOST_DESCRIPTIONS, Judge, Shape, Verdict
+from stream_bayes.inputs.shapes import Shape
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
 
@@ -185,7 +186,9 @@ class Subheader:
         seen, count, unclear = [], 0, None
         for index, record in enumerate(islice(records.starting_at(0), MOST_DESCRIPTIONS)):
             seen.append(record)
-            if self._rules.is_filler(record.cells):
+            if self._rules.is_header(record.cells) and index > count:
+                break
+            if self._is_filler(record):
                 continue
             judge = Judge(
                 shape(index),
@@ -205,6 +208,10 @@ class Subheader:
             index, verdict = unclear
             self._doubt(seen[index], verdict, first_line, before, count, index + 1)
         return seen[:count]
+
+    def _is_filler(self, record: _Record) -> bool:
+        is_empty = record.cells is not None and not "".join(record.cells).strip()
+        return is_empty or self._rules.is_header(record.cells)
 
     def _with_settings(self, verdict: Verdict, record: _Record) -> Verdict:
         totals = self._settings.totals
@@ -227,7 +234,7 @@ class Subheader:
         row = f"{self._origin}, line {first_line + record.line}: '{_shown(record)}'"
         advice = f"If it is not data, set `skip_rows` (--skip-rows) to {before + through}"
         if verdict is Verdict.WORDS:
-            logger.warning("%s has no number. %s.", row, advice)
+            logger.warning("%s has a word for a number. %s.", row, advice)
             return
         kind = "a totals row" if verdict is Verdict.TOTAL else "a description of the columns"
         raise InputError(
@@ -236,7 +243,7 @@ class Subheader:
 
     def _tell(self, passed: list[_Record], first_line: int) -> None:
         for record in passed:
-            if not self._rules.is_filler(record.cells):
+            if not self._is_filler(record):
                 logger.warning(
                     "%s, line %d is passed over, since it is not data: '%s'. "
                     "`skip_rows` (--skip-rows) overrules this.",

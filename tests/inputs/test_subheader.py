@@ -60,6 +60,15 @@ EXPORTS = {
     "a labelled unit": ("sample,x", "Units,furlongs", "A1,3.5|A2,4"),
     "a unit beside a name": ("sample,x", "code,kg", "A1,3.5|A2,4"),
     "a single column": ("x", "mV", "3.5|4"),
+    "widths and types": ("agency,day,x", "5s,20d,14n", "US,2026-03-01,3.5"),
+    "channels": ("time,x,y", "Channel,1,2|Unit,V,V", "0.1,5,1|0.2,7,2"),
+    "caption after the marks": ("x,y,who", "20,10,Highest possible score", "5,1,Ken|7,2,Eva"),
+    "points in Spanish": ("Alumno,x", "Puntos posibles,20", "Ken,5|Eva,7"),
+    "category first": ("Student,ID,x", "Category,,Homework|Max Points,,20", "Ken,1,5|Eva,2,7"),
+    "out of": ("Name,x", ",out of 20", "Ken,5|Eva,7"),
+    "a scale": ("Respondent,End,x,", ",,1,2", ANSWERS),
+    "short questions and ids": ("x,Q2,Q3,Q4", f"Sex,Town,Job,Pet|{IDS}", "F,Rome,Cook,Cat"),
+    "an id spelt out": ("ResponseId,x", "Response ID,The food is good value", "R_1,Agree"),
     "a rule": ("key,x", "-----,---", "a,1|b,2"),
 }
 UNUSUAL = [
@@ -67,6 +76,11 @@ UNUSUAL = [
     "key,x|NA,NA|a,1",
     "name,x|Max,20|Eva,9|Ken,7",
     "first name,last name,x|Max,,20|Eva,Ruiz,9|Ken,Ito,7",
+    "first name,last name,x|Mark,,10|Eva,Ruiz,9|Ken,Ito,7",
+    "name,id,email,x|Guest,,,10|Eva,2,e@x.org,9|Ken,3,k@x.org,6",
+    "name,x|weight,80|height,180|age,30",
+    "metric,x|Max score,20|Min score,3",
+    "id,a,x|A17,pending,red|18,1,blue",
     "name,x|,10|Eva,9|Ken,7",
     "name,id,email,x|Guest,,,7|Eva,2,e@x.org,9|Ken,3,k@x.org,6",
     "name,id,x,y|Ann,,20,10|Eva,2,9,8|Ken,3,7,6",
@@ -167,7 +181,7 @@ def test_a_row_that_could_be_either_stops_the_run_until_skip_rows_says(table):
 
 def test_a_word_for_a_number_is_left_to_the_cell_rules_with_a_hint(caplog):
     assert read_x("name,x\nAnn,absent\nEva,9\n", numeric="x") == ["bad", 9]
-    assert "line 2: 'Ann,absent' has no number" in caplog.text
+    assert "line 2: 'Ann,absent' has a word for a number" in caplog.text
 
 
 @pytest.mark.parametrize("settings", [{}, {"skip_rows": 2}])

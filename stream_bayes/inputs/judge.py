@@ -1,0 +1,220 @@
+"""Tells by its shape whether a row under a table's header describes the columns or is data."""
+
+import re
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from functools import cached_property
+from itertools import islice
+
+from stream_bayes.inputs.shapes import Shape
+from stream_bayes.inputs.totals import MOST_ROWS_SUMMED, TOLERANCE
+
+MOST_DESCRIPTIONS = 8  # rows under one header
+_ROWS_UNDER_A_MAXIMUM = 20
+_PEOPLE = re.compile(
+    r"student|pupil|learner|e ?mail|login|^(?:first|last|full|sur|user) ?name$|alumn|estudiante"
+    r"|schüler|teilnehmer|élève|étudiant"
+)
+
+
+class Verdict(Enum):
+    DATA = auto()
+    WORDS = auto()  # data, but with words for numbers, which the cell rules may refuse
+    DESCRIPTION = auto()
+    TOTAL = auto()
+    UNCLEAR = auto()
+
+
+def _amount(cell: str) -> float:
+    """Roughly, since the table's decimal mark is not settled yet."""
+    digits = re.sub(r"[^-\d.,]|,(?=\d{3}(?!\d))|\.(?=.*,)", "", cell).replace(",", ".")
+    try:
+        return float(digits)
+    except ValueError:
+        return 0.0
+
+
+class Judge:
+    """Judges one row. It asks for the rows below only when it must, so a live feed rarely waits."""
+
+    def __init__(
+        self,
+        row: Shape,
+        rows_below: Callable[[], Iterator[Shape]],
+        number_places: set[int],
+        after_description: bool,
+    ) -> None:
+        self._row, self._rows_below, self._number_places = row, rows_below, number_places
+        self._after_description = after_description
+        self._lists_people = any(n == "name" or _PEOPLE.search(n) for n in row.names[:4])
+
+    def verdict(self) -> Verdict:
+        row = self._row
+        captioned = row.has_sure_caption or self._has_caption()
+        if captioned or self._describes_columns() or self._lacks_identity():
+            return Verdict.DESCRIPTION
+        if self._holds_maxima():
+            return Verdict.DESCRIPTION if self._after_description else Verdict.UNCLEAR
+        if self._adds_up():
+            return Verdict.TOTAL
+        if self._may_describe_columns():
+            return Verdict.UNCLEAR
+        unreadable = (row.units if row.figures else row.words) & self._number_places
+        return Verdict.WORDS if unreadable else Verdict.DATA
+
+    def may_precede_description(self) -> bool:
+        """Whether this row is not data after all, should a description follow it."""
+        row = self._row
+        telling = row.units or row.coded or len(row.sentences) >= 2
+        return not row.figures and bool(0 in row.blanks or telling)
+
+    def _stands_out(self, row: Shape) -> bool:
+        return (
+            0 in row.blanks
+            or row.has_sure_caption
+            or row.caption is not None
+            or len(row.units) > len(row.figures)
+            or (not row.numbers and bool((row.words | row.times) & self._number_places))
+        )
+
+    @cached_property
+    def _plain(self) -> Shape:
+        """The nearest row below that looks like data, or a blank one."""
+        near = islice(self._rows_below(), MOST_DESCRIPTIONS)
+        return next((row for row in near if not self._stands_out(row)), Shape([], self._row.names))
+
+    @cached_property
+    def _misfits(self) -> set[int]:
+        """Words where figures belong, and dates where numbers do."""
+        row, plain = self._row, self._plain
+        numbers = plain.numbers | self._number_places
+        return row.words & (numbers | plain.times) | row.times & numbers
+
+    def _has_caption(self) -> bool:
+        """`Points` where a person belongs, or with blanks where data has identifiers."""
+        row = self._row
+        if row.caption is None:
+            # In any language: an indented label, blanks, and a remark where a number belongs.
+            labelled = 0 in row.words and row.figures and len(row.gap) >= 2
+            remarks = labelled and (row.indented or row.descriptions) and not self._plain.indented
+            return bool(remarks and (row.indented or row.descriptions & self._misfits))
+        if not row.words - {row.caption} - row.descriptions and _PEOPLE.search(
+            row.names[row.caption]
+        ):
+            return True
+        if row.caption in row.descriptions and not row.figures and self._misfits:
+            return True
+        if row.caption in self._plain.figures:
+            return bool(row.figures or row.words - {row.caption})
+        identifiers = row.gap & (self._plain.words | self._plain.figures)
+        return bool(identifiers or row.times & self._misfits) and (
+            self._lists_people or self._after_description or len(identifiers) >= 2
+        )
+
+    def _describes_columns(self) -> bool:
+        """Units, questions or codes, in place of the figures that the rows below have."""
+        row = self._row
+        if all(re.fullmatch(r"\d+[sdn]", cell) for cell in row.cells):  # widths and types
+            return any(cell.endswith("n") for cell in row.cells)
+        if row.figures:
+            many = len(row.units) > len(row.figures)
+            return many and len(row.units & self._misfits) > len(row.figures)
+        if not (self._stands_out(row) or row.descriptions or len(row.words) >= 3):
+            return False
+        spelt_out = 0 in row.echoes and row.words - {0} and row.words == row.units | row.sentences
+        if len(row.echoes) >= 2 or spelt_out:
+            return True
+        described, misfits, plain = row.descriptions, self._misfits, self._plain
+        if not misfits:
+            # Among columns of words, only questions, codes in braces and rules are telling.
+            telling = {at for at in described if re.search(r"\?|^[-={]", row.cells[at])}
+            throughout = row.words == described | row.sentences and len(row.words) >= 2
+            return bool(
+                throughout and telling & (plain.words - plain.descriptions - plain.sentences)
+            )
+        if 0 in row.words - misfits - described - row.sentences:
+            units = row.units & misfits  # it starts like data, so little else will do
+            return 2 * len(units) > len(misfits) and not all(
+                row.cells[at][0] == "(" for at in units
+            )
+        different = {row.cells[at] for at in misfits if not re.search(r"\d", row.cells[at])}
+        continues = self._after_description and row.words == misfits != {0}
+        return bool(
+            misfits & described or (0 in misfits and described) or continues or len(different) >= 2
+        )
+
+    def _lacks_identity(self) -> bool:
+        """No identifier or time, but the labels of a survey's answers or the dates of tasks."""
+        row = self._row
+        unnamed = {at for at in row.words | row.figures if not row.names[at]}
+        if 0 not in row.blanks or not row.words | row.times | unnamed:
+            return False
+        first = min(row.words | row.figures)
+        labels = {at for at in row.descriptions if "response" in row.cells[at].lower()}
+        if not (labels or unnamed or first >= 2 or row.times):
+            return False
+        plain = self._plain
+        if 0 in plain.blanks:
+            return False
+        if labels - plain.descriptions or (unnamed and len(set(range(first)) & plain.figures) >= 2):
+            return True
+        return not row.numbers and bool(self._misfits) and (first >= 3 or not row.words)
+
+    def _holds_maxima(self) -> bool:
+        """In a list of people, a row with no person whose round numbers nobody exceeds."""
+        row = self._row
+        clues = len(row.gap) + min(len(row.numbers), 2) - len(row.words)
+        unknown = row.caption is not None or (row.gap and clues >= 3)
+        if not (self._lists_people and unknown and row.numbers) or row.times or row.words - {0}:
+            return False
+        maxima = {at: _amount(row.cells[at]) for at in row.numbers}
+        if self._after_description:
+            return not row.words and not row.gap <= self._plain.blanks
+        if 2 * sum(top > 0 and top % 5 == 0 for top in maxima.values()) <= len(maxima):
+            return False
+        rows = 0
+        for other in islice(self._rows_below(), _ROWS_UNDER_A_MAXIMUM):
+            exceeds = any(
+                _amount(other.cells[at]) > maxima[at] for at in other.numbers & row.numbers
+            )
+            if exceeds or (row.gap and row.gap <= other.blanks):
+                return False
+            rows += 1
+        return rows >= 2
+
+    def _adds_up(self) -> bool:
+        """A row with no label, whose numbers are the sums of all the labelled rows below it."""
+        row = self._row
+        labels = {at for at in row.blanks if at < min(row.words | row.numbers, default=0)}
+        totals = {
+            at: total for at in row.numbers if labels and (total := _amount(row.cells[at])) > 0
+        }
+        if not totals:
+            return False
+        sums, terms = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0)
+        for count, other in enumerate(self._rows_below()):
+            labels &= other.words
+            for at in other.numbers & sums.keys():
+                sums[at] += (amount := _amount(other.cells[at]))
+                terms[at] += amount != 0
+            sums = {at: sums[at] for at in sums if 0 <= sums[at] <= totals[at] * (1 + TOLERANCE)}
+            if not (labels and sums) or count == MOST_ROWS_SUMMED:
+                return False
+        equal = {at for at in sums if terms[at] >= 2 and sums[at] >= totals[at] * (1 - TOLERANCE)}
+        return len(equal) >= 2 or bool(equal and equal == self._number_places)
+
+    def _may_describe_columns(self) -> bool:
+        row = self._row
+        if row.figures or not row.words:
+            return False
+        coded = row.coded
+        if coded and coded <= row.sentences | row.descriptions and coded & row.sentences:
+            answers = (self._plain.words - self._plain.sentences) | self._plain.numbers
+            if coded <= answers and (len(coded) >= 2 or self._misfits or "?" in "".join(row.cells)):
+                return True
+        if not (self._stands_out(row) or len(row.words) >= 3):
+            return False
+        unstamped = 0 in row.blanks and set(range(min(row.words))) & self._plain.figures
+        if unstamped and len(unstamped) >= 3 and unstamped & self._plain.times:
+            return True
+        return len({row.cells[at] for at in self._misfits}) >= 3 and not self._lists_people
