@@ -60,7 +60,7 @@ class Checkpoint:
         self._folder, self._every = folder, config.checkpoint_every
         self._fingerprint = fingerprint(config)
         self._saved_at, self._cost = time.monotonic(), 0.0
-        self._has_saved = False
+        self._file, self._has_saved = folder / CHECKPOINT_FILE, False
         self._take_lock()
 
     def _take_lock(self) -> None:
@@ -85,10 +85,7 @@ class Checkpoint:
     @property
     def is_gone(self) -> bool:
         """Whether what was saved has been removed since."""
-        with writing(self._folder):
-            return self._has_saved and not (
-                self._is_locked and (self._folder / CHECKPOINT_FILE).exists()
-            )
+        return self._has_saved and not os.access(self._file, os.F_OK)
 
     def load(self) -> State | None:
         if (self._folder / "spark").exists():
@@ -112,7 +109,7 @@ class Checkpoint:
             if not self._is_locked:
                 self.close()
                 self._take_lock()
-            archive.save(state, "checkpoint", self._folder / CHECKPOINT_FILE)
+            archive.save(state, "checkpoint", self._file)
             (self._folder / _BEGUN).touch()
 
     def close(self) -> None:

@@ -117,7 +117,8 @@ class GrowingFile:
         despite_removal(self._open)
 
     def _note_end(self) -> None:
-        self.size = self._held.tell() if self._held else os.fstat(self._file.fileno()).st_size
+        self._status = os.fstat(self._file.fileno())
+        self.size = self._held.tell() if self._held else self._status.st_size
         self._tail = _tail_of(self._held or self._file, self.size)
 
     def _add(self, render: Render) -> None:
@@ -133,9 +134,10 @@ class GrowingFile:
 
     def _is_in_place(self) -> bool:
         found = status_of(self.path)
-        if not found or not os.path.samestat(found, os.fstat(self._file.fileno())):
+        if not found or not os.path.samestat(found, self._status):
             return False
-        return _tail_of(self._file, self.size) == self._tail
+        untouched = (found.st_size, found.st_mtime_ns) == (self.size, self._status.st_mtime_ns)
+        return untouched or _tail_of(self._file, self.size) == self._tail
 
     def _begin_again(self) -> None:
         warn_of_new_output(self.shown)

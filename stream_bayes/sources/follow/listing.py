@@ -120,7 +120,7 @@ class Listing:
         for folder in listed:
             for entry in self._entries_in(folder, listed, bases, inodes):
                 other = found.get(entry.inode)
-                if other is None or self._rank(entry) > self._rank(other):
+                if not other or self._rank(entry) > self._rank(other):
                     found[entry.inode] = entry
         for folder, originals in self._other_folders(listed, found).items():
             for entry in self._generations_in(folder, originals, inodes):
@@ -165,7 +165,7 @@ class Listing:
             for archive in _ARCHIVES & items.keys():
                 names = filter(self._matches, items)
                 folders[f"{folder}{archive}/"] |= {name: folder + name for name in names}
-        followed = {entry.name for entry in found.values() if entry.matches}
+        followed = {e.name for e in found.values() if e.matches} if self._targets else ()
         for link, target in self._targets.items():
             if target not in followed:
                 folders[_folder_of(target)][Path(target).name] = link
