@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from stream_bayes.analysis.comparison import prob_greater as prob_greater
     from stream_bayes.analysis.priors import learn_prior as learn_prior
     from stream_bayes.api import run as run
+    from stream_bayes.estimators.anomaly_detector import AnomalyDetector as AnomalyDetector
     from stream_bayes.estimators.audit import Audit as Audit
     from stream_bayes.estimators.audit import audit_trajectory as audit_trajectory
     from stream_bayes.estimators.categorical import DirichletCategorical as DirichletCategorical
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Each is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
+    "AnomalyDetector": "estimators.anomaly_detector",
     "Audit": "estimators.audit",
     "BayesianRegression": "estimators.steps",
     "BetaBinomial": "estimators.conjugate",

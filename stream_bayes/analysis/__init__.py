@@ -8,6 +8,7 @@ STAGES = Registry[StageSettings](
     __name__,
     learn_prior="priors:LearnPriorSettings",
     changes="changes.stage:ChangeSettings",
+    anomalies="anomalies.stage:AnomalySettings",
     compare="comparison.stage:CompareSettings",
     audit="audit:AuditSettings",
     alerts="alerts:AlertSettings",

@@ -15,6 +15,7 @@ from stream_bayes.table.rows import FUSED, Layout, Rows
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
 _FLAGS = {
+    "anomaly": ("anomaly", "anomalies"),
     "biased": ("biased", "audit"),
     "changed": ("changed", "changes"),
     "decided": ("winner", "compare"),  # once for a comparison, not once for each of its arms
@@ -33,8 +34,9 @@ class Rule(Settings):
     )
     when: str | None = Field(
         None,
-        description="`biased`, `changed` or `decided`; or a numeric column, with `above` or "
-        "`below`. Left out, the rule is on the probability that the parameter is past the line.",
+        description="`anomaly`, `biased`, `changed` or `decided`; or a numeric column, with "
+        "`above` or `below`. Left out, the rule is on the probability that the parameter is "
+        "past the line.",
     )
     above: float | None = Field(None, description="Fire above this line.")
     below: float | None = Field(None, description="Fire below this line.")
@@ -57,7 +59,7 @@ class Rule(Settings):
                 raise ConfigError(f"`{self.when}` is true or false, so it takes no line")
         elif lines != 1:
             raise ConfigError(
-                "give either `above` or `below`, or `when` with biased, changed or decided"
+                "give either `above` or `below`, or `when` with anomaly, biased, changed or decided"
             )
         if self.when and "probability" in self.model_fields_set:
             raise ConfigError("`probability` is about the parameter, so leave out `when`")

@@ -92,6 +92,7 @@ class Config(Settings):
     )
     learn_prior: Section = Field(None, description="Fit the prior across the keys.")
     changes: Section = Field(None, description="Detect change points.")
+    anomalies: Section = Field(None, description="Score each row, and flag unusual episodes.")
     compare: Section = Field(None, description="Compare keys or sources with each other.")
     audit: Section = Field(None, description="Audit the sources against a trusted one.")
     alerts: Section = Field(None, description="Rules that fire once per episode.")

@@ -1,0 +1,70 @@
+"""Adds each row's surprise, and flags the row that opens an unusual episode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.analysis.anomalies.histories import THRESHOLD, Histories
+from stream_bayes.analysis.base import Stage, StageSettings
+from stream_bayes.errors import ConfigError
+from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.rows import Layout, Rows
+
+
+class AnomalySettings(StageSettings):
+    # Left out of what a checkpoint is bound to, so that it can be tuned between runs.
+    threshold: float = Field(
+        THRESHOLD,
+        gt=0,
+        exclude=True,
+        description="The `surprise` that opens an episode. It has no unit.",
+    )
+
+    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+        if posteriors.layout.model.categorical:
+            raise ConfigError(
+                "anomalies need a rate or a mean. To watch one category, use beta_binomial with a "
+                "condition as its value, such as `level == 'error'`."
+            )
+        return Anomalies(self.threshold, posteriors.layout)
+
+
+class Anomalies(Stage):
+    columns = default_columns = ("anomaly", "surprise")
+    reads_states = False
+
+    def __init__(self, threshold: float, layout: Layout) -> None:
+        timed, sources = layout.time is not None, len(layout.sources)
+        self._histories = Histories(layout.model.family, threshold, timed=timed, sources=sources)
+        self.keyed = self._histories.arrays
+
+    def annotate(self, rows: Rows) -> Rows:
+        assert rows.values is not None
+        values = rows.values
+        if rows.weights is not None:
+            values = np.where(rows.weights > 0, values, np.nan)
+        found = self._histories.watch_many(
+            rows.key_ids, rows.source_ids, values, rows.sizes, rows.times
+        )
+        return _with_columns(rows, *found)
+
+    def annotate_final(self, rows: Rows) -> Rows:
+        return _with_columns(rows, *self._histories.latest(rows.key_ids, rows.source_ids))
+
+    def retain(self, kept: Ids) -> None:
+        for array in self.keyed.values():
+            array.retain(kept)
+
+    def state(self) -> State:
+        return {name: array.used for name, array in self.keyed.items()}
+
+    def restore(self, state: State) -> None:
+        for name, array in self.keyed.items():
+            array.restore(state[name])
+
+
+def _with_columns(rows: Rows, anomalies: Flags, surprises: Floats) -> Rows:
+    return rows.with_extras(anomaly=pl.Series(anomalies), surprise=pl.Series(surprises))
