@@ -47,10 +47,10 @@ def _allow_more_types() -> None:
 
 def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:
     columns = {name: (column, dtype) for name, column, dtype in _columns(scan.collect_schema())}
-    stored = set(map(plain_name, columns))
     for name, value in _partitions(path).items():
-        if plain_name(name) not in stored:
-            columns[name] = pl.lit(value, pl.String), pl.String()
+        if plain_name(name) not in map(plain_name, columns):
+            scan = scan.with_columns(pl.lit(value, pl.String).alias(f"\0{name}"))
+            columns[name] = pl.col(f"\0{name}"), pl.String()
     names, chosen = list(columns), dict[str, pl.Expr]()
     for name, at in zip(needs.columns, find_columns(needs.columns, names, str(path)), strict=True):
         column, dtype = columns[names[at]]
@@ -65,9 +65,8 @@ def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:
             column = column.cast(pl.Int64) / _UNITS_IN_A_SECOND[dtype.time_unit]
         elif isinstance(dtype, pl.Datetime) and _is_an_offset(dtype.time_zone):
             column = column.dt.convert_time_zone("UTC")
-        chosen[f"\0{len(chosen)}"] = column
-    # Selected alone, a folder's value would give one row.
-    return scan.with_columns(**chosen).select(list(chosen))
+        chosen[str(len(chosen))] = column
+    return scan.select(**chosen)
 
 
 def _columns(

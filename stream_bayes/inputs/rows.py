@@ -40,7 +40,6 @@ class RowRules:
         # These patterns suit both Python and Polars.
         totals = labelled_total(separator)
         self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)
-        self._total_words = re.compile(LABEL_WORDS)
         words = re.findall("[A-Za-z0-9]+", " ".join(self._names))[:5]
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
         # Together they match at least the lines that are totals, or that repeat the header.
@@ -57,7 +56,7 @@ class RowRules:
                 cells = split_cells(record, self._separator)
             except OpenQuote:
                 texts[at] = record
-                found = self.record_at(texts, places, at, count, final)
+                found = self._open_record(texts, places, at, count, final)
                 if found is None:
                     rows.lines_left = count - places[at]
                     break
@@ -83,7 +82,7 @@ class RowRules:
         return self._verdict(record, cells) is None
 
     def is_total(self, record: str, cells: list[str]) -> bool:
-        if not (self._total_words.search(record) and self._totals.match(record)):
+        if not self._totals.match(record):
             return False
         # The pattern takes a separator between quotes for the end of a cell.
         apart = (re.sub(f'["\n{re.escape(self._separator)}]', "_", cell) for cell in cells)
@@ -127,8 +126,12 @@ class RowRules:
         try:
             return split_cells(texts[start], self._separator), 1
         except OpenQuote:
-            found = self._long_record(texts, places, start, count, final)
-        if found:
+            return self._open_record(texts, places, start, count, final)
+
+    def _open_record(
+        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
+    ) -> tuple[list[str] | None, int] | None:
+        if found := self._long_record(texts, places, start, count, final):
             self._open_since = None
         return found
 
@@ -147,7 +150,8 @@ class RowRules:
                 break
             try:
                 if '"' in line:
-                    if split_cells('"' + line, self._separator) is None:
+                    # This line alone shows if the record goes on, which spares splitting it all.
+                    if at > start + 1 and split_cells('"' + line, self._separator) is None:
                         break
                     cells = split_cells("\n".join(texts[start : at + 1]), self._separator)
                     return (cells, at + 1 - start) if cells and self._fits(cells) else stray
