@@ -15,6 +15,7 @@ _PEOPLE = re.compile(
     r"student|pupil|learner|e ?mail|login|^(?:first|last|full|sur|user) ?name$|alumn|estudiante"
     r"|schüler|teilnehmer|élève|étudiant"
 )
+_REPORTED = re.compile(r"name|title|campaign|\bad\b|keyword|page")  # what a report has a row for
 
 
 class Verdict(Enum):
@@ -114,6 +115,8 @@ class Judge:
     def _describes_columns(self) -> bool:
         """Units, questions or codes, in place of the figures that the rows below have."""
         row = self._row
+        if all(re.fullmatch("[-=_]{3,}", cell) for cell in row.cells):  # a ruled line
+            return True
         if all(re.fullmatch(r"\d+[sdn]", cell) for cell in row.cells):  # widths and types
             return any(cell.endswith("n") for cell in row.cells)
         if row.figures:
@@ -126,8 +129,8 @@ class Judge:
             return True
         described, misfits, plain = row.descriptions, self._misfits, self._plain
         if not misfits:
-            # Among columns of words, only questions, codes in braces and rules are telling.
-            telling = {at for at in described if re.search(r"\?|^[-={]", row.cells[at])}
+            # Among columns of words, only questions and codes in braces are telling.
+            telling = {at for at in described if re.search(r"\?|^\{", row.cells[at])}
             throughout = row.words == described | row.sentences and len(row.words) >= 2
             return bool(
                 throughout and telling & (plain.words - plain.descriptions - plain.sentences)
@@ -187,9 +190,11 @@ class Judge:
         row = self._row
         labels = {at for at in row.blanks if at < min(row.words | row.numbers, default=0)}
         totals = {
-            at: total for at in row.numbers if labels and (total := _amount(row.cells[at])) > 0
+            at: total for at in row.numbers if labels and (total := _amount(row.cells[at])) > 1
         }
-        if not totals:
+        if not totals or (
+            len(totals) == 1 and not any(_REPORTED.search(row.names[at]) for at in labels)
+        ):
             return False
         sums, terms = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0)
         for count, other in enumerate(self._rows_below()):

@@ -25,7 +25,7 @@ _UNIT = (
 # What says something about a column, and is hardly ever a value in it.
 _DESCRIPTION = re.compile(
     rf"(?:1/)?(?:{_UNIT})s?(?:\^?-?\d|[²³])?(?:[/·* ](?:{_UNIT})(?:\^?-?\d|[²³])?)*"
-    r"|\[\D.*\]|\(\D.*\)|\{.*\}|.{8,}\?.*|[-=_]{3,}|[ymdh]{2,4}[-/.:][-/.: ymdhst]+"
+    r"|\[\D.*\]|\(\D.*\)|\{.*\}|.{8,}\?.*|[ymdh]{2,4}[-/.:][-/.: ymdhst]+"
     r"|units?:?|(?:out of |/ ?)\d+|\d+ (?:pts|points|marks)"
     r"|(?:open-ended )?response|.*please specify.*"
     r"|u?int(?:eger)?\d*|float\d*|double|numeric|number|str(?:ing)?|text|bool(?:ean)?|date(?:time)?",
@@ -57,7 +57,7 @@ class Kind(Enum):
 
 
 def _kind(cell: str) -> Kind:
-    if cell.lower() in NO_NUMBER or cell in ("-", "--", "–", "—"):
+    if cell.lower() in NO_NUMBER:
         return Kind.BLANK
     if _TIME.match(cell):
         return Kind.TIME

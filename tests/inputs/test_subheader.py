@@ -237,5 +237,7 @@ def test_totals_are_refused_or_skipped(tmp_path, monkeypatch, totals, smallest_b
     ["a,1|b,2|,3|c,4|d,5|,9|,12", "a,1|b,2|All north,3|c,4|d,5|All south,9", ",12|a,1|b,2|c,4|d,5"],
 )
 def test_subtotals_and_a_leading_total_are_known_by_their_sums(rows):
-    assert read_x(as_file("key,x", rows), numeric="x", totals="skip") == [1, 2, 4, 5]
-    assert len(read_x(as_file("key,x", rows), numeric="x", totals="keep")) == rows.count("|") + 1
+    assert read_x(as_file("campaign,x", rows), numeric="x", totals="skip") == [1, 2, 4, 5]
+    assert (
+        len(read_x(as_file("campaign,x", rows), numeric="x", totals="keep")) == rows.count("|") + 1
+    )
