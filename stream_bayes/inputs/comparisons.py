@@ -44,12 +44,16 @@ class NumberComparison:
         if self.unmatched and holds.any():
             self.unmatched = []
         elif self.unmatched and not unknown.all():
-            ends = [int(np.nanargmin(values)), int(np.nanargmax(values))]
-            self._note([*ends, *np.flatnonzero(~unknown[:_MOST_KEPT]).tolist()], values, cells)
-        return np.where(unknown, np.nan, holds), bad
+            self._note(values, cells)
+        return np.where(unknown, np.nan, holds) if unknown.any() else holds.astype(float), bad
 
-    def _note(self, rows: list[int], values: Floats, cells: pl.Series) -> None:
-        seen = self._seen | dict(zip(values[rows].tolist(), as_text(cells[rows]), strict=True))
+    def _note(self, values: Floats, cells: pl.Series) -> None:
+        """Keep the lowest few values and the highest, as they were written."""
+        ends = [int((values == end.reduce(values)).argmax()) for end in (np.fmin, np.fmax)]
+        seen = dict(self._seen)
+        for row in [*ends, *range(min(len(values), 4 * _MOST_SHOWN))]:
+            if (value := values.item(row)) == value and value not in seen:
+                seen[value] = str(cells[row]).removesuffix(".0")
         order = sorted(seen)
         self._seen = {value: seen[value] for value in [*order[:_MOST_SHOWN], order[-1]]}
 

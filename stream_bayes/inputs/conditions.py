@@ -25,14 +25,12 @@ Where = dict[str, tuple[str, ...]] | str | Sequence[str] | None
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _QUOTED = r""""[^"]*"|'(?:[^']|'')*'|“[^“]*?”|‘[^‘]*?’|["'“‘][^"'“‘]*["'”’]"""
 _CONSTANT = rf"{_QUOTED}|[-+]?[$€£¥]?[\d.]+%?|{_NUMBER}|[\w/][\w./:@+-]*"
-_COMPARISON = re.compile(
-    rf"""\s*(?:`(?P<quoted>[^`]+)`|(?P<column>[^<>=!`]+?))
+# These two are compiled on first use, which spares a run that has no condition.
+_COMPARISON = rf"""(?x)\s*(?:`(?P<quoted>[^`]+)`|(?P<column>[^<>=!`]+?))
     (?:\s*(?P<sign>[=!<>]=|<>|[=<>])\s*(?P<constant>{_CONSTANT})
-      |\s(?P<negated>not\s+)?in\s*[(\[](?P<list>\s*(?:{_CONSTANT})(?:\s*,\s*(?:{_CONSTANT}))*)\s*[)\]])
-    (?=\s*(?:\Z|\))|(?<=[\s)"'”’])(?:and|or)\b|\s+(?:and|or)\b)""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_LISTED = re.compile(rf"\s*({_CONSTANT})\s*(?:,|\Z)")
+      |\s(?P<negated>(?i:not)\s+)?(?i:in)\s*[(\[](?P<list>(?>\s*(?:{_CONSTANT})\s*(?:,|(?=[)\]])))+)[)\]])
+    (?=\s*(?:\Z|\))|(?:(?<=[)"'”’])|\s+)(?i:and|or)\b)"""
+_LISTED = rf"\s*({_CONSTANT})\s*(?:,|\Z)"
 # `Not sure == yes` is about a column called Not sure.
 _NOT = re.compile(r"\s*(?:(?:not|NOT)\s+(?![\s<>=!])|(?i:not)\s*(?=[(`]))")
 _OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
@@ -158,7 +156,7 @@ class _Parser:
         return None
 
     def _comparison(self, at: int, depth: int) -> tuple[_Node, int] | None:
-        if not (match := _COMPARISON.match(self._text, at)):
+        if not (match := re.compile(_COMPARISON).match(self._text, at)):
             return None
         column = match["quoted"] or re.sub(r'\A"([^"]+)"\Z', r"\1", match["column"].strip())
         # A name may have brackets of its own, as `Quiz 1 (701)` and `a) Age` do.
@@ -166,7 +164,10 @@ class _Parser:
         if not match["quoted"] and (not column or (opened and (depth or column[0] == "("))):
             return None
         if match["list"]:
-            node, negated = _one_of(column, _LISTED.findall(match["list"])), bool(match["negated"])
+            node, negated = (
+                _one_of(column, re.findall(_LISTED, match["list"])),
+                bool(match["negated"]),
+            )
         elif match["sign"] in ("==", "=", "!=", "<>"):
             node, negated = _one_of(column, [match["constant"]]), match["sign"] in ("!=", "<>")
         else:
@@ -207,6 +208,8 @@ def _unquoted(constant: str) -> str:
 
 
 def _parse(text: str) -> _Node | None:
+    if not re.search(r"[<>=(\[]", text):
+        return None
     found = _Parser(text).joined(0, 0)
     return found[0] if found and not text[found[1] :].strip() else None
 

@@ -133,7 +133,8 @@ class Extractor:
             for name, known in state.get("units", {}).items()
         }
         self._shares = ShareCheck(self._value, state.get("shares"))
-        self._told_unit = self._warned = False
+        self._told_units: set[str] = set()
+        self._warned = False
         self._rows_seen = 0
         self.needs = self._needs()
 
@@ -163,6 +164,7 @@ class Extractor:
         sieve, roles = _Sieve(batch, self._roles.missing), self._roles
         read = len(batch.frame) + len(batch.malformed) + self._timeline.waiting
         frame, filtered, missing = self._observe(sieve) if len(batch.frame) else self._no_rows()
+        self._tell_units()
         self._refuse_shares(frame, rest)
         if roles.time:
             frame, timeless = self._with_times(frame, sieve, roles.time, rest)
@@ -182,6 +184,12 @@ class Extractor:
 
     def _reader(self, column: str) -> NumberReader:
         return self._readers.setdefault(column, NumberReader(self._roles.decimal))
+
+    def _tell_units(self) -> None:
+        for name, reader in self._readers.items():
+            if reader.unit in _READ_AS and name not in self._told_units:
+                self._told_units.add(name)
+                logger.info("Column '%s' holds %s.", printable(name), _READ_AS[reader.unit])
 
     def _observe(self, sieve: _Sieve) -> tuple[pl.DataFrame, int, int]:
         """The usable rows, all but their `TIME`, and how many were filtered out and missing."""
@@ -257,10 +265,7 @@ class Extractor:
             labels = tidy_keys(as_text(sieve.cells(self._value)))
             return labels, for_each_distinct(labels, _are_missing).to_numpy() == 1
         else:
-            values = sieve.numbers(self._value, reader := self._reader(self._value))
-            if reader.unit in _READ_AS and not self._told_unit:
-                self._told_unit = True
-                logger.info("Column '%s' holds %s.", printable(self._value), _READ_AS[reader.unit])
+            values = sieve.numbers(self._value, self._reader(self._value))
         return pl.Series(values), np.isnan(values)
 
     def _refuse_impossible(self, sieve: _Sieve, values: Floats, sizes: Floats | None) -> None:
