@@ -23,6 +23,17 @@ class InputError(StreamBayesError):
     """Data cannot be read, or holds a value that cannot be."""
 
 
+class RowError(InputError):
+    """A value that cannot be, at an index of a batch. `part` is value, size, weight or time."""
+
+    def __init__(self, index: int, part: str, reason: str) -> None:
+        super().__init__(index, part, reason)
+        self.index, self.part, self.reason = index, part, reason
+
+    def __str__(self) -> str:
+        return f"at index {self.index}: {self.reason}"
+
+
 class ChangedFileError(InputError):
     """A file no longer starts with the rows that were read from it."""
 

@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 from stream_bayes.analysis.alerts_rules import Rule
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.text import printable, reveal
 from stream_bayes.support.types import Flags, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ _FACTS = ("step", "mean", "lower", "upper", "change_step", "lift", "bias")
 
 
 class AlertSettings(StageSettings):
+    title_in_messages, needs = "an alert", (Averages,)
+
     rules: tuple[Rule, ...] = Field(min_length=1, description="Usually given as a bare list.")
 
     @model_validator(mode="after")
@@ -35,12 +38,7 @@ class AlertSettings(StageSettings):
                 raise ConfigError(f"two rules are called {title!r}. Give each its own `name`.")
         return self
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
-        if posteriors.layout.model.categorical:
-            raise ConfigError(
-                "alerts need a rate or a mean. To watch one category, use beta_binomial with a "
-                "condition as its value, such as `level == 'error'`."
-            )
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
         for rule in self.rules:
             rule.check_against(posteriors.layout, columns)
         return Alerts(self.rules, posteriors, columns)
@@ -68,7 +66,7 @@ class Alerts(Stage):
     columns = default_columns = ("alert",)
 
     def __init__(
-        self, rules: Sequence[Rule], posteriors: Posteriors, columns: Sequence[str]
+        self, rules: Sequence[Rule], posteriors: PosteriorTable, columns: Sequence[str]
     ) -> None:
         self._rules, self._posteriors = rules, posteriors
         self._facts = [name for name in _FACTS if name in columns]
@@ -105,6 +103,10 @@ class Alerts(Stage):
         places = self._places(rows, rows.source_ids)
         fired = {title: self._of(title)[places] for title in self._episodes}
         return _with_alerts(rows, fired)[0]
+
+    @property
+    def urgent(self) -> bool:
+        return bool(self._lines)
 
     def committed(self) -> None:
         """Only now is it certain that a restart won't come upon these alerts again."""

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from stream_bayes.analysis.shapes import data_stats, shape_of
 from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.support.settings import Settings
 from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.table.measures import line_of
 from stream_bayes.table.rows import FUSED, Layout, Rows
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
@@ -92,13 +93,13 @@ class Rule(Settings):
 
     def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
         sources = [*layout.sources, *[FUSED] * ("biased" in columns)]
-        low, high = layout.model.family.support
+        low, high = layout.model.family.shape.support
         if self.source not in (None, *sources):
             problem = f"there is no such source. {suggestion(str(self.source), sources)}"
         elif self.when in _FLAGS and self.column not in columns:
             problem = f"it needs the `{_FLAGS[self.when][1]}` section"
             problem += ", and a model that doesn't forget" * (self.column == "winner")
-        elif self.column and self.column not in columns:
+        elif self.column and self.column not in columns and not line_of(self.column):
             problem = f"there is no column {self.when!r}. {suggestion(self.column, columns)}"
         elif not self.when and not low < self._line < high:
             problem = f"the parameter lies between {low:g} and {high:g}, and so must the line"
@@ -141,13 +142,13 @@ class Rule(Settings):
     def _bound(self, rows: Rows, params: Floats, probability: float) -> Floats:
         """The value that the parameter is past with this probability."""
         q = 1 - probability if self.below is None else probability
-        bounds = rows.model.family.quantile(params, q)
+        bounds = rows.model.family.shape.quantile(params, q)
         if rows.fused:
-            from stream_bayes.analysis.audit.evidence import fused_quantile
-
             at = np.flatnonzero(rows.source_ids == len(rows.layout.sources))
             mean, variance, freedom = (rows.fused[n][at] for n in ("mean", "variance", "freedom"))
-            bounds[at] = fused_quantile(shape_of(rows.model.family), mean, variance, freedom, q)
+            shape = rows.model.family.shape
+            with np.errstate(all="ignore"):
+                bounds[at] = shape.quantile(shape.with_moments(mean, variance, freedom), q)
         return bounds
 
     def _judge_parameter(self, rows: Rows) -> tuple[Flags, Flags]:
@@ -166,11 +167,5 @@ class Rule(Settings):
 
     def _from_data_alone(self, rows: Rows) -> Floats:
         """The parameters whose quantile is the exact one-sided confidence bound."""
-        n, first, second = data_stats(rows.model, rows.states)
-        name, rising = rows.model.family.name, self.below is None
-        if name == "normal_gamma":
-            # Values that are all the same still have a side.
-            return np.array([first, n, (n - 1) / 2, np.maximum(second / 2, 1e-300)])
-        if name == "beta_binomial":
-            return np.array([first + (not rising), second + rising])
-        return np.array([first + (name == "gamma_poisson" and not rising), second])
+        family: Averages = needing(Averages, rows.model.family, "an alert")
+        return family.confidence(rows.statistics(), lower=self.below is None)

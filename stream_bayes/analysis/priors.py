@@ -9,13 +9,11 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.shapes import data_stats
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.families.base import Family
-from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.memory import STATE_WIDTH
+from stream_bayes.families.capabilities import Pools, needing
+from stream_bayes.support.types import Ids, State
 from stream_bayes.table.model import Model
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -34,10 +32,15 @@ def learn_prior(estimators: Iterable[Any] | Mapping[Any, Any]) -> Any:
     >>> round(learn_prior(students).mean, 2)
     0.68
     """
+    from stream_bayes.families.pooling import fit_prior
+
     every = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
     if len({type(one) for one in every}) != 1 or not hasattr(every[0], "posterior_params"):
         raise ConfigError("learn_prior takes estimators of a rate or a mean, all of one class")
-    family = _fit(every[0].model, np.array([one.stats for one in every]))
+    family = fit_prior(
+        needing(Pools, every[0].model.family, "learn_prior"),
+        np.array([one.stats for one in every]).T,
+    )
     if family is None:
         raise InputError(
             "there is too little to learn a prior from. It takes three keys with data, and values "
@@ -46,29 +49,16 @@ def learn_prior(estimators: Iterable[Any] | Mapping[Any, Any]) -> Any:
     return every[0].clone(family.terms)
 
 
-def _fit(model: Model, states: Floats) -> Family | None:
-    from stream_bayes.analysis.priors_fit import fit_prior
-
-    return fit_prior(model.family, data_stats(model, states))
-
-
 class LearnPriorSettings(StageSettings):
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
-        layout = posteriors.layout
-        if not layout.by:
-            raise ConfigError("`learn_prior` learns across keys, and the model has no `by`")
-        if layout.model.categorical:
-            raise ConfigError(
-                "`learn_prior` needs a rate or a mean. For one category's share, use beta_binomial "
-                "with a condition as its value, such as `plan == 'paid'`."
-            )
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
+        posteriors.check_learning()
         return LearnedPrior(posteriors)
 
 
 class LearnedPrior(Stage):
     """A row's prior is fitted to earlier rows only, anew each time that their number doubles."""
 
-    def __init__(self, posteriors: Posteriors) -> None:
+    def __init__(self, posteriors: PosteriorTable) -> None:
         self._posteriors = posteriors
         self._model = posteriors.layout.model
         self.columns = tuple(f"prior_{name}" for name in self._model.family.defaults)
@@ -82,10 +72,9 @@ class LearnedPrior(Stage):
     def _wait(self) -> int:
         return min(max(self._seen, _FIRST_FIT), _LONGEST_WAIT)
 
-    def restarts(self, placed: Rows) -> None:
+    def prepare(self, placed: Rows) -> None:
         if self._seen >= self._next_fit:
-            states = self._states()
-            self._model = self._refitted(states[:: 1 + len(states) // _SAMPLED_KEYS])
+            self._model = self._posteriors.learned_model(_SAMPLED_KEYS) or self._model
             self._next_fit = self._seen + self._wait()
 
     def annotate(self, rows: Rows) -> Rows:
@@ -94,18 +83,11 @@ class LearnedPrior(Stage):
         return self._under(self._model, rows)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        self._final = self._final or self._refitted(self._states())
+        self._final = self._final or self._posteriors.learned_model() or self._model
         if self._final == self._posteriors.layout.model and len(rows) and not self._told:
             self._told = True
             log.info("There is too little yet to learn a prior from, so the model's own stands.")
         return self._under(self._final, rows)
-
-    def _states(self) -> Floats:
-        return self._posteriors.states().reshape(-1, STATE_WIDTH)
-
-    def _refitted(self, states: Floats) -> Model:
-        family = _fit(self._model, states) if len(states) else None
-        return replace(self._model, family=family) if family else self._model
 
     def _under(self, model: Model, rows: Rows) -> Rows:
         terms = zip(self.columns, model.family.prior, strict=False)

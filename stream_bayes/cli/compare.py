@@ -14,7 +14,7 @@ from stream_bayes.errors import ConfigError
 if TYPE_CHECKING:
     from stream_bayes.analysis.base import Stage
     from stream_bayes.config.run import Config
-    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.posteriors import PosteriorTable
     from stream_bayes.table.rows import Rows
 
 _COUNTS = re.compile(r"(?:(.+)=)?(\d+(?:\.\d+)?)/(\d+(?:\.\d+)?)")
@@ -99,13 +99,13 @@ def compare(
     _report(rows, output)
 
 
-def _stage(posteriors: "Posteriors", chosen: dict[str, Any]) -> "Stage":
+def _stage(posteriors: "PosteriorTable", chosen: dict[str, Any]) -> "Stage":
     from pydantic import ValidationError
 
     from stream_bayes.analysis.comparison.stage import CompareSettings
 
     try:
-        return CompareSettings(**chosen).open(posteriors, ())
+        return CompareSettings(**chosen).stage_for(posteriors, ())
     except ValidationError as error:
         first = error.errors()[0]
         option = str(first["loc"][0]).replace("_", "-")
@@ -118,7 +118,7 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
     from stream_bayes.families import FAMILIES
     from stream_bayes.inputs.observations import SIZE, VALUE, key_column
     from stream_bayes.table.model import Model
-    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.posteriors import PosteriorTable
     from stream_bayes.table.rows import Layout
 
     counts = []
@@ -129,9 +129,11 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
         counts.append((found[1] or str(place + 1), float(found[2]), float(found[3])))
     if len({name for name, *_ in counts}) < max(len(counts), 2):
         raise ConfigError("give two or more arms, each with its own name")
-    posteriors = Posteriors(Layout(Model(FAMILIES["beta_binomial"].from_terms({})), by=("arm",)))
+    posteriors = PosteriorTable.of_layout(
+        Layout(Model(FAMILIES["beta_binomial"].from_terms({})), by=("arm",))
+    )
     frame = pl.DataFrame(counts, [key_column(0), VALUE, SIZE], orient="row")
-    posteriors.update(posteriors.place(frame))
+    posteriors.take(posteriors.place(frame))
     return _stage(posteriors, chosen).annotate_final(posteriors.final())
 
 
@@ -140,12 +142,12 @@ def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
     from stream_bayes.analysis.comparison.stage import CompareSettings
     from stream_bayes.pipeline.saved import final_rows
     from stream_bayes.storage import archive
-    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.posteriors import PosteriorTable
 
     state = archive.load_saved(path)
     stored = state.get("analyses", {})
     chosen = stored.get("compare", {}) | chosen
-    posteriors = Posteriors.from_state(state["posteriors"])
+    posteriors = PosteriorTable.from_state(state["posteriors"])
     stage = _stage(posteriors, chosen)
     if "compare" in stored and CompareSettings(**chosen) == CompareSettings(**stored["compare"]):
         stage.restore(state["stages"]["compare"])

@@ -35,11 +35,11 @@ def merge(
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.pipeline.saved import final_rows, show_rows
     from stream_bayes.storage import archive
-    from stream_bayes.table.posteriors import Posteriors
+    from stream_bayes.table.posteriors import PosteriorTable
 
     refuse_overwriting(states, [output])
     first = archive.load_saved(states[0])
-    merged = Posteriors.from_state(first["posteriors"])
+    merged = PosteriorTable.from_state(first["posteriors"])
     for place, path in enumerate(states[1:], 1):
         shard = archive.load_saved(path)
         if shard.get("value") != first.get("value"):
@@ -47,7 +47,7 @@ def merge(
         if any(path.samefile(earlier) for earlier in states[:place]):
             raise StateError(f"{path} is given twice, which would count its rows twice")
         try:
-            merged.absorb(Posteriors.from_state(shard["posteriors"]))
+            merged.absorb(PosteriorTable.from_state(shard["posteriors"]))
         except StateError as error:
             raise StateError(f"cannot merge {path} into {states[0]}: {error}") from None
     # Of the analyses, only a learned prior follows from the posteriors alone.

@@ -87,8 +87,10 @@ class Config(Settings):
     expire_after: Seconds | None = Field(
         None, description="Forget keys idle this long, by the `time` column if there is one."
     )
-    max_keys: Annotated[Count, Field(le=MOST_KEYS)] = Field(
-        20_000_000, description="Stop with a message, and not for lack of memory, past this many."
+    max_keys: Annotated[Count, Field(le=MOST_KEYS)] | None = Field(
+        None,
+        description="Stop with a message, and not for lack of memory, past this many keys. By "
+        "default 20 million, or as many as fit in 4 GB with the state of their analyses.",
     )
     learn_prior: Section = Field(None, description="Fit the prior across the keys.")
     changes: Section = Field(None, description="Detect change points.")

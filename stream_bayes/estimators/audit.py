@@ -9,20 +9,21 @@ import polars as pl
 
 from stream_bayes.analysis.audit import AuditSettings, verdict
 from stream_bayes.analysis.audit.stage import AuditStage
-from stream_bayes.errors import ConfigError, InputError, suggestion
-from stream_bayes.estimators import values
+from stream_bayes.errors import ConfigError, InputError, RowError, suggestion
 from stream_bayes.estimators.base import Details, Estimator
-from stream_bayes.estimators.frames import Frame
 from stream_bayes.estimators.trajectories import check_request
 from stream_bayes.inputs import observations as names
+from stream_bayes.inputs.frames import Frame
+from stream_bayes.rules import values
 from stream_bayes.rules.keys import as_text, tidy_keys
+from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Floats
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import DEFAULT_MEASURES, fill
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.measures import DEFAULT_MEASURES, Measurer
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Layout
-from stream_bayes.table.slots import CACHED_ROWS
+from stream_bayes.table.store import CACHED_ROWS
 
 _MOST_SOURCES = 255
 _PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
@@ -40,19 +41,21 @@ class _Run:
             raise ConfigError("an audit takes an estimator with no data yet, such as NormalGamma()")
         by = tuple(map(names.key_column, range(keys)))
         layout = Layout(model.model, tuple(sources), by, "t" if timed else None)
-        self.posteriors = Posteriors(layout, _tidy)
+        self.posteriors = PosteriorTable.of_layout(layout)
         self.stage = AuditSettings(anchor=anchor).open(self.posteriors, ())
 
     def take(self, observations: pl.DataFrame, out: dict[str, Any] | None = None) -> None:
         """`out` has an array to fill for each of `_REPORTED`."""
         for start in range(0, len(observations), CACHED_ROWS):
-            rows = self.posteriors.update(
+            rows = self.posteriors.take(
                 self.posteriors.place(observations.slice(start, CACHED_ROWS))
             )
             columns, fused = self.stage.assess(rows)
             if out is not None:
                 part = {name: column[start : start + CACHED_ROWS] for name, column in out.items()}
-                fill(rows.model, rows.states, {name: part[name] for name in DEFAULT_MEASURES})
+                Measurer(rows.model, rows.states).fill(
+                    {name: part[name] for name in DEFAULT_MEASURES}
+                )
                 columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
                 for name in columns.keys() & part.keys():
                     part[name][:] = columns[name]
@@ -96,7 +99,7 @@ class Audit:
             time = values.to_second(details["t"], self._times) if "t" in details else 0.0
         if not (self._accepts(value, size) and 0 <= weight <= 1e9 and time == time):
             row = (np.array([part]) for part in (value, size, weight, time))
-            if math.isnan(values.usable_values(self.model.model.family, *row)[0]):
+            if math.isnan(checked_rows(self.model.model.family, Observed(*row)).values[0]):
                 return
         if self._timed is not ("t" in details):
             self._settle("t" in details)
@@ -208,7 +211,7 @@ def audit_trajectory(
     try:
         numbers = values.to_numbers(parts[0])
         observations = _observations(model, numbers, parts[1:], TimeParser(time_format))
-    except values.RowError as error:
+    except RowError as error:
         place = f"row {table.row_name(error.index)}, column {roles[error.part]!r}"
         raise InputError(f"{place}: {error.reason}") from None
     observations = observations.with_columns(
@@ -253,9 +256,7 @@ def _observations(
         return read if column is given else np.repeat(read, len(xs))
 
     parts = list(map(spread, _PARTS[2:], details))
-    columns = zip(
-        _PARTS[1:], (values.usable_values(model.model.family, xs, *parts), *parts), strict=True
-    )
+    columns = zip(_PARTS[1:], checked_rows(model.model.family, Observed(xs, *parts)), strict=True)
     return pl.DataFrame({name: column for name, column in columns if column is not None})
 
 

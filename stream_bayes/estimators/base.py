@@ -1,31 +1,33 @@
-"""What the estimators of all conjugate families share: checking rows, merging and saving."""
+"""What the estimators of all families share: a store with one slot, merging and saving."""
 
 import copy
 import datetime as dt
-import math
 import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack, cast
+from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from stream_bayes.errors import ConfigError, InputError, StateError
-from stream_bayes.estimators import values
+from stream_bayes.errors import ConfigError, InputError, StateError, suggestion
 from stream_bayes.estimators.posterior import Posterior
-from stream_bayes.families.base import LARGEST, Family
+from stream_bayes.families.base import Family
+from stream_bayes.rules.rows import Row, RowReader
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.storage import archive
-from stream_bayes.support.types import Floats, State
+from stream_bayes.storage.format1 import pickles
+from stream_bayes.support.types import State
+from stream_bayes.table.entry import BUFFERED_ROWS
 from stream_bayes.table.model import Model
+from stream_bayes.table.posteriors import PosteriorTable, new_store
+from stream_bayes.table.rows import Layout
+from stream_bayes.table.store import Store
 
 HalfLife: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
-Row: TypeAlias = tuple[Any, float, float, float]  # value, size, weight, time
-Columns: TypeAlias = tuple[Floats | None, Floats | None, Floats | None]  # sizes, weights, times
 
-BUFFERED_ROWS = 4096
-UNTIMED: Any = ...  # no time was given, whereas None is a missing one
+ONE_SLOT = np.zeros(1, np.int64)
+CLASSES: dict[str, type["Estimator"]] = {}  # by their families' names
 _OPTIONS = ("half_life", "window", "weights")
 
 
@@ -44,50 +46,44 @@ class Estimator(Posterior):
 
     family: ClassVar[type[Family]]
 
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            CLASSES.setdefault(cls.family.name, cls)
+
     def __init__(
         self,
-        prior: dict[str, Any],
-        half_life: HalfLife,
-        window: int | None,
-        weights: str,
-        seed: int | None,
+        *,
+        half_life: HalfLife = None,
+        window: int | None = None,
+        weights: str = "frequency",
+        seed: int | None = None,
+        **prior: Any,
     ) -> None:
         super().__init__(seed)
-        for name, value in prior.items():
-            setattr(self, name, value)
+        vars(self).update(prior)
         self.half_life, self.window, self.weights = half_life, window, weights
         if isinstance(half_life, dt.timedelta | np.timedelta64):
             half_life = f"{half_life / np.timedelta64(1, 's'):f}s"
-        self.model = Model.of(self.family.from_terms(prior), half_life, window, weights)
-        self._times = TimeParser() if self.model.timed else None
+        self.model = Model.of(self._family_with(prior), half_life, window, weights)
+        self.reader = RowReader(self.model.family, timed=self.model.timed)
         # Rows that have been checked. They are taken in together, before anything is read.
         self._pending: list[Any] = []
+        self._adopt(new_store(self.model))
 
     @classmethod
     def from_mean(cls, mean: Any, strength: float, **options: Any) -> Self:
         """Start from a guess that is worth `strength` observations."""
         return cls(**cls.family.from_terms({"mean": mean, "strength": strength}).terms, **options)
 
-    @abstractmethod
-    def _flush(self) -> None:
-        """Take in the pending rows."""
+    def _family_with(self, prior: dict[str, Any]) -> Family:
+        return self.family.from_terms(prior)
 
     @abstractmethod
-    def _absorb(self, other: Self) -> None: ...
+    def _take(self, rows: list[Any]) -> None:
+        """Take in the rows that were pending."""
 
     @abstractmethod
-    def _remove(self, row: Row) -> None: ...
-
-    @abstractmethod
-    def _read(self, x: Any, size: float) -> Any:
-        """The value of one row, or None if it is missing."""
-
-    @abstractmethod
-    def _state(self) -> tuple[State, State]:
-        """The state of `Posteriors` with no keys, and what only an estimator has."""
-
-    @abstractmethod
-    def _restore(self, posteriors: State, slot: int, own: State) -> None: ...
+    def _remove(self, row: Row, x: Any) -> None: ...
 
     @abstractmethod
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
@@ -97,12 +93,17 @@ class Estimator(Posterior):
         """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`."""
         self._observe(x, details)
 
+    def _check(self, x: Any, details: Details) -> Row | None:
+        return self.reader.row(x, details)
+
     def _observe(self, x: Any, details: Details) -> None:
         try:
             row = self._check(x, details)
-        except Exception:
-            self._mend_rolling_window()
+        except Exception as error:
+            if not self._pending:
+                self._mend_rolling_window(error)
             raise
+        self._just_reverted = None
         if row is None:
             self.n_missing += 1
             return
@@ -114,123 +115,96 @@ class Estimator(Posterior):
         """Undo an earlier `update` that had the same arguments."""
         if self.model.memory != "all":
             raise ConfigError("an estimator with a half_life or a window cannot also revert rows")
-        row = self._check(x, details)
-        if row is not None:
+        if self._pending:
             self._flush()
-            self._remove(row)
+        if (row := self._check(x, details)) is not None:
+            self._remove(row, x)
         elif self.n_missing:
             self.n_missing -= 1
         else:
             raise InputError("cannot revert a missing value: none was seen")
+        self._note_revert(x, dict(details))
+
+    def _flush(self) -> None:
+        self._just_reverted = None
+        if rows := self._pending:
+            self._pending = []
+            self._take(rows)
+
+    @property
+    def store(self) -> Store:
+        """The state as a table holds it, in slot 0."""
+        self._flush()
+        return self._store
+
+    def _adopt(self, store: Store) -> None:
+        self._store = store
+
+    def holding(self, model: Model, store: Store, reader: RowReader) -> Self:
+        """An estimator like this one, with that model's prior, that goes on from these rows."""
+        estimator: Self = self.clone({} if model == self.model else model.family.terms)
+        store.model, estimator.reader.times = estimator.model, copy.deepcopy(reader.times)
+        estimator._adopt(store)
+        estimator._rolls = False
+        return estimator
 
     def __add__(self, other: Self) -> Self:
         """The data of both, and the prior once."""
         if not isinstance(other, Estimator):
             return NotImplemented
-        if self.model != other.model:
-            ours, theirs = self.model.state(), other.model.state()
-            name = next(name for name in ours if ours[name] != theirs[name])
-            raise StateError(f"cannot merge {name} {ours[name]} with {name} {theirs[name]}")
-        kinds = {side._times.kind for side in (self, other) if side._times}
-        if kinds >= {"number", "moment"}:
-            raise StateError("cannot merge rows timed by day numbers with rows timed by dates")
+        if difference := self.model.differences(other.model):
+            raise StateError(f"cannot merge estimators that differ in {difference}")
         both = copy.deepcopy(self)
-        if both._times and not both._times.kind:
-            both._times = copy.copy(other._times)
-        other._flush()
+        both.reader.join(other.reader)
         both._absorb(other)
-        both.n_missing += other.n_missing
+        both.n_missing, both._rolls = self.n_missing + other.n_missing, False
         return both
 
-    def __getstate__(self) -> Any:
-        self._flush()
-        return super().__getstate__()
+    def _absorb(self, other: Self) -> None:
+        self.store.absorb(other.store, ONE_SLOT)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a versioned file with no pickle in it, for `load` or the command line."""
-        self._flush()
-        posteriors, own = self._state()
-        own |= {
-            "half_life": self.half_life if isinstance(self.half_life, str) else None,
-            "seed": self.seed,
+    def __getstate__(self) -> dict[str, Any]:
+        if self._pending:
+            self._flush()
+        return vars(self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if older := pickles.estimator(attributes):
+            arguments, store, own = older
+            type(self).__init__(self, **arguments)
+            self._store.restore(store)
+            self.restore(self._store, own["times"] and TimeParser(state=own["times"]), own)
+        else:
+            vars(self).update(attributes)
+
+    def options(self) -> State:
+        """What a saved state needs, beside its model, to make this estimator again."""
+        duration = self.half_life if isinstance(self.half_life, str) else None
+        return {"half_life": duration, "seed": self.seed}
+
+    def _own_state(self) -> State:
+        return self.options() | {
             "stream": self._stream,
             "copies": self._copies,
             "generator": self._rng.getstate() if "_rng" in vars(self) else None,
             "missing": self.n_missing,
-            "times": self._times and self._times.state(),
         }
-        archive.save({"posteriors": posteriors, "estimator": own}, "posteriors", Path(path))
 
-    @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], *, key: Any = None, source: str | None = None
-    ) -> Self:
-        """As `stream_bayes.load`, but refuses a state of another family."""
-        from stream_bayes.estimators.saved import load
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a versioned file with no pickle in it, for `load` or the command line."""
+        table = PosteriorTable.of_layout(Layout(self.model))
+        table.start_from(self.store, self.reader)
+        state = {"posteriors": table.state(), "estimator": self._own_state()}
+        archive.save(state, "posteriors", Path(path))
 
-        loaded = load(path, key=key, source=source)
-        if not isinstance(loaded, cls):
-            raise StateError(f"{path} holds a {type(loaded).__name__}, not a {cls.__name__}")
-        return loaded
-
-    def _resume(self, posteriors: State, slot: int, own: State) -> None:
-        self._restore(posteriors, slot, own)
-        self._stream, self._copies = own.get("stream"), own.get("copies", 0)
-        self.n_missing = own.get("missing", 0)
-        if own.get("generator"):
+    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+        """Go on from what `save` stored."""
+        self._adopt(store)
+        self.reader.times = times
+        self._stream, self._copies, self.n_missing = own["stream"], own["copies"], own["missing"]
+        if own["generator"]:
             version, words, spare = own["generator"]
             self._rng.setstate((version, tuple(words), spare))
-        if self._times:
-            self._times = TimeParser(state=own.get("times"))
-
-    def _parts(self, details: Details) -> tuple[Any, Any, Any]:
-        """The size, weight and time among the keywords of a call."""
-        given: dict[Any, Any] = dict(details)
-        parts = given.pop(self.family.size_name, 1.0), given.pop("weight", 1.0)
-        time = given.pop("t", UNTIMED)
-        if given:
-            raise TypeError(f"{type(self).__name__} takes no `{next(iter(given))}`")
-        if self._times and time is UNTIMED:
-            raise InputError("a half_life in time needs each row's time, as `t`")
-        return (*parts, time)
-
-    def _check(self, x: Any, details: Details) -> Row | None:
-        """None if any part of the row is missing."""
-        size, weight, time = self._parts(details)
-        size = size if type(size) is float else values.to_number(size)
-        weight = weight if type(weight) is float else values.to_number(weight)
-        if weight < 0.0 or weight > LARGEST:
-            raise InputError(values.weight_objection(weight))
-        value = self._read(x, size)
-        if value is None or math.isnan(size + weight):
-            return None
-        time = values.to_second(time, self._times) if self._times else 0.0
-        return None if math.isnan(time) else (value, size, weight, time)
-
-    def _check_many(self, xs: Floats, details: Details) -> tuple[Floats, Columns]:
-        """The values, with NaN for rows that lack a part. A single detail serves every row, and
-        None stands for no such column."""
-        details = cast(Details, {name: part for name, part in details.items() if part is not None})
-        size, weight, time = self._parts(details)
-        parser = copy.copy(self._times)
-
-        def column(name: str | None, given: Any) -> Floats | None:
-            if name not in details or (name == "t" and not parser):
-                return None
-            each = values.is_column(given)
-            given = given if each else [given]
-            if parser and name == "t":
-                read = values.to_seconds(given, parser)
-            else:
-                read = values.to_numbers(given)
-            if each and len(read) != len(xs):
-                raise InputError(f"there are {len(xs)} values, but {len(read)} of `{name}`")
-            return read if each else np.repeat(read, len(xs))
-
-        columns = column(self.family.size_name, size), column("weight", weight), column("t", time)
-        xs = values.usable_values(self.model.family, xs, *columns)
-        self._times = parser
-        return xs, columns
 
     def _describe(self, summary: str) -> str:
         defaults = {"weights": "frequency"}
@@ -242,6 +216,57 @@ class Estimator(Posterior):
     def name(self) -> str:
         """Goes into the names of `Agg`'s features, which must differ where the memory does."""
         return super().name + memory_suffix(self)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, key: Any = None, source: str | None = None
+    ) -> Self:
+        """As `stream_bayes.load`, but refuses a table, or a state of another family."""
+        loaded = open_saved(path, key, source)
+        if isinstance(loaded, PosteriorTable):
+            raise StateError(f"{path} holds a posterior for each key. Name one with `key`.")
+        if not isinstance(loaded, cls):
+            raise StateError(f"{path} holds a {type(loaded).__name__}, not a {cls.__name__}")
+        return loaded
+
+    @classmethod
+    def of_model(cls, model: Model, options: State) -> Self:
+        duration = (
+            options.get("half_life") or f"{np.format_float_positional(model.span, trim='-')}s"
+        )
+        fading = duration if model.timed else model.span
+        return cls(
+            **model.family.terms,
+            half_life=fading if model.memory == "fading" else None,
+            window=int(model.span) if model.memory == "window" else None,
+            weights="survey" if model.survey else "frequency",
+            seed=options.get("seed"),
+        )
+
+
+def open_saved(path: str | os.PathLike[str], key: Any, source: str | None) -> Any:
+    state = archive.load_saved(Path(path))
+    table = PosteriorTable.from_state(state["posteriors"])
+    model, sources = table.layout.model, table.layout.sources
+    if model.family.name not in CLASSES:
+        raise StateError(f"{path} holds a {model.family.name}. Import its estimator first.")
+    options = state.get("estimator") or state.get("table", {})
+    table.template = template = CLASSES[model.family.name].of_model(model, options)
+    if "estimator" in state and key is None:
+        template.restore(table.store, table.reader.times, options)
+        return template
+    table.learn_prior = "learn_prior" in state.get("analyses", {})
+    if source not in sources and (source or len(sources) > 1):
+        raise StateError(f"name one of the state's sources. {suggestion(source or '', sources)}")
+    if key is None and (table.layout.by or "table" in state):
+        table.keep_source(sources.index(source) if source else 0)
+        return table
+    try:
+        return table.estimator(key, sources.index(source) if source else 0)
+    except KeyError:
+        raise StateError(f"the state has no key {key!r}") from None
+    except InputError as error:
+        raise StateError(str(error)) from None
 
 
 def memory_suffix(estimator: Any) -> str:

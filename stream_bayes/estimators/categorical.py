@@ -1,24 +1,26 @@
 """The estimator of the shares of categories."""
 
-import copy
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError, StateError
-from stream_bayes.estimators import values
-from stream_bayes.estimators.base import Details, Estimator, HalfLife, Row
+from stream_bayes.estimators.base import ONE_SLOT, Details, Estimator, HalfLife
 from stream_bayes.estimators.posterior import tail
+from stream_bayes.families.base import Family
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.rules.keys import as_text
-from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table import measures
-from stream_bayes.table.categories import CategoryTable
-from stream_bayes.table.keys import KeyIndex
+from stream_bayes.rules import values
+from stream_bayes.rules.rows import Row
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.types import Floats, State
+from stream_bayes.table.categories import COUNT, LOG_EVIDENCE, REST, Categories, N
+from stream_bayes.table.measures import Measurer
+from stream_bayes.table.model import Model
+from stream_bayes.table.store import Store
 
 Shares = dict[Any, float]
 
@@ -35,6 +37,7 @@ class DirichletCategorical(Estimator):
     """
 
     family = DirichletCategoricalFamily
+    _store: Categories
 
     def __init__(
         self,
@@ -49,15 +52,19 @@ class DirichletCategorical(Estimator):
         if values.is_column(categories) and not isinstance(categories, Mapping):
             categories = list(values.to_column(categories))
         prior = {"alpha": alpha, "categories": categories}
-        super().__init__(prior, half_life, window, weights, seed)
-        self._table = CategoryTable(self.model)
-        self._cells: dict[Hashable, int] = {}
-        for name in self._table.family.declared:
-            if (label := values.to_label(name)) != name:
+        # A category is known by its text, and shown as the value that it first came as.
+        self._labels: dict[str, Any] = {}
+        super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)
+
+    def _family_with(self, prior: dict[str, Any]) -> Family:
+        family = DirichletCategoricalFamily.from_terms(prior)
+        for label in family.declared:
+            name = self._name(label)
+            if name is None or (isinstance(label, str) and name != label):
                 raise ConfigError(
-                    f"no value can match the category {name!r}: it reads as {label!r}"
+                    f"no value can match the category {label!r}: it reads as {name!r}"
                 )
-        self._open(self._table.family.declared)
+        return replace(family, declared={self._name(k): v for k, v in family.declared.items()})
 
     @classmethod
     def from_range(cls, ranges: Mapping[Any, tuple[float, float]], **options: Any) -> Self:
@@ -66,26 +73,34 @@ class DirichletCategorical(Estimator):
 
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
         self._flush()
-        labels, codes = factorise(values.to_column(xs))
-        present = np.array([np.nan if label is None else 1.0 for label in labels])[codes]
-        present, (_, weights, times) = self._check_many(present, details)
-        kept = ~np.isnan(present)
-        used = np.flatnonzero(np.bincount(codes[kept], minlength=len(labels)))
-        cells = np.zeros(len(labels), np.int64)
-        cells[used] = self._open([labels[code] for code in used])
-        weights, times = (None if part is None else part[kept] for part in (weights, times))
-        self._table.update(cells[codes[kept]], weights, times)
-        self.n_missing += len(kept) - int(np.count_nonzero(kept))
+        self._rolls, column, store = False, values.to_column(xs), self._store
+        if isinstance(column, pl.Series) and not column.dtype.is_nested():
+            known, ids = len(store.names), store.values_of(column)
+            new = pl.Series(ids).is_first_distinct().to_numpy() & (ids >= known)
+            for label in column.filter(pl.Series(new)):
+                self._name(label)
+        else:
+            try:
+                by_label = {
+                    label: store.value_of(self._name(label)) for label in dict.fromkeys(column)
+                }
+            except TypeError as error:
+                raise InputError(f"a value cannot be a category ({error})") from None
+            ids = np.fromiter(map(by_label.__getitem__, column), np.float64, len(column))
+        rows = self.reader.rows(ids, details)
+        rows = rows.part(~np.isnan(rows.values))
+        store.update(np.zeros(len(rows.values), np.int64), rows)
+        self.n_missing += len(ids) - len(rows.values)
 
     @property
     def params(self) -> Shares:
         """The posterior's count of each category, the prior's included."""
         labels, states = self._states()
-        return dict(zip(labels, states[:, 1].tolist(), strict=True))
+        return dict(zip(labels, states[:, COUNT].tolist(), strict=True))
 
     @property
     def n_samples(self) -> float:
-        return float(self._states()[1][:1, 0].sum())
+        return float(self._states()[1][:1, N].sum())
 
     @property
     def mean(self) -> Shares:
@@ -108,7 +123,8 @@ class DirichletCategorical(Estimator):
     @property
     def log_evidence(self) -> float:
         self._flush()
-        return float(self._table.read(self._table.present()[:1], evidence=True)[:, 3].sum())
+        first = self._store.present(ONE_SLOT)[0][:1]
+        return float(self._store.read(first, "log_evidence")[:, LOG_EVIDENCE].sum())
 
     def get(self) -> Any:
         """The likeliest category, as in River's `stats.Mode`."""
@@ -116,8 +132,8 @@ class DirichletCategorical(Estimator):
 
     def interval(self, level: float = 0.95) -> dict[Any, tuple[float, float]]:
         (labels, states), q = self._states(), tail(level)
-        params = measures.parameters(self.model, states)
-        bounds = (ends.tolist() for ends in self.model.family.bounds(params, q))
+        params = Measurer(self.model, states).parameters()
+        bounds = (ends.tolist() for ends in self.family.shape.bounds(params, q))
         return dict(zip(labels, zip(*bounds, strict=True), strict=True))
 
     def to_scipy(self, category: Any = None) -> Any:
@@ -176,113 +192,75 @@ class DirichletCategorical(Estimator):
         shown = [f"{values.shown(label)}: {share:.4g}" for label, share in largest[:6]]
         return self._describe(f"mean={{{', '.join(shown + ['...'] * (len(largest) > 6))}}}")
 
-    def table(self) -> tuple[list[Any], CategoryTable]:
-        """Each cell's category, and a copy of the state as the engine holds it."""
-        self._flush()
-        return list(self._cells), copy.deepcopy(self._table)
-
     def _states(self) -> tuple[list[Any], Floats]:
         self._flush()
-        cells, labels = self._table.present(), list(self._cells)
-        return [labels[cell] for cell in cells.tolist()], self._table.read(cells)
+        cells, categories = self._store.present(ONE_SLOT)
+        names = self._store.names_of(categories).to_list()
+        return [self._labels.get(name, name) for name in names], self._store.read(cells)
 
     def _counts(self) -> tuple[list[Any], Floats]:
         """A lone category is set against one that has not come yet."""
         labels, states = self._states()
         if not labels:
             raise InputError("there are no categories yet")
-        return labels, states[0, 1:3] if len(labels) == 1 else states[:, 1]
+        return labels, states[0, [COUNT, REST]] if len(labels) == 1 else states[:, COUNT]
 
     def _measure(self, name: str) -> Shares:
         labels, states = self._states()
         out = np.empty(len(labels))
-        measures.fill(self.model, states, {name: out})
+        Measurer(self.model, states).fill({name: out})
         return dict(zip(labels, out.tolist(), strict=True))
 
     def _against_rest(self, category: Any) -> tuple[float, float]:
-        label = values.to_label(category)
-        if label is None:
+        if (name := values.to_category(category)) is None:
             return math.nan, math.nan
         self._flush()
-        if label not in self._cells:
-            alpha = self._table.family.alpha
+        if (known := self._store.names.id_of(name)) < 0:
+            alpha = self._store.family.alpha
             return alpha, sum(self.params.values()) or alpha
-        state = self._table.read(np.array([self._cells[label]]))[0]
-        return state.item(1), state.item(2)
+        state = self._store.read(self._store.cells_of(ONE_SLOT, np.array([known])))[0]
+        return state.item(COUNT), state.item(REST)
 
-    def _open(self, labels: Iterable[Hashable]) -> Ids:
-        """Each label's cell."""
-        known, labels = self._cells, list(labels)
-        new = [label for label in dict.fromkeys(labels) if label not in known]
-        if new:
-            known.update(zip(new, range(len(known), len(known) + len(new)), strict=True))
-            self._table.add_cells(np.zeros(len(new), np.int64), new)
-        return np.fromiter(map(known.__getitem__, labels), np.int64, len(labels))
+    def _name(self, label: Any) -> str | None:
+        name = values.to_category(label)
+        if name is not None and not isinstance(label, str):
+            self._labels.setdefault(name, label.item() if isinstance(label, np.generic) else label)
+        return name
 
-    def _read(self, x: Any, size: float) -> Hashable | None:
-        return values.to_label(x)
+    def _adopt(self, store: Store) -> None:
+        super()._adopt(store)
+        if self._store.family.declared:  # so that those come first
+            self._store.present(ONE_SLOT)
 
-    def _flush(self) -> None:
-        if self._pending:
-            labels, _, weights, times = zip(*self._pending, strict=True)
-            self._pending = []
-            self._table.update(self._open(labels), np.array(weights), np.array(times))
+    def _check(self, x: Any, details: Details) -> Row | None:
+        return self.reader.row(self._store.value_of(self._name(x)), details)
 
-    def _remove(self, row: Row) -> None:
-        label, _, weight, _ = row
-        if label not in self._cells or not self._table.remove(self._cells[label], weight):
-            raise InputError(f"cannot revert {values.shown(label)}: it was not seen that often")
+    def _take(self, rows: list[Any]) -> None:
+        self._store.take([0] * len(rows), rows)
+
+    def _remove(self, row: Row, x: Any) -> None:
+        category, _, weight, _ = row
+        if not self._store.remove(0, int(category), weight):
+            raise InputError(f"cannot revert {values.shown(x)}: it was not seen that often")
 
     def _absorb(self, other: Self) -> None:
-        if other._cells:
-            self._table.absorb(other._table, np.zeros(1, np.int64), self._open(other._cells))
+        super()._absorb(other)
+        self._labels = other._labels | self._labels
 
-    def _state(self) -> tuple[State, State]:
-        from stream_bayes.estimators.saved import unkeyed
+    def options(self) -> State:
+        labels = list(self._labels.values())
+        if not set(map(type, labels)) <= {int, float, bool}:
+            raise StateError("to be saved, categories must be text or numbers")
+        return super().options() | {"labels": labels}
 
-        labels, family = [values.to_label(label) for label in self._cells], self._table.family
-        names = [as_name(label) for label in labels]
-        if len(set(names)) < len(names) or not set(map(type, labels)) <= {str, int, float, bool}:
-            raise StateError("to be saved, categories must be text or numbers that read apart")
-        declared = {as_name(label): count for label, count in family.declared.items()}
-        posteriors = unkeyed(replace(self.model, family=replace(family, declared=declared))) | {
-            "table": self._table.state(),
-            "categories": pl.Series("category", names, pl.String).to_frame(),
-            "cells": pl.DataFrame({"slot": self._table.slots, "category": np.arange(len(names))}),
-        }
-        return posteriors, {"labels": labels}
+    @classmethod
+    def of_model(cls, model: Model, options: State) -> Self:
+        family = cast(DirichletCategoricalFamily, model.family)
+        labels = {values.to_category(label): label for label in options.get("labels", ())}
+        declared = {labels.get(name, name): count for name, count in family.declared.items()}
+        return super().of_model(replace(model, family=replace(family, declared=declared)), options)
 
-    def _restore(self, posteriors: State, slot: int, own: State) -> None:
-        table = self._table
-        table.restore(posteriors["table"])
-        cells = np.flatnonzero(table.slots == slot)
-        labels = own.get("labels", [])
-        if len(cells):
-            table.retain(np.array([slot]), cells)
-            names = posteriors["categories"].to_series()[posteriors["cells"]["category"][cells]]
-            labels = labels or names.to_list()
-        else:
-            self._table = CategoryTable(self.model)
-        self._cells = {label: cell for cell, label in enumerate(labels)}
-        self._open(table.family.declared)
-
-
-def as_name(label: Any) -> str:
-    """The text under which a run knows this category."""
-    return label if isinstance(label, str) else str(as_text(values.to_series([label])).item())
-
-
-def factorise(column: Any) -> tuple[list[Any], Ids]:
-    """The distinct values as labels, in order of appearance, and each row's place among them."""
-    if isinstance(column, pl.Series) and not column.dtype.is_nested():
-        index = KeyIndex()
-        codes = index.ids(column.to_frame("label"))
-        distinct = index.keys["label"].to_list() if len(index) else []
-    else:
-        try:
-            places = {value: place for place, value in enumerate(dict.fromkeys(column))}
-        except TypeError as error:
-            raise InputError(f"a value cannot be a category ({error})") from None
-        codes = np.fromiter(map(places.__getitem__, column), np.int64, len(column))
-        distinct = list(places)
-    return [values.to_label(value) for value in distinct], codes
+    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+        super().restore(store, times, own)
+        for label in own["labels"]:
+            self._name(label)

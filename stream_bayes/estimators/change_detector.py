@@ -12,9 +12,9 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.base import Details
 from stream_bayes.estimators.conjugate import NormalGamma
 from stream_bayes.estimators.scalar import ScalarEstimator
-from stream_bayes.estimators.values import to_numbers
+from stream_bayes.rules.rows import Observed
+from stream_bayes.rules.values import to_numbers
 from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.slots import Table
 
 
 class ChangeDetector(base.DriftDetector):
@@ -72,7 +72,8 @@ class ChangeDetector(base.DriftDetector):
 
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> Ids:
         """Observe a column of values, and return the places in it where a change is detected."""
-        values, columns = self.posterior._check_many(to_numbers(xs), details)
+        rows = self.posterior.reader.rows(to_numbers(xs), details)
+        values, *columns = rows
         present = np.flatnonzero(~np.isnan(values))
         sizes, weights, times = (None if c is None else c[present] for c in columns)
         slots = np.zeros(len(present), np.int64)
@@ -81,16 +82,13 @@ class ChangeDetector(base.DriftDetector):
         if len(changes):
             self._restart(found.restarts[changes[-1]], 0.0 if times is None else times[changes[-1]])
             rest = present[changes[-1]] + 1
-        self.posterior._flush()
-        sizes, weights, times = (None if c is None else c[rest:] for c in columns)
-        self.posterior._store.take_columns(values[rest:], (sizes, weights, times))
-        self.posterior.n_missing += int(np.isnan(values[rest:]).sum())
+        self.posterior.take_checked(rows.part(slice(rest, None)))
         self.n_detections += len(changes)
         self._drift_detected = len(changes) > 0
         return present[changes]
 
     def _restart(self, since: Floats, time: float) -> None:
-        table = Table(self.model.model)
-        table.update(np.zeros(1, np.int64), np.zeros(1), times=np.array([time]), restarts=since)
         self.posterior = self.model.clone()
-        self.posterior._store.adopt(table)
+        self.posterior.take_checked(
+            Observed(np.zeros(1), times=np.array([time])), since.reshape(1, -1)
+        )

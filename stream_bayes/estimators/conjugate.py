@@ -6,13 +6,15 @@ Each takes its prior's parameters and these options: `half_life` (rows, or a dur
 
 from typing import Any
 
-from stream_bayes.estimators.base import BUFFERED_ROWS, UNTIMED, HalfLife
+from stream_bayes.estimators.base import HalfLife
 from stream_bayes.estimators.scalar import ScalarEstimator
-from stream_bayes.estimators.values import PLAIN
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.gamma_exponential import GammaExponentialFamily
 from stream_bayes.families.gamma_poisson import GammaPoissonFamily
 from stream_bayes.families.normal_gamma import NormalGammaFamily
+from stream_bayes.rules.rows import UNTIMED
+from stream_bayes.rules.values import PLAIN
+from stream_bayes.table.entry import BUFFERED_ROWS
 
 # `update` lets the commonest rows straight into the buffer. All others get the full check.
 _ONE = 1
@@ -44,14 +46,15 @@ class BetaBinomial(ScalarEstimator):
         seed: int | None = None,
     ) -> None:
         prior = {"alpha": alpha, "beta": beta}
-        super().__init__(prior, half_life, window, weights, seed)
+        super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)
 
     def update(self, x: Any, *, trials: Any = _ONE, weight: Any = _ONE, t: Any = UNTIMED) -> None:  # type: ignore[override]
         if (
             (type(x) is int or type(x) in PLAIN)
             and (type(trials) is int or type(trials) in PLAIN)
             and weight is _ONE
-            and self._low <= x
+            and self._untimed
+            and x >= 0
             and x <= trials
             and trials <= _MANY
         ):
@@ -91,7 +94,7 @@ class NormalGamma(ScalarEstimator):
         seed: int | None = None,
     ) -> None:
         prior = {"mu": mu, "kappa": kappa, "alpha": alpha, "beta": beta}
-        super().__init__(prior, half_life, window, weights, seed)
+        super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)
 
 
 class GammaPoisson(ScalarEstimator):
@@ -118,7 +121,7 @@ class GammaPoisson(ScalarEstimator):
         seed: int | None = None,
     ) -> None:
         prior = {"alpha": alpha, "beta": beta}
-        super().__init__(prior, half_life, window, weights, seed)
+        super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)
 
     def update(self, x: Any, *, exposure: Any = _ONE, weight: Any = _ONE, t: Any = UNTIMED) -> None:  # type: ignore[override]
         if (
@@ -160,4 +163,4 @@ class GammaExponential(ScalarEstimator):
         seed: int | None = None,
     ) -> None:
         prior = {"alpha": alpha, "beta": beta}
-        super().__init__(prior, half_life, window, weights, seed)
+        super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)

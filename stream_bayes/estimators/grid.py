@@ -10,10 +10,11 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.special import xlog1py, xlogy
 
 from stream_bayes.errors import ConfigError, InputError, StateError
-from stream_bayes.estimators import values
 from stream_bayes.estimators.posterior import Posterior, tail
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
+from stream_bayes.rules import values
+from stream_bayes.rules.rows import weight_objection
 from stream_bayes.support.types import Floats
 
 _BINOMIAL = BetaBinomialFamily.from_terms({})
@@ -64,13 +65,14 @@ class Grid(Posterior):
     def update(self, x: Any, **details: Any) -> None:
         try:
             self._take([(x, details)], 1)
-        except Exception:  # the user's likelihood may raise anything
-            self._mend_rolling_window()
+        except Exception as error:  # the user's likelihood may raise anything
+            self._mend_rolling_window(error)
             raise
+        self._just_reverted = None
 
     def update_many(self, xs: Iterable[Any], **details: Any) -> None:
         """Observe a column of values: all of them or, if one cannot be, none."""
-        numbers = values.to_numbers(xs)
+        self._rolls, numbers = False, values.to_numbers(xs)
         details = {name: v for name, v in details.items() if name != "t" and v is not None}
         columns = {name: values.to_numbers(v) for name, v in details.items() if values.is_column(v)}
         for name, column in columns.items():
@@ -81,6 +83,7 @@ class Grid(Posterior):
 
     def revert(self, x: Any, **details: Any) -> None:
         self._take([(x, details)], -1)
+        self._note_revert(x, details)
 
     def __add__(self, other: Self) -> Self:
         if not isinstance(other, Grid):
@@ -163,7 +166,7 @@ class Grid(Posterior):
                 missing += sign
                 continue
             if not 0 <= weight <= LARGEST:
-                raise InputError(values.weight_objection(weight))
+                raise InputError(f"{values.shown(weight)} {weight_objection(weight)}")
             logs = self._log_likelihood(value, details)
             ruled_out = logs == -math.inf
             term = np.where(ruled_out, 0.0, logs) * (sign * weight)

@@ -5,19 +5,22 @@ long before anyone asks for the 1e9 back.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from stream_bayes.errors import InputError
-from stream_bayes.families.base import Family, Stats
-from stream_bayes.support.types import Floats, State
+from stream_bayes.families.capabilities import Reverts
+from stream_bayes.rules.rows import Observed, Row
+from stream_bayes.support.types import Floats, State, Stats
 
 Ratio: TypeAlias = tuple[int, int]  # its denominator is a power of two
 
 MOST_ROWS = 1 << 12  # of a block
+_BACKLOG = 256
 _BITS = 20  # of a slice: the products of two, summed over a block, fit a float's 53
 _ROUNDING = 1e-14  # of statistics that were added up as floats
 _TOLERANCE = 1e-4  # for the bound on an error, which is about a hundred times the error
@@ -29,20 +32,46 @@ class Ledger:
     def __init__(self) -> None:
         self.sums = [0] * 5
         self.unit = 1
-        self.doubts = [0.0] * 3  # how far off each of the first three statistics may be
+        self.doubts: list[float] = []  # how far off each leading statistic may be, if at all
         self.rounded_mean = 0.0
+        self._backlog: list[Row] = []  # rows are cheaper to add in blocks
 
     @classmethod
-    def of_rounded(cls, family: Family, stats: Stats) -> Self:
+    def of_rounded(cls, family: Reverts, stats: Stats, mean_weight: float) -> Self:
         """For rows of which only the statistics are known."""
-        ledger = cls()
-        sums = (*family.to_sums(*map(Fraction, stats[:3])), Fraction(stats[4]))
-        ledger._deposit([total.as_integer_ratio() for total in sums])
-        counted = family.size_name and all(v % 1 == 0 and v < 2**53 for v in stats[:3])
+        ledger, sums = cls(), family.to_sums(tuple(map(Fraction, stats)))
+        ledger._deposit([s.as_integer_ratio() for s in (*sums, sums[3] * Fraction(mean_weight))])
+        leading = family.from_sums(ledger.sums[:4], ledger.unit)
+        counted = family.size_name and all(v % 1 == 0 and v < 2**53 for v in leading)
         if not counted:
-            ledger.doubts = [_ROUNDING * abs(value) for value in stats[:3]]
-            ledger.rounded_mean = stats[1]
+            ledger.doubts = [_ROUNDING * abs(value) for value in leading]
+            ledger.rounded_mean = leading[1] if family.centred else 0.0
         return ledger
+
+    def note(self, rows: Sequence[Row]) -> None:
+        self._backlog += rows
+        if len(self._backlog) > _BACKLOG:
+            self._catch_up()
+
+    def note_columns(self, rows: Observed) -> None:
+        """Add up to `MOST_ROWS` rows."""
+        values, sizes, weights, _ = rows.part(~np.isnan(rows.values))
+        if weights is not None and (weights != 1).any():
+            sizes = np.ones(len(values)) if sizes is None else sizes
+            for row in zip(values.tolist(), sizes.tolist(), weights.tolist(), strict=True):
+                self.add(*row)
+        elif len(values):
+            total, squares = _power_sums(values)
+            size = (len(values), 1) if sizes is None else _power_sums(sizes)[0]
+            self._deposit(((len(values), 1), total, squares, size, size))
+
+    def _catch_up(self) -> None:
+        rows, self._backlog = self._backlog, []
+        if len(rows) > _BACKLOG:
+            self.note_columns(Observed(*np.array(rows).T))
+        else:
+            for value, size, weight, _ in rows:
+                self.add(value, size, weight)
 
     def add(self, value: float, size: float, weight: float, sign: int = 1) -> None:
         x, per_x = value.as_integer_ratio()
@@ -59,36 +88,32 @@ class Ledger:
             )
         )
 
-    def add_block(self, values: Floats, sizes: Floats | None) -> None:
-        """Add up to `MOST_ROWS` rows of weight 1."""
-        total, squares = _power_sums(values)
-        size = (len(values), 1) if sizes is None else _power_sums(sizes)[0]
-        self._deposit(((len(values), 1), total, squares, size, size))
-
     def merge(self, other: "Ledger") -> None:
+        other._catch_up()
         self._deposit([(total, other.unit) for total in other.sums])
         self.rounded_mean = max(self.rounded_mean, other.rounded_mean, key=abs)
-        self.doubts = [a + b for a, b in zip(self.doubts, other.doubts, strict=True)]
+        self.doubts = list(map(sum, zip_longest(self.doubts, other.doubts, fillvalue=0.0)))
 
-    def remove(self, family: Family, row: Iterable[float], rows_left: float) -> list[float]:
-        """Take a row out, and return the first three statistics of the rest, and the last."""
-        value, size, weight = row
+    def remove(self, family: Reverts, row: Row, rows_left: float) -> tuple[list[float], float]:
+        """Take a row out. Returns the leading statistics of the rest, and their mean weight."""
+        self._catch_up()
         before = self.sums, self.unit
-        self.add(value, size, weight, -1)
+        self.add(*row[:3], -1)
         try:
-            return [*self._statistics(family, rows_left), max(self.sums[4], 0) / self.unit]
+            stats = self._statistics(family, rows_left)
         except InputError:
             self.sums, self.unit = before
             raise
+        return stats, max(self.sums[4], 0) / self.sums[3] if self.sums[3] > 0 else 0.0
 
-    def _statistics(self, family: Family, rows_left: float) -> list[float]:
+    def _statistics(self, family: Reverts, rows_left: float) -> list[float]:
         exact = not any(self.doubts)
-        weight, total, squares, size, _ = self.sums
-        stats = list(family.from_sums(weight, total, squares, size, self.unit))
-        signed = family.support[0] < 0  # the middle statistic is then a mean
-        for place in (0, 2) if signed else (0, 1, 2):
-            value, doubt = stats[place], self.doubts[place]
-            if signed and place == 2 and not exact:
+        stats = list(family.from_sums(self.sums[:4], self.unit))
+        for place, value in enumerate(stats):
+            doubt = 0.0 if exact else self.doubts[place]
+            if family.centred and place == 1:  # a mean may have any sign
+                continue
+            if family.centred and place == 2 and not exact:
                 if rows_left <= 1:
                     stats[place] = 0.0
                     continue
@@ -116,6 +141,7 @@ class Ledger:
         self.unit = unit
 
     def state(self) -> State:
+        self._catch_up()
         numbers = [hex(number) for number in (*self.sums, self.unit)]
         return {"numbers": numbers, "doubts": self.doubts, "mean": self.rounded_mean}
 

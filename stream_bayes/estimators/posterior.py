@@ -4,18 +4,19 @@ import copy
 import functools
 import numbers
 import random
-import sys
-from types import FrameType
 from typing import Any, Self
 
-from river import proba, stats, utils
+from river import proba, stats
 
 from stream_bayes.errors import ConfigError
 
-_ATOMS = frozenset({int, float, str, type(None)})
-
 
 class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: ignore[misc]
+    # Whether rows have come and gone only as `utils.Rolling` sends them, and the arguments of a
+    # `revert` if that was the latest call.
+    _rolls = True
+    _just_reverted: tuple[Any, dict[str, Any]] | None = None
+
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
         self.n_missing = 0
@@ -28,22 +29,17 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
         return random.Random(self._stream)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """`Agg` copies one estimator for each group, so a copy gets random numbers of its own.
-        One that is already drawing inside a larger object, such as a bandit, carries on."""
-        outermost = next(iter(memo.values()), None)
-        alone = outermost is None or isinstance(outermost, utils.Rolling | utils.TimeRolling)
-        carries_on = not alone and "_rng" in vars(self)
-        if model := getattr(self, "model", None):
-            memo[id(model)] = model  # it never changes
-        twin = memo[id(self)] = object.__new__(type(self))
-        for name, value in self.__getstate__().items():
-            setattr(twin, name, value if type(value) in _ATOMS else copy.deepcopy(value, memo))
-        if not carries_on:
-            vars(twin).pop("_rng", None)
-            self._copies += 1
-            if self._stream is not None:
-                twin._stream = random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
+        """`Agg` copies one estimator for each group, so a copy gets random numbers of its own."""
+        state = {name: value for name, value in self.__getstate__().items() if name != "_rng"}
+        twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(state, memo))
+        self._copies += 1
+        if self._stream is not None:
+            twin._stream = random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
         return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
@@ -66,19 +62,18 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
     def __str__(self) -> str:
         return repr(self)
 
-    def _mend_rolling_window(self) -> None:
-        """Call when `update` refuses a row. `utils.Rolling` has by then reverted its oldest row,
-        which it keeps and will revert again, so that row is put back.
+    def _note_revert(self, x: Any, details: dict[str, Any]) -> None:
+        self._rolls = self._rolls and not self._just_reverted
+        self._just_reverted = (x, details)
 
-        A user who reverts a row and then has one refused makes the very same calls, and must not
-        get the row back. Only the call stack tells the two apart."""
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code is not utils.Rolling.update.__code__:
-            frame = frame.f_back
-        rolling = frame.f_locals["self"] if frame else None
-        if rolling and rolling.obj is self and len(rolling.window) == rolling.window_size:
-            arguments, keywords = rolling.window[0]
-            self.update(*arguments, **keywords)
+    def _mend_rolling_window(self, refusal: Exception) -> None:
+        """`utils.Rolling` reverts its oldest row just before an update. If that update is refused
+        it keeps the row, and will revert it again, so the row is put back."""
+        if self._just_reverted and self._rolls:
+            x, details = self._just_reverted
+            self._just_reverted = None
+            self.update(x, **details)
+            refusal.add_note(f"The window has not moved: {x!r}, reverted just before, is back in.")
 
 
 def tail(level: float) -> float:

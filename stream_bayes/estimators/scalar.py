@@ -1,41 +1,51 @@
 """The estimator of a family whose parameter is one number."""
 
-import copy
+import contextlib
 import math
-from collections.abc import Iterable
-from typing import Any, Self, Unpack
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 
 from stream_bayes.errors import InputError
-from stream_bayes.estimators import values
-from stream_bayes.estimators.base import BUFFERED_ROWS, Details, Estimator, HalfLife, Row
+from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.ledger import MOST_ROWS, Ledger
 from stream_bayes.estimators.posterior import tail
-from stream_bayes.estimators.stores import FEW_ROWS, Recent, Totals, packed
-from stream_bayes.estimators.values import PLAIN
-from stream_bayes.families.base import LARGEST, Params, Stats
-from stream_bayes.families.derived import derived
-from stream_bayes.support.types import State
+from stream_bayes.families.algebra import scores
+from stream_bayes.families.base import LARGEST
+from stream_bayes.families.capabilities import Predicts, Reverts, needing
+from stream_bayes.rules import values
+from stream_bayes.rules.rows import Observed, Row
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.rules.values import PLAIN
+from stream_bayes.support.types import Floats, Params, State, Stats
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.entry import BUFFERED_ROWS
 from stream_bayes.table.measures import open_ended
-from stream_bayes.table.slots import Table
+from stream_bayes.table.memory import STEP
+from stream_bayes.table.slots import FEW_ROWS, Slots
+from stream_bayes.table.store import Store
+
+_CHUNK = 1 << 16
+_SLOT_ZERO = frozen(np.zeros(_CHUNK), np.int64)
 
 
 class ScalarEstimator(Estimator):
-    def __init__(
-        self,
-        prior: dict[str, Any],
-        half_life: HalfLife,
-        window: int | None,
-        weights: str,
-        seed: int | None,
-    ) -> None:
-        super().__init__(prior, half_life, window, weights, seed)
-        self._store = Totals(self.model) if self.model.memory == "all" else Recent(self.model)
-        # No value passes the quick check where each needs a time.
-        self._low = math.inf if self.model.timed else -LARGEST if self.family.support[0] < 0 else 0
+    """A subclass only has to name its `family`. It then takes the prior's terms as keywords."""
+
+    _store: Slots
+    _ledger: Ledger | None
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.settings = settings
         # A pending row is a `Row` or a bare value. These are the bare values' sizes, if any.
         self._sizes: list[float] = []
+        # A plain number from here up needs no further check. None passes where it needs a time.
+        self._untimed = not self.model.timed
+        self._low = self.family.takes_all_from if self._untimed else math.inf
+        self._ledger = Ledger() if self._can_revert else None
 
     @classmethod
     def from_range(cls, lower: float, upper: float, **options: Any) -> Self:
@@ -60,40 +70,42 @@ class ScalarEstimator(Estimator):
 
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
         self._flush()
-        numbers, store = values.to_numbers(xs), self._store
-        if isinstance(store, Totals) and not details and len(numbers) > MOST_ROWS:
-            missing = store.fold(numbers)
-            if missing is not None:
-                self.n_missing += missing
-                return
-        numbers, columns = self._check_many(numbers, details)
-        store.take_columns(numbers, columns)
-        self.n_missing += int(np.count_nonzero(np.isnan(numbers)))
+        self._rolls, numbers = False, values.to_numbers(xs)
+        plain = self.model.memory == "all" and not details and len(numbers) > MOST_ROWS
+        if plain and (missing := self._store.fold(numbers)) is not None:
+            self._adopt(self._store)
+            self.n_missing += missing
+        else:
+            self.take_checked(self.reader.rows(numbers, details))
+
+    def take_checked(self, rows: Observed, restarts: Floats | None = None) -> None:
+        """Take in what `reader.rows` gave. `restarts` is as in `Store.update`."""
+        self._flush()
+        self._take_columns(rows, restarts)
+        self.n_missing += int(np.count_nonzero(np.isnan(rows.values)))
 
     @property
     def stats(self) -> Stats:
-        """The family's sufficient statistics, with weights as they were given."""
-        if self._pending:
+        """The family's statistics, as the posterior counts them."""
+        if self._pending or self._just_reverted:
             self._flush()
-        return self._store.stats
+        return self._stats
 
     @property
     def posterior_params(self) -> Params:
-        if self._pending:
+        if self._pending or self._just_reverted:
             self._flush()
-        family = self.model.family
-        stats = self._effective_stats() if self.model.survey else self._store.stats
-        return family.posterior(family.prior, stats)
+        return self.family.posterior(self.model.family.prior, self._stats)
 
     @property
     def params(self) -> dict[str, float]:
         """The posterior's parameters."""
-        return dict(zip(self.family.defaults, self.posterior_params, strict=False))
+        return dict(zip(self.family.defaults, self.posterior_params, strict=True))
 
     @property
     def n_samples(self) -> float:
         """Observations (for a rate of successes, trials), after weighting and forgetting."""
-        return self._effective_stats()[0]
+        return self.stats[0]
 
     @property
     def mean(self) -> float:
@@ -112,12 +124,12 @@ class ScalarEstimator(Estimator):
 
     @property
     def mode(self) -> float:
-        return self.model.family.mode(self.posterior_params)
+        return self.family.shape.mode(self.posterior_params)
 
     @property
     def log_evidence(self) -> float:
         """The log probability of the data under the prior."""
-        return derived(self.family).log_evidence(self.model.family.prior, self._effective_stats())
+        return scores(type(self._predicting)).log_evidence(self.model.family.prior, self.stats)
 
     def get(self) -> float:
         """The mean. Until there is one it is 0, as in River's `stats.Mean`, to stay a feature."""
@@ -127,12 +139,12 @@ class ScalarEstimator(Estimator):
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The credible interval with equal tails; infinite until there is a posterior."""
         params, q = np.array(self.posterior_params)[:, None], tail(level)
-        lower, upper = self.model.family.bounds(params, q)
+        lower, upper = self.family.shape.bounds(params, q)
         return open_ended(lower, q).item(), open_ended(upper, 1 - q).item()
 
     def to_scipy(self) -> Any:
         """The parameter's posterior as a frozen SciPy distribution."""
-        return self.model.family.distribution(self.posterior_params)
+        return self.family.shape.frozen(self.posterior_params)
 
     def pdf(self, x: Any) -> Any:
         """The parameter's posterior density, at a number or an array."""
@@ -147,21 +159,21 @@ class ScalarEstimator(Estimator):
     def sample(self) -> float:
         """Draw the parameter. While the posterior is improper, draws range wide enough that a
         bandit tries this arm, whatever the scale of the rewards."""
-        return self.model.family.draw(self.posterior_params, self._rng)
+        return self.family.shape.draw(self.posterior_params, self._rng)
 
     def predictive(self, **size: float) -> Any:
         """The next value, given its `trials` or `exposure`, as a frozen SciPy distribution."""
-        return self.model.family.predictive(self.posterior_params, self._size(size))
+        return self._predicting.predictive(self.posterior_params, self._size(size))
 
     def log_predictive(self, x: Any, **size: float) -> Any:
         """The log density of `x`, or of each in a column, as the next value. NaN while the
         posterior is improper."""
         if type(x) not in PLAIN and values.is_column(x):
             return np.array([self.log_predictive(v, **size) for v in values.to_numbers(x).tolist()])
-        value, given, family = values.to_number(x), self._size(size), self.model.family
+        value, given, family = values.to_number(x), self._size(size), self._predicting
         if not math.isnan(value) and not family.accepts(value, given):
             return -math.inf
-        return derived(self.family).log_predictive(self.posterior_params, value, given)
+        return scores(type(family)).log_predictive(self.posterior_params, value, given)
 
     def predictive_pdf(self, x: Any, **size: float) -> Any:
         """The density of `x` as the next value. For a count, that is its probability."""
@@ -175,10 +187,10 @@ class ScalarEstimator(Estimator):
     def sample_predictive(self, **size: float) -> float:
         """Draw the next value; NaN while the posterior is improper."""
         params = self.posterior_params
-        if math.isnan(self.family.log_normaliser(params)):
+        if math.isnan(self._predicting.log_normaliser(params)):
             return math.nan
         generator = np.random.default_rng(self._rng.getrandbits(128))
-        return self.model.family.draw_next(params, self._size(size), generator)
+        return self._predicting.draw_next(params, self._size(size), generator)
 
     def __repr__(self) -> str:
         lower, upper = self.interval()
@@ -188,13 +200,13 @@ class ScalarEstimator(Estimator):
         bounds = f"[{lower:.{digits}g}, {upper:.{digits}g}]"
         return self._describe(f"mean={self.mean:.{digits if relative else 10}g}, 95%={bounds}")
 
-    def table(self) -> Table:
-        """A copy of the state as the engine holds it, in slot 0."""
-        self._flush()
-        return copy.deepcopy(self._store.table())
+    @property
+    def _predicting(self) -> Predicts:
+        return needing(Predicts, self.model.family, "this")
 
-    def _effective_stats(self) -> Stats:
-        return derived(self.family).kish(self.stats) if self.model.survey else self.stats
+    @property
+    def _can_revert(self) -> bool:
+        return self.model.memory == "all" and issubclass(self.family, Reverts)
 
     def _size(self, size: dict[str, float]) -> float:
         name = self.family.size_name
@@ -207,59 +219,83 @@ class ScalarEstimator(Estimator):
 
     def _predictive_quantile(self, q: float, size: dict[str, float]) -> float:
         params, sizes = np.array(self.posterior_params)[:, None], np.array([self._size(size)])
-        return open_ended(self.model.family.predictive_quantile(params, sizes, q), q).item()
+        return open_ended(self._predicting.predictive_quantile(params, sizes, q), q).item()
 
-    def _read(self, x: Any, size: float) -> float | None:
-        value = x if type(x) is float else values.to_number(x)
-        if self.family.accepts(value, size):
-            return value
-        if math.isnan(value) or math.isnan(size):
-            return None
-        raise InputError(f"{values.shown(value)} {self.model.family.objection(value, size)}")
+    def _adopt(self, store: Store) -> None:
+        self._store = cast(Slots, store)
+        self._refresh()
+        self._ledger = None  # only rounded statistics are known of these rows
 
-    def _flush(self) -> None:
-        rows, sizes = self._pending, self._sizes
-        if not rows:
-            return
-        self._pending = []
-        if sizes:
-            self._sizes = []
-            if len(sizes) == len(rows) > FEW_ROWS:
-                self._store.take_columns(packed(rows), (packed(sizes), None, None))
-                return
-            sizes.reverse()
-            rows = [
-                x if type(x) is tuple else (float(x), float(sizes.pop()), 1.0, 0.0) for x in rows
-            ]
-        self._store.take(rows)
+    def _refresh(self) -> None:
+        stats = self._store.statistics(0)
+        self._stats = self.model.algebra.effective(stats) if self.model.survey else stats
 
-    def _remove(self, row: Row) -> None:
-        assert isinstance(self._store, Totals)
+    def _take(self, rows: list[Any]) -> None:
+        sizes, self._sizes = self._sizes, []
+        if len(rows) > FEW_ROWS and len(sizes) in (0, len(rows)):
+            with contextlib.suppress(struct.error):  # some row is not a bare value
+                bare = Observed(_packed(rows), _packed(sizes) if sizes else None)
+                return self._take_columns(bare)
+        each = iter(sizes)
+        rows = [x if type(x) is tuple else (float(x), float(next(each, 1)), 1.0, 0.0) for x in rows]
+        self._store.take([0] * len(rows), rows)
+        self._refresh()
+        if self._ledger:
+            self._ledger.note(rows)
+        return None
+
+    def _take_columns(self, rows: Observed, restarts: Floats | None = None) -> None:
+        count = len(rows.values)
+        for start in range(0, count, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            fresh = None if restarts is None else restarts[part]
+            self._store.update(_SLOT_ZERO[: count - start], rows.part(part), None, fresh)
+        self._refresh()
+        if count > MOST_ROWS or restarts is not None:
+            self._ledger = None
+        elif self._ledger:
+            self._ledger.note_columns(rows)
+
+    def _remove(self, row: Row, x: Any) -> None:
+        family: Reverts = needing(Reverts, self.model.family, "`revert`")
+        state, held, survey = (
+            self._store.progress(1)[0],
+            self._store.statistics(0),
+            self.model.survey,
+        )
+        own, rows_left = held[: len(family.statistics)], state.item(STEP) - 1
         try:
-            self._store.remove(row)
+            if rows_left < 0:
+                raise InputError("no rows are left")
+            self._ledger = self._ledger or Ledger.of_rounded(family, own, held[-1] if survey else 1)
+            leading, mean_weight = self._ledger.remove(family, row, rows_left)
         except InputError as error:
             raise InputError(f"cannot revert {values.shown(row[0])}: {error}") from None
+        rest = [a - b for a, b in zip(own, family.lift(*row[:3]), strict=True)][len(leading) :]
+        state[:STEP] = [*leading, *rest, *[mean_weight] * survey] if rows_left else 0.0
+        state[STEP] = rows_left
+        self._ledger = self._ledger if rows_left else Ledger()
+        self._refresh()
 
     def _absorb(self, other: Self) -> None:
-        theirs: Any = other._store
-        self._store.absorb(theirs)
-
-    def _state(self) -> tuple[State, State]:
-        from stream_bayes.estimators.saved import unkeyed
-
-        ledger = self._store.ledger() if isinstance(self._store, Totals) else None
-        posteriors = unkeyed(self.model) | {"table": self._store.table().state()}
-        return posteriors, {"ledger": ledger and ledger.state()}
-
-    def _restore(self, posteriors: State, slot: int, own: State) -> None:
-        table = Table(self.model)
-        table.restore(posteriors["table"])
-        if table.states.size > 1 or slot:
-            table.retain(np.array([slot]))
-        if isinstance(self._store, Totals) and own.get("ledger"):
-            self._store.adopt(table, Ledger.from_state(own["ledger"]))
+        super()._absorb(other)
+        self._refresh()
+        if self._ledger and other._ledger:
+            self._ledger.merge(other._ledger)
         else:
-            self._store.adopt(table)
+            self._ledger = None
+
+    def _own_state(self) -> State:
+        return super()._own_state() | {"ledger": self._ledger and self._ledger.state()}
+
+    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+        super().restore(store, times, own)
+        self._ledger = Ledger.from_state(own["ledger"]) if own["ledger"] else None
+
+
+def _packed(numbers: Sequence[float]) -> Floats:
+    """Several times quicker than `np.array`."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
 
 
 def _plain(result: Any) -> Any:

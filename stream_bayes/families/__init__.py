@@ -11,3 +11,9 @@ FAMILIES = Registry[Family](
     gamma_exponential="gamma_exponential:GammaExponentialFamily",
     dirichlet_categorical="dirichlet_categorical:DirichletCategoricalFamily",
 )
+
+
+def register(family: type[Family]) -> type[Family]:
+    """A class decorator, after which configs and saved states know this family by its name."""
+    FAMILIES.add(family.name, family)
+    return family

@@ -1,8 +1,7 @@
 """The shares of categories, which may appear as the stream runs.
 
-One category's share is Beta against the rest, so this family is the Beta-Binomial seen one
-category at a time. The engine counts the categories, and hands over each one's statistics with
-the prior already in them and the key's log evidence as their constant.
+The table counts each key's rows, and those of each category. A posterior row describes one
+category, whose share is Beta against the rest.
 
 A posterior ranges over the declared categories and those seen so far, as though all had been
 declared from the start. A lone category is set against one more that has not come yet.
@@ -10,29 +9,49 @@ declared from the start. A lone category is set against one more that has not co
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.families.base import Params, number
-from stream_bayes.families.beta_binomial import BetaBinomialFamily
+from stream_bayes.families.base import Family, number
+from stream_bayes.special.shapes.beta import Beta, beta_moments
 from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Params, Stats
 
 _TERMS = ("alpha", "categories", "mean", "strength", "range")
 _SLACK_IN_SHARES = 0.1  # people round, and the middles of their ranges rarely add up
 
 
 @dataclass(frozen=True)
-class DirichletCategoricalFamily(BetaBinomialFamily):
+class DirichletCategoricalFamily(Family):
     alpha: float = 1.0  # the prior count of a category that was not declared
     declared: Mapping[Any, float] = field(default_factory=dict)
 
-    name = "dirichlet_categorical"
-    size_name = None
+    name, quantity, shape = "dirichlet_categorical", "share", Beta()
+    defaults: ClassVar = {"alpha": 1.0, "beta": 1.0}
+    statistics = ("n",)
+    keeps = "categories"
+    view = ("n", "count", "rest", "log_evidence")  # the counts include the prior's
 
     @staticmethod
     @jitable
-    def log_normaliser(params: Params) -> float:
-        return 0.0
+    def accepts(value: Any, size: Any) -> Any:
+        return value == value
+
+    def objection(self, value: float, size: float) -> str:
+        return "is not a category"
+
+    @staticmethod
+    @jitable
+    def lift(value: float, size: float, weight: float) -> Stats:
+        return (weight,)
+
+    @staticmethod
+    @jitable
+    def posterior(prior: Params, stats: Stats) -> Params:
+        _, count, rest, _ = stats
+        return (count, rest)
+
+    moments = staticmethod(beta_moments)
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -57,14 +76,15 @@ class DirichletCategoricalFamily(BetaBinomialFamily):
         alpha = number("alpha", alpha)
         if min([alpha, *declared.values()]) <= 0:
             raise ConfigError(f"a {cls.name} prior needs counts above 0")
-        return cls((0.0, 0.0, 0.0, 0.0), alpha, declared)
+        return cls((alpha, alpha), alpha, declared)
 
     @classmethod
     def _counts_of_shares(cls, terms: Mapping[str, Any]) -> dict[Any, float]:
         if terms.keys() == {"range"} and isinstance(terms["range"], Mapping) and terms["range"]:
-            betas = {k: cls._solve_range(ends, {}) for k, ends in terms["range"].items()}
-            strengths = {k: beta["alpha"] + beta["beta"] for k, beta in betas.items()}
-            shares = {k: beta["alpha"] / strengths[k] for k, beta in betas.items()}
+            ranges = {k: cls.checked_range(ends) for k, ends in terms["range"].items()}
+            betas = {k: cls.shape.with_range(*ends) for k, ends in ranges.items()}
+            strengths = {k: sum(beta) for k, beta in betas.items()}
+            shares = {k: beta[0] / strengths[k] for k, beta in betas.items()}
             # A Dirichlet has one strength for all shares; the weakest keeps every range covered.
             strength = min(strengths.values())
         elif terms.keys() == {"mean", "strength"} and isinstance(terms["mean"], Mapping):

@@ -1,25 +1,34 @@
 """Events per unit of exposure, from counts."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
 
-from stream_bayes.families.base import LARGEST, Params, Stats
-from stream_bayes.families.count_quantiles import negative_binomial_quantile
-from stream_bayes.families.counts import log_factorial
-from stream_bayes.families.gamma import GammaFamily, proper_rate, rate_moments
+from stream_bayes.families.base import LARGEST
+from stream_bayes.families.capabilities import Pools, Predicts, Reverts
+from stream_bayes.families.credibility import MASS, MEAN, credibility
+from stream_bayes.special.counts import MOST_DRAWN, negative_binomial_quantile
+from stream_bayes.special.logs import (
+    count_deviance,
+    log_factorial,
+    log_gamma_gain,
+    log_gamma_integral,
+)
+from stream_bayes.special.shapes.gamma import Gamma, gamma_moments, proper_beta
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Params, Stats
 
 
-class GammaPoissonFamily(GammaFamily):
-    name = "gamma_poisson"
+class GammaPoissonFamily(Pools, Predicts, Reverts):
+    name, quantity, shape = "gamma_poisson", "rate", Gamma()
     # Jeffreys' prior, which is the same in any unit of exposure.
     defaults: ClassVar = {"alpha": 0.5, "beta": 0.0}
-    size_name = "exposure"
-    size_slot = 2
+    statistics = ("n", "events", "exposure", "log_constant")
+    size_name = size_statistic = "exposure"
+    takes_all_from = 0.0
 
     @staticmethod
     @jitable
@@ -27,49 +36,108 @@ class GammaPoissonFamily(GammaFamily):
         exposed = (exposure > 0.0) | ((exposure == 0.0) & (value == 0.0))
         return (value >= 0.0) & (value <= LARGEST) & exposed & (exposure <= LARGEST)
 
+    def objection(self, value: float, size: float) -> str:
+        if 0 <= value <= LARGEST:
+            return f"cannot be counted in an exposure of {size:g}"
+        return f"is not a count from 0 to {LARGEST:g}"
+
     @staticmethod
     @jitable
     def lift(value: float, exposure: float, weight: float) -> Stats:
         log_constant = -log_factorial(value)
         if exposure != 1.0 and value > 0.0:
             log_constant += value * math.log(exposure)
-        exposed = weight * exposure
-        return (weight, weight * value, exposed, weight * log_constant, weight * exposed)
+        return (weight, weight * value, weight * exposure, weight * log_constant)
+
+    @staticmethod
+    @jitable
+    def posterior(prior: Params, stats: Stats) -> Params:
+        (alpha, beta), (_, events, exposure, _) = prior, stats
+        return (alpha + events, beta + exposure)
 
     @staticmethod
     @jitable
     def moments(params: Params) -> tuple[float, float, float]:
-        mean, variance = rate_moments(params)
+        mean, variance = gamma_moments(params)
         return (mean, variance, mean if variance < math.inf else math.inf)
 
-    @staticmethod
-    def from_sums(
-        weight: int, total: int, squares: int, size: int, unit: int
-    ) -> tuple[float, float, float]:
-        return (weight / unit, total / unit, size / unit)
+    @classmethod
+    def prior_of_mean(cls, mean: float, strength: float) -> Params:
+        return (mean * strength, strength)
+
+    # Averages
 
     @staticmethod
-    def to_sums(n: Fraction, events: Fraction, exposure: Fraction) -> tuple[Fraction, ...]:
-        return (n, events, events, exposure)
+    @jitable
+    def summary(stats: Stats) -> tuple[float, float, float]:
+        _, events, exposure, _ = stats
+        return (exposure, events / exposure if exposure > 0.0 else 0.0, 0.0)
 
-    def objection(self, value: float, size: float) -> str:
-        if 0 <= value <= LARGEST:
-            return f"cannot be counted in an exposure of {size:g}"
-        return f"is not a count from 0 to {LARGEST:g}"
+    @staticmethod
+    @jitable
+    def unit_variance(average: Any) -> Any:
+        return average
+
+    @staticmethod
+    @jitable
+    def deviance(total: float, size: float, average: float) -> float:
+        return count_deviance(total, size * average)
+
+    @staticmethod
+    def confidence(stats: Floats, *, lower: bool) -> Floats:
+        _, events, exposure, _ = stats
+        return np.array([events + (not lower), exposure])
+
+    # Pools
+
+    @staticmethod
+    @jitable
+    def pooled_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
+        rate = (stated[0] + total[MEAN] * total[MASS]) / (stated[1] + total[MASS])
+        strength = credibility(total, within, 1.0 / rate if rate > 0.0 else 0.0)[1]
+        return (strength * rate, strength)
+
+    # Predicts
+
+    @staticmethod
+    @jitable
+    def log_normaliser(params: Params) -> float:
+        return log_gamma_integral(params[0], params[1])
+
+    @staticmethod
+    @jitable
+    def log_gain(params: Params, stats: Stats) -> float:
+        (alpha, beta), (_, events, exposure, _) = params, stats
+        return log_gamma_gain(alpha, beta, events, exposure)
+
+    @staticmethod
+    @jitable
+    def likeliest(params: Params, size: float) -> float:
+        alpha, beta = params
+        return max(size * (alpha - 1.0) // beta, 0.0) if beta > 0.0 else 0.0
 
     def predictive(self, params: Any, size: Any) -> Any:
         from scipy import stats
 
-        rate = proper_rate(params)
-        return stats.nbinom(params[0], rate / (rate + size))
-
-    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
-        return float(generator.poisson(generator.gamma(params[0]) / params[1] * size))
+        beta = proper_beta(params)
+        return stats.nbinom(params[0], beta / (beta + size))
 
     def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
-        odds = np.where(params[0] > 0, sizes / proper_rate(params), np.nan)
+        odds = np.where(params[0] > 0, sizes / proper_beta(params), np.nan)
         return negative_binomial_quantile(params[0], odds, q)
 
-    @classmethod
-    def _terms_of_mean(cls, mean: float, strength: float) -> dict[str, float]:
-        return {"alpha": mean * strength, "beta": strength}
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        expected = generator.gamma(params[0]) / params[1] * size
+        return float(generator.poisson(expected) if expected < MOST_DRAWN else expected)
+
+    # Reverts
+
+    @staticmethod
+    def from_sums(sums: Sequence[int], unit: int) -> Stats:
+        weight, total, _, size = sums
+        return (weight / unit, total / unit, size / unit)
+
+    @staticmethod
+    def to_sums(stats: tuple[Fraction, ...]) -> tuple[Fraction, ...]:
+        n, events, exposure, _ = stats
+        return (n, events, events, exposure)

@@ -1,81 +1,66 @@
-"""A mean, with unknown noise. Its own statistics are the mean and the squared deviations."""
+"""A mean, with unknown noise."""
 
 import math
-import random
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.families.base import LARGEST, TAIL, Family, Params, Stats, refuse_beside_range
-from stream_bayes.families.gamma import log_gamma_gain
+from stream_bayes.families.base import LARGEST
+from stream_bayes.families.capabilities import Pools, Predicts, Reverts
+from stream_bayes.families.credibility import FREEDOM, MEAN, MOST_STRENGTH, ROWS, credibility
 from stream_bayes.special import t_quantile
+from stream_bayes.special.logs import log_gamma_gain, log_gamma_integral
+from stream_bayes.special.means import pool_means
+from stream_bayes.special.shapes.student import Student, t_parts
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Params, Stats
 
 _LOG_DENSITY_CONSTANT = -0.5 * math.log(2 * math.pi)
+_NOISE_ROWS = 10.0  # a key borrows the pooled noise until it has this many rows of its own
 
 
-@jitable
-def _pool(n1: float, mean1: float, n2: float, mean2: float) -> tuple[float, float, float]:
-    """Two groups' weight and mean, and the squared deviation that lies between them."""
-    total = n1 + n2
-    gap = mean2 - mean1
-    # Moving from the heavier mean keeps its digits when the lighter one is a faded spike.
-    first_is_heavier = n1 >= n2
-    lighter, heavier = (n2, n1) if first_is_heavier else (n1, n2)
-    share = lighter / (total if total > 0.0 else math.inf)
-    mean = mean1 + gap * share if first_is_heavier else mean2 - gap * share
-    return (total, mean, gap * share * gap * heavier)
-
-
-def _t_parts(params: Any, noise_share: float) -> tuple[Any, Any, Any]:
-    """Degrees of freedom, centre and scale. An improper posterior has only a centre."""
-    mu, kappa, alpha, beta = (np.asarray(param) for param in params)
-    alpha = np.where((kappa > 0) & (alpha > 0) & (beta > 0), alpha, np.nan)
-    with np.errstate(all="ignore"):
-        return 2 * alpha, mu, np.sqrt(beta / alpha * (1 / kappa + noise_share))
-
-
-def _t_quantile(params: Floats, noise_share: float, q: float) -> Floats:
-    freedom, centre, scale = _t_parts(params, noise_share)
-    quantiles: Floats = centre + scale * t_quantile(freedom, q)
-    return quantiles
-
-
-class NormalGammaFamily(Family):
-    name = "normal_gamma"
+class NormalGammaFamily(Pools, Predicts, Reverts):
+    name, quantity, shape = "normal_gamma", "mean", Student()
     # The reference prior: the classical t interval, in any unit and at any offset.
     defaults: ClassVar = {"mu": 0.0, "kappa": 0.0, "alpha": -0.5, "beta": 0.0}
-    support = (-math.inf, math.inf)
+    statistics = ("n", "mean", "squared_deviations", "log_constant")
+    takes_all_from = -LARGEST
+    known_noise, centred = False, True
 
     @staticmethod
     @jitable
     def accepts(value: Any, size: Any) -> Any:
         return abs(value) <= LARGEST
 
+    def objection(self, value: float, size: float) -> str:
+        return f"is not a finite number within ±{LARGEST:g}"
+
     @staticmethod
     @jitable
     def lift(value: float, size: float, weight: float) -> Stats:
-        return (weight, value, 0.0, weight * _LOG_DENSITY_CONSTANT, weight * weight)
+        return (weight, value, 0.0, weight * _LOG_DENSITY_CONSTANT)
 
     @staticmethod
     @jitable
     def merge(s: Stats, t: Stats) -> Stats:
-        n, mean, between = _pool(s[0], s[1], t[0], t[1])
-        return (n, mean, s[2] + t[2] + between, s[3] + t[3], s[4] + t[4])
+        n, mean, between = pool_means(s[0], s[1], t[0], t[1])
+        return (n, mean, s[2] + t[2] + between, s[3] + t[3])
 
     @staticmethod
     @jitable
-    def scale(s: Stats, factor: float) -> Stats:
-        return (s[0] * factor, s[1], s[2] * factor, s[3] * factor, s[4] * factor)
+    def scale(stats: Stats, factor: float) -> Stats:
+        n, mean, squares, log_constant = stats
+        return (n * factor, mean, squares * factor, log_constant * factor)
 
     @staticmethod
     @jitable
     def posterior(prior: Params, stats: Stats) -> Params:
-        kappa, mu, between = _pool(prior[1], prior[0], stats[0], stats[1])
-        return (mu, kappa, prior[2] + 0.5 * stats[0], prior[3] + 0.5 * (stats[2] + between))
+        (mu, kappa, alpha, beta), (n, mean, squares, _) = prior, stats
+        kappa, mu, between = pool_means(kappa, mu, n, mean)
+        return (mu, kappa, alpha + 0.5 * n, beta + 0.5 * (squares + between))
 
     @staticmethod
     @jitable
@@ -87,94 +72,116 @@ class NormalGammaFamily(Family):
         variance = beta / (kappa * (alpha - 1.0)) if alpha > 1.0 and beta > 0.0 else math.inf
         return (mu, variance, noise)
 
+    @classmethod
+    def prior_objection(cls, prior: Params) -> str | None:
+        _, kappa, alpha, beta = prior
+        valid = kappa >= 0 and beta >= 0 and alpha >= -0.5
+        return None if valid else "kappa and beta of at least 0, and alpha of at least -0.5"
+
+    @classmethod
+    def prior_of_mean(cls, mean: float, strength: float) -> Params:
+        return (mean, strength, 0.0, 0.0)  # says nothing of the noise, so it holds in any unit
+
+    @classmethod
+    def prior_of_range(cls, lower: float, upper: float, **more: float) -> Params:
+        noise_sd = more.pop("noise_sd", None)
+        mu, _, alpha, squared_scale = prior = super().prior_of_range(lower, upper, **more)
+        if noise_sd is None:
+            return prior
+        if noise_sd <= 0:
+            raise ConfigError("the prior's noise_sd must be above 0")
+        return (mu, (noise_sd / math.sqrt(squared_scale)) ** 2, alpha, noise_sd**2)
+
+    # Averages
+
+    @staticmethod
+    @jitable
+    def summary(stats: Stats) -> tuple[float, float, float]:
+        n, mean, squares, _ = stats
+        return (n, mean, squares)
+
+    @staticmethod
+    @jitable
+    def unit_variance(average: Any) -> Any:
+        return 1.0
+
+    @staticmethod
+    @jitable
+    def deviance(total: float, size: float, average: float) -> float:
+        return size * (total / size - average) ** 2
+
+    @staticmethod
+    def confidence(stats: Floats, *, lower: bool) -> Floats:
+        n, mean, squares, _ = stats
+        # Values that are all the same still have a side.
+        return np.array([mean, n, (n - 1) / 2, np.maximum(squares / 2, 1e-300)])
+
+    # Pools
+
+    @staticmethod
+    @jitable
+    def pooled_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
+        (noise, strength), (n, _, squares, _) = credibility(total, within, 0.0), stats
+        freedom = within[FREEDOM] or total[ROWS] - 1.0
+        borrowed = min(max(freedom, 1.0), 2.0 * _NOISE_ROWS)
+        if squares > 0.0 and noise > 0.0:
+            borrowed *= max(1.0 - n / _NOISE_ROWS, 0.0)
+            own_noise = (borrowed * noise + squares) / (borrowed + max(n - 1.0, 1.0))
+            strength = min(strength * own_noise / noise, MOST_STRENGTH)
+        mu, kappa, alpha, beta = stated
+        # Half a prior, of the mean alone or of the noise alone, stays as it was stated.
+        if kappa == 0.0 or beta > 0.0:
+            mu, kappa = total[MEAN], strength
+        if stated[1] > 0.0 or beta == 0.0:
+            alpha, beta = 0.5 * borrowed, 0.5 * borrowed * noise
+        return (mu, kappa, alpha, beta)
+
+    # Predicts
+
     @staticmethod
     @jitable
     def log_normaliser(params: Params) -> float:
         _, kappa, alpha, beta = params
-        if kappa <= 0.0 or alpha <= 0.0 or beta <= 0.0:
+        if kappa <= 0.0:
             return math.nan
-        log_width = -0.5 * math.log(kappa) - _LOG_DENSITY_CONSTANT
-        return math.lgamma(alpha) - alpha * math.log(beta) + log_width
+        return log_gamma_integral(alpha, beta) + (-0.5 * math.log(kappa) - _LOG_DENSITY_CONSTANT)
 
     @staticmethod
     @jitable
     def log_gain(params: Params, stats: Stats) -> float:
-        mu, kappa, alpha, beta = params
-        deviations = stats[2] + _pool(kappa, mu, stats[0], stats[1])[2]
-        of_noise = log_gamma_gain(alpha, beta, 0.5 * stats[0], 0.5 * deviations)
-        return of_noise - 0.5 * math.log1p(stats[0] / kappa)
+        (mu, kappa, alpha, beta), (n, mean, squares, _) = params, stats
+        squares += pool_means(kappa, mu, n, mean)[2]
+        return log_gamma_gain(alpha, beta, 0.5 * n, 0.5 * squares) - 0.5 * math.log1p(n / kappa)
 
     @staticmethod
-    def from_sums(
-        weight: int, total: int, squares: int, size: int, unit: int
-    ) -> tuple[float, float, float]:
+    @jitable
+    def likeliest(params: Params, size: float) -> float:
+        return params[0]
+
+    def predictive(self, params: Any, size: Any) -> Any:
+        from scipy import stats
+
+        return stats.t(*t_parts(params, 1.0))
+
+    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
+        freedom, centre, scale = t_parts(params, 1.0)
+        quantiles: Floats = centre + scale * t_quantile(freedom, q)
+        return quantiles
+
+    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
+        freedom, centre, scale = t_parts(params, 1.0)
+        return float(centre + scale * generator.standard_t(freedom))
+
+    # Reverts
+
+    @staticmethod
+    def from_sums(sums: Sequence[int], unit: int) -> Stats:
+        weight, total, squares, _ = sums
         if not weight:
             return (0.0, 0.0, squares / unit)
         return (weight / unit, total / weight, (squares * weight - total**2) / (weight * unit))
 
     @staticmethod
-    def to_sums(n: Fraction, mean: Fraction, deviations: Fraction) -> tuple[Fraction, ...]:
-        return (n, n * mean, deviations + n * mean**2, n)
-
-    def objection(self, value: float, size: float) -> str:
-        return f"is not a finite number within ±{LARGEST:g}"
-
-    def quantile(self, params: Floats, q: float) -> Floats:
-        return _t_quantile(params, 0.0, q)
-
-    def bounds(self, params: Floats, tail: float) -> tuple[Floats, Floats]:
-        freedom, centre, reach = _t_parts(params, 0.0)
-        reach *= t_quantile(freedom, 1 - tail)
-        return centre - reach, centre + reach
-
-    def predictive_quantile(self, params: Floats, sizes: Floats, q: float) -> Floats:
-        return _t_quantile(params, 1.0, q)
-
-    def distribution(self, params: Any) -> Any:
-        from scipy import stats
-
-        return stats.t(*_t_parts(params, 0.0))
-
-    def predictive(self, params: Any, size: Any) -> Any:
-        from scipy import stats
-
-        return stats.t(*_t_parts(params, 1.0))
-
-    def draw(self, params: Params, generator: random.Random) -> float:
-        mu, kappa, alpha, beta = params
-        if kappa <= 0.0 or alpha <= 0.0 or beta <= 0.0:
-            # Nothing gives the noise a scale. After n equal values the next differs about one
-            # time in n, and so often the draw could be anything.
-            unknown = alpha <= 0.0 or generator.random() * kappa < 1.0
-            return generator.uniform(-LARGEST, LARGEST) if unknown else mu
-        precision = max(generator.gammavariate(alpha, 1.0), 1e-300)
-        return generator.gauss(mu, math.sqrt(beta / kappa) / math.sqrt(precision))
-
-    def draw_next(self, params: Params, size: float, generator: np.random.Generator) -> float:
-        freedom, centre, scale = _t_parts(params, 1.0)
-        return float(centre + scale * generator.standard_t(freedom))
-
-    def mode(self, params: Params) -> float:
-        return params[0]
-
-    @classmethod
-    def _terms_of_mean(cls, mean: float, strength: float) -> dict[str, float]:
-        # Says nothing of the noise, so it holds in any unit.
-        return {"mu": mean, "kappa": strength, "alpha": 0.0, "beta": 0.0}
-
-    @classmethod
-    def _terms_of_range(cls, lower: float, upper: float, **more: float) -> dict[str, float]:
-        # Two degrees of freedom, so that a few rows outweigh a poor guess at the noise.
-        scale = (upper - lower) / 2 / float(t_quantile(np.array([2.0]), 1 - TAIL)[0])
-        noise_sd = more.pop("noise_sd", scale)
-        refuse_beside_range(more)
-        if noise_sd <= 0:
-            raise ConfigError("the prior's noise_sd must be above 0")
-        kappa = (noise_sd / scale) ** 2
-        return {"mu": (lower + upper) / 2, "kappa": kappa, "alpha": 1.0, "beta": noise_sd**2}
-
-    @classmethod
-    def _prior_objection(cls, prior: Params) -> str | None:
-        _, kappa, alpha, beta = prior
-        valid = kappa >= 0 and beta >= 0 and alpha >= -0.5
-        return None if valid else "kappa and beta of at least 0, and alpha of at least -0.5"
+    def to_sums(stats: tuple[Fraction, ...]) -> tuple[Fraction, ...]:
+        n, mean, squares, _ = stats
+        return (n, n * mean, squares + n * mean**2, n)

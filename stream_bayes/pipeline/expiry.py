@@ -1,7 +1,7 @@
 """Finds the keys that have been idle too long.
 
 Sweeps fall on a fixed grid of times, a quarter of the limit apart, so the same keys expire at the
-same rows however the stream is cut into batches.
+same rows however the stream is cut into batches. A batch is cut only at a sweep that finds some.
 """
 
 import math
@@ -10,8 +10,32 @@ import time
 import numpy as np
 
 from stream_bayes.errors import InputError
+from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.arrays import KeyedArray
+from stream_bayes.table.arrays import KeyedArray, frozen
+
+_MOST_SWEEPS_AHEAD = 1 << 20
+
+
+def _note_rows(
+    last_seen: Floats, keys: int, ids: Ids, clock: Floats, limit: float, sweep: float, oldest: float
+) -> tuple[int, int, float, float]:
+    """Stops at a sweep that would find an idle key. Returns the number of rows noted, and the new
+    `keys`, `sweep` and `oldest`: no key has been idle since before that."""
+    for i in range(len(ids)):
+        if clock[i] >= sweep and clock[i] > -math.inf:
+            if oldest < clock[i] - limit:
+                oldest = clock[i]
+                for key in range(keys):
+                    oldest = min(oldest, last_seen[key])
+                if oldest < clock[i] - limit:
+                    return i, keys, sweep, oldest
+            sweep = (clock[i] // (limit / 4) + 1) * (limit / 4)
+        last_seen[ids[i]], keys = clock[i], max(keys, ids[i] + 1)
+    return len(ids), keys, sweep, oldest
+
+
+_note = Kernel(_note_rows)
 
 
 class Expiry:
@@ -22,7 +46,8 @@ class Expiry:
         self._replay = replay
         self._limit, self._grid = limit, limit / 4
         self._last_seen = KeyedArray()
-        self._next_sweep = -math.inf
+        self._next_sweep = self._oldest = -math.inf
+        self._sweeps_ahead = 0
         self._started = time.monotonic()
         self._latest = -math.inf
 
@@ -44,24 +69,41 @@ class Expiry:
         self._latest = float(clock[-1])
         return clock
 
-    def sweep(self, now: float, keys: int) -> Ids | None:
-        """If a sweep is due and finds idle keys: the ids of those that stay."""
+    def sweep(self, now: float) -> Ids | None:
+        """If a sweep is due and finds idle keys: the ids of those that stay. Keys that were placed
+        ahead, and have had no row noted, go too."""
         if now < self._next_sweep or math.isinf(now):
             return None
         self._next_sweep = (now // self._grid + 1) * self._grid
-        last_seen = self._last_seen.grow(keys)[:keys]
-        kept = np.flatnonzero(last_seen >= now - self._limit)
-        if len(kept) == keys:
+        if self._oldest >= now - self._limit:
+            return None
+        kept = np.flatnonzero(self._last_seen.used >= now - self._limit)
+        if len(kept) == self._last_seen.size:
             return None
         self._last_seen.retain(kept)
+        self._sweeps_ahead = 0
         return kept
 
-    def room(self, clock: Floats) -> int:
-        """How many of these rows come before the next sweep."""
-        return max(int(clock.searchsorted(self._next_sweep)), 1)
+    def room(self, clock: Floats, spare_keys: int) -> int:
+        """How many of these rows to place. It looks further ahead for as long as nothing expires,
+        but never so far that keys which a sweep would make room for could pass the limit."""
+        sure = max(int(clock.searchsorted(self._next_sweep)), 1)
+        ahead = int(clock.searchsorted(self._next_sweep + self._sweeps_ahead * self._grid))
+        if sure < len(clock):
+            self._sweeps_ahead = min(2 * self._sweeps_ahead + 1, _MOST_SWEEPS_AHEAD)
+        return max(sure, min(ahead, spare_keys))
 
-    def note(self, key_ids: Ids, clock: Floats) -> None:
-        self._last_seen.grow(int(key_ids.max()) + 1)[key_ids] = clock
+    def note(self, key_ids: Ids, clock: Floats) -> int:
+        """Returns how many of the rows come before any key expires."""
+        known, array = self._last_seen.size, self._last_seen
+        last_seen, rows = (
+            array.grow(int(key_ids.max()) + 1),
+            (frozen(key_ids, np.int64), frozen(clock)),
+        )
+        count, array.size, self._next_sweep, self._oldest = _note.for_rows(len(key_ids))(
+            last_seen, known, *rows, self._limit, self._next_sweep, self._oldest
+        )
+        return count
 
     def adopt(self, last_seen: Floats) -> None:
         """Take on keys that are there before any row, as with `start_from`."""

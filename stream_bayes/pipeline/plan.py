@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from stream_bayes.analysis.base import Stage
 from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
-from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.text import digest, redact
 from stream_bayes.support.types import State
 from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
+_MOST_KEYS, _MOST_BYTES = 20_000_000, 4_000_000_000  # unless `max_keys` says otherwise
 
 
 class Plan:
@@ -25,17 +25,20 @@ class Plan:
         model = config.model.model()
         self.config = config
         self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
-        fractions = (config.model.weight, config.model.trials, config.audit)
-        self.layout.whole_n = model.memory != "fading" and not any(fractions)
-        self.posteriors = Posteriors(self.layout, tidy_keys, config.max_keys)
+        self.posteriors = PosteriorTable.of_layout(self.layout)
         self.status = Status({name: Counts() for name in sources})
 
         columns, default_columns = list(measure_names(model.family)), list(DEFAULT_MEASURES)
         self.stages: dict[str, Stage] = {}
         for name, settings in config.stages.items():
-            stage = self.stages[name] = settings.open(self.posteriors, tuple(columns))
+            stage = self.stages[name] = settings.stage_for(self.posteriors, tuple(columns))
             columns += stage.columns
             default_columns += stage.default_columns
+        stages = self.stages.values()
+        fractions = (config.model.weight, config.model.trials, *(s.splits_rows for s in stages))
+        self.layout.whole_n = model.memory != "fading" and not any(fractions)
+        key_bytes = self.posteriors.key_bytes + sum(stage.key_bytes for stage in stages)
+        self.posteriors.index.limit = config.max_keys or min(_MOST_KEYS, _MOST_BYTES // key_bytes)
         self._rename_colliding(["source", *columns, *["category"] * model.categorical])
 
         self.info = RunInfo(
@@ -79,7 +82,7 @@ class Plan:
 
     def absorb(self, saved: State) -> None:
         """Begin with a saved state, and with those of its analyses that have our settings."""
-        self.posteriors.absorb(Posteriors.from_state(saved["posteriors"]))
+        self.posteriors.absorb(PosteriorTable.from_state(saved["posteriors"]))
         for name in self.stages.keys() & saved.get("stages", {}).keys():
             if saved["analyses"].get(name) == self._analyses().get(name):
                 self.stages[name].restore(saved["stages"][name])

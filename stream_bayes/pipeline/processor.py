@@ -1,4 +1,4 @@
-"""Takes observations through the engine and the analyses, and hands the rows to the sinks."""
+"""Takes observations through the table and the analyses, and hands the rows to the sinks."""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +20,7 @@ _BATCHES_BEHIND = 2
 
 
 class Processor:
-    """The sinks write one batch in a second thread while the engine works on the next."""
+    """The sinks write one batch in a second thread while the table works on the next."""
 
     def __init__(self, plan: Plan) -> None:
         config = plan.config
@@ -29,7 +29,7 @@ class Processor:
         # On a feed that goes on past bad rows, the order of arrival is the order.
         replay = not (config.endless or (config.live and config.skips_any))
         self._expiry = Expiry(config.expire_after, replay=replay) if config.expire_after else None
-        by_order = plan.layout.model.depends_on_order or config.changes is not None
+        by_order = plan.layout.model.depends_on_order or any(s.follows_order for s in self._stages)
         self._needs_time_order = by_order and bool(config.model.time) and replay
         self._writer = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
@@ -44,17 +44,18 @@ class Processor:
             rooms = [stage.room() for stage in self._stages]
             if expiry:
                 self._expire(expiry, float(clock[start]))
-                rooms.append(expiry.room(clock[start:]))
+                index = self._plan.posteriors.index
+                rooms.append(expiry.room(clock[start:], index.limit - len(index)))
             end = min([count, *(start + max(room, 1) for room in rooms if room is not None)])
             placed = self._plan.posteriors.place(observations[start:end])
-            if expiry:
-                expiry.note(placed.key_ids, clock[start:end])
+            if expiry and (quiet := expiry.note(placed.key_ids, clock[start:end])) < len(placed):
+                placed, end = placed.take(slice(quiet)), start + quiet
             self._update(placed, arrived)
             start = end
 
     def _expire(self, expiry: Expiry, now: float) -> None:
         plan = self._plan
-        if (kept := expiry.sweep(now, plan.posteriors.key_count)) is not None:
+        if (kept := expiry.sweep(now)) is not None:
             self.drain()
             plan.posteriors.retain(kept)
             for part in plan.consumers:
@@ -64,16 +65,16 @@ class Processor:
         plan = self._plan
         readers = [part for part in plan.consumers if part.measures is not None]
         measures = {name for part in readers for name in part.measures or ()}
-        restarts = [fresh for s in self._stages if (fresh := s.restarts(rows)) is not None]
+        restarts = [fresh for s in self._stages if (fresh := s.prepare(rows)) is not None]
         if self._needs_time_order or any(part.reads_states for part in readers):
-            rows = plan.posteriors.update(rows, measures, restarts[0] if restarts else None)
+            rows = plan.posteriors.take(rows, measures, restarts[0] if restarts else None)
         else:
-            rows = plan.posteriors.update_for(rows, measures)
+            rows = plan.posteriors.take_for(rows, measures)
         if self._needs_time_order:
             _refuse_late(rows)
         for stage in self._stages:
             rows = stage.annotate(rows)
-        if "alert" in rows.extras and rows.extras["alert"].count():
+        if any(stage.urgent for stage in self._stages):
             plan.info.checkpoint_soon.set()
         if readers:
             self.drain(_BATCHES_BEHIND - 1)
@@ -106,7 +107,8 @@ class Processor:
         if self._expiry and state and state["expiry"]:
             self._expiry.restore(state["expiry"])
         elif self._expiry:
-            self._expiry.adopt(self._plan.posteriors.states()[:, :, CLOCK].max(axis=1))
+            clocks = self._plan.posteriors.clocks()
+            self._expiry.adopt(clocks.reshape(-1, len(self._plan.layout.sources)).max(axis=1))
 
 
 def _refuse_late(rows: Rows) -> None:

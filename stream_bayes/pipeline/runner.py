@@ -93,8 +93,8 @@ class Runner:
 
     def _start(self, closing: contextlib.ExitStack) -> None:
         plan, config = self._plan, self._config
-        if config.checkpoint or config.endless:
-            compiled.always_compile()
+        if config.checkpoint or any(source.exact for source in config.sources.values()):
+            closing.enter_context(compiled.always_compiling())
         state: State = {}
         if config.checkpoint:
             self._checkpoint = Checkpoint(config.checkpoint, config)

@@ -11,20 +11,20 @@ from stream_bayes.storage import archive
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import State
 from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
 
-def load_posteriors(path: Path) -> Posteriors:
-    return Posteriors.from_state(archive.load_saved(path)["posteriors"])
+def load_posteriors(path: Path) -> PosteriorTable:
+    return PosteriorTable.from_state(archive.load_saved(path)["posteriors"])
 
 
 def final_rows(state: State) -> tuple[Rows, list[str]]:
     """As the run that stored the state would have given them, with its default columns."""
-    posteriors = Posteriors.from_state(state["posteriors"])
+    posteriors = PosteriorTable.from_state(state["posteriors"])
     rows, shown = posteriors.final(), list(DEFAULT_MEASURES)
     for name, settings in state.get("analyses", {}).items():
-        stage = STAGES[name].model_validate(settings).open(posteriors, tuple(rows.extras))
+        stage = STAGES[name].model_validate(settings).stage_for(posteriors, tuple(rows.extras))
         if name in state["stages"]:
             stage.restore(state["stages"][name])
         rows = stage.annotate_final(rows)

@@ -46,6 +46,34 @@ def tidy_keys(keys: pl.Series) -> pl.Series:
     return keys.str.strip_chars(_PADDING)
 
 
+def to_keys(column: pl.Series) -> pl.Series:
+    """A key is its tidy text, whatever type it came in. No key at all is the empty one.
+
+    >>> to_keys(pl.Series([7.0, None])).to_list(), to_keys(pl.Series([" 7"])).to_list()
+    (['7', ''], ['7'])
+    """
+    keys = tidy_keys(as_text(column))
+    return keys.fill_null("") if keys.has_nulls() else keys
+
+
+def in_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Keys back in the type that they came in, unless that would make two of them one."""
+    if dtype in (pl.String, pl.Null):
+        return keys
+    text = keys.replace("", None)
+    if dtype == pl.Boolean:
+        typed = text == "true"
+    elif isinstance(dtype, pl.Datetime):
+        typed = text.str.to_datetime(
+            time_unit=dtype.time_unit, time_zone=dtype.time_zone, strict=False
+        )
+    elif dtype == pl.Time:
+        typed = text.str.to_time(strict=False)
+    else:
+        typed = text.cast(dtype, strict=False)
+    return typed if to_keys(typed).equals(keys) else keys
+
+
 def _is_tidy(key: str | None) -> bool:
     return not key or (key.isascii() and key == key.strip(_PADDING))
 

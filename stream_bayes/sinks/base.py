@@ -14,7 +14,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.support.settings import Count, Names, Settings
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.measures import unknown_column
+from stream_bayes.table.measures import check_columns
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.rows import Layout, Rows
 
@@ -117,8 +117,7 @@ class RowSinkSettings(SinkSettings):
                 f"the {self.type} sink writes alerts, but there are no `alerts` rules"
             )
         chosen = run.layout.measures_among(self.columns or run.default_columns)
-        for name in set(chosen) - set(run.columns):
-            raise unknown_column(name, run.columns)
+        check_columns(chosen, run.columns)
         return chosen
 
     def select(self, rows: Rows) -> Rows:

@@ -77,6 +77,11 @@ class SourceSettings(Settings):
         return self.live
 
     @property
+    def exact(self) -> bool:
+        """Whether another run must be able to repeat this one to the last digit."""
+        return self.endless or self.record is not None
+
+    @property
     def default_on_error(self) -> Literal["stop", "skip"]:
         return "skip" if self.live else "stop"
 

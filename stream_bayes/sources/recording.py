@@ -24,7 +24,6 @@ from stream_bayes.errors import InputError, OutputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.support import compiled
 from stream_bayes.support.growing import GrowingFile, write_all
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import printable, redact
@@ -45,7 +44,6 @@ class Recorder:
             with path.open("rb") as file:
                 if file.read(len(_HEADER)) != _HEADER:
                     raise OutputError(f"{path} is not a recording. Give `record` another path.")
-        compiled.always_compile()  # as playback does, so that the last digits agree
         self._file = GrowingFile(path, position, checkpoint_soon)
         self._file.header = _HEADER
         if not self._file.size:
@@ -108,6 +106,10 @@ class RecordingSettings(SourceSettings):
     def default_on_error(self) -> Literal["stop", "skip"]:
         return "skip"  # as the live run did
 
+    @property
+    def exact(self) -> bool:
+        return True
+
     def inputs(self) -> list[Path]:
         return [self.path]
 
@@ -125,7 +127,6 @@ class Playback(Source):
         return self._share
 
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:
-        compiled.always_compile()  # as the recorded run did
         due, previous = time.monotonic(), None
         try:
             with self._path.open("rb") as file:

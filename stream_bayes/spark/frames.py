@@ -21,13 +21,12 @@ from stream_bayes.inputs.batch import Batch
 from stream_bayes.inputs.extract import Extractor
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.observations import TIME, Roles, key_column
-from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, mergeable, settle_time_kind, unpacked
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
 from stream_bayes.storage import archive
 from stream_bayes.support.text import printable
 from stream_bayes.table.measures import DEFAULT_MEASURES
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 if TYPE_CHECKING:
@@ -151,14 +150,14 @@ class _Work:
     def trace(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         parcels = (row for batch in batches for row in batch.to_pylist())
         for _, own in itertools.groupby(parcels, itemgetter("bucket")):
-            table = Posteriors(replace(self.layout), tidy_keys)
+            table = PosteriorTable.of_layout(replace(self.layout))
             for frame in self._take(table, map(itemgetter("payload"), own)):
                 yield from frame.to_batches()
 
     def step(
         self, key: tuple[int], parcels: Iterable["pd.DataFrame"], state: GroupState
     ) -> Iterator["pd.DataFrame"]:
-        table = Posteriors(replace(self.layout), tidy_keys)
+        table = PosteriorTable.of_layout(replace(self.layout))
         settings = [self.buckets, self.layout.model.state(), list(self.roles.by)]
         if earlier := stored(state):
             if earlier["settings"] != settings:
@@ -170,11 +169,11 @@ class _Work:
         archive.dump({"posteriors": table.state(), "settings": settings}, "posteriors", file)
         state.update((file.getvalue(),))
 
-    def _take(self, table: Posteriors, payloads: Iterable[bytes]) -> Iterator[pa.Table]:
+    def _take(self, table: PosteriorTable, payloads: Iterable[bytes]) -> Iterator[pa.Table]:
         traced = self.rows == "all"
         for observations in self._observations(table, payloads):
             for chunk in observations.iter_slices(_ROWS_AT_ONCE):
-                rows = table.update_for(table.place(chunk), self.columns if traced else ())
+                rows = table.take_for(table.place(chunk), self.columns if traced else ())
                 if traced:
                     yield self._table(rows)
         if not traced:
@@ -184,13 +183,15 @@ class _Work:
         table = rows.frame(self.columns).drop("source").to_arrow()
         return table.rename_columns(self.schema.names).cast(to_arrow_schema(self.schema))
 
-    def _observations(self, table: Posteriors, payloads: Iterable[bytes]) -> Iterator[pl.DataFrame]:
+    def _observations(
+        self, table: PosteriorTable, payloads: Iterable[bytes]
+    ) -> Iterator[pl.DataFrame]:
         """A parcel of statistics goes straight into the table."""
         unsorted = []
         for contents in map(unpacked, payloads):
             settle_time_kind(table.layout, contents["time_kind"])
             if "rows" not in contents:
-                table.absorb(Posteriors.from_state(contents["posteriors"]))
+                table.absorb(PosteriorTable.from_state(contents["posteriors"]))
             elif self.layout.time:
                 unsorted.append(contents["rows"])
             else:

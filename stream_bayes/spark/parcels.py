@@ -19,7 +19,7 @@ from stream_bayes.rules.times import TimeKind
 from stream_bayes.storage import archive
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
 
 SCHEMA = "bucket int, position long, payload binary"
@@ -103,6 +103,6 @@ class Packer:
         label = {"time_kind": self._layout.time_kind, "count": len(rows)}
         if not self._summarise:
             return {**label, "rows": rows}
-        partial = Posteriors(self._layout, tidy_keys)
-        partial.update_for(partial.place(rows), ())
+        partial = PosteriorTable.of_layout(self._layout)
+        partial.take_for(partial.place(rows), ())
         return {**label, "posteriors": partial.state()}

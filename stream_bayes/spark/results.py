@@ -19,7 +19,6 @@ from stream_bayes.pipeline.intake import stop_at_bad_row
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.saved import load_posteriors
-from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sinks.outputs import Lines, ParquetParts, format_of
@@ -35,7 +34,7 @@ from stream_bayes.support.files import (
     writing,
 )
 from stream_bayes.support.types import State
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -188,8 +187,8 @@ def require_fields(config: Config, marks: State) -> None:
 def gather(plan: Plan, states: Iterable[Path], keys: int) -> bool:
     """Merge the buckets' states into the plan's posteriors, if the driver may hold them all."""
     config = plan.config
-    if keys <= config.max_keys:
-        plan.posteriors = Posteriors(plan.layout, tidy_keys, config.max_keys)
+    if keys <= plan.posteriors.index.limit:
+        plan.posteriors = PosteriorTable.of_layout(plan.layout)
         for state in states:
             plan.posteriors.absorb(load_posteriors(state))
         return True

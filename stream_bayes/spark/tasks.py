@@ -44,7 +44,7 @@ from stream_bayes.storage import archive
 from stream_bayes.support.files import writing
 from stream_bayes.support.status import Counts
 from stream_bayes.support.types import State
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 STATE_FILE = "posteriors.zip"
@@ -179,7 +179,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
                 for rows in contents["rows"].iter_slices(_ROWS_AT_ONCE):
                     processor.take(rows, time.time())
             else:
-                plan.posteriors.absorb(Posteriors.from_state(contents["posteriors"]))
+                plan.posteriors.absorb(PosteriorTable.from_state(contents["posteriors"]))
         processor.drain()
         final = plan.final()
         for sink in plan.sinks:
@@ -191,7 +191,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
     return Outcome(bucket, folder, taken, plan.posteriors.key_count, len(final) > 0, kept.rows)
 
 
-def _start_from(path: Path, posteriors: Posteriors, bucket: int, buckets: int) -> None:
+def _start_from(path: Path, posteriors: PosteriorTable, bucket: int, buckets: int) -> None:
     saved = load_posteriors(path)
     if buckets > 1 and len(saved.index):
         saved.retain(np.flatnonzero(buckets_of(saved.index.keys, buckets) == bucket))

@@ -18,7 +18,7 @@ from stream_bayes.errors import StateError
 from stream_bayes.support.files import replacing
 from stream_bayes.support.types import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT_FILE = "checkpoint.zip"
 _MEMBER = "$member"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OSError)
@@ -70,11 +70,15 @@ def load(file: Path | IO[bytes], *kinds: str) -> State:
         raise StateError(f"cannot read {name}: {error.strerror}") from error
     except _DAMAGE as error:
         raise StateError(f"{name} is damaged, or is not a stream-bayes state ({error})") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise StateError(f"{name} has format version {version}. Upgrade stream-bayes to read it.")
     if kind not in kinds:
         raise StateError(f"{name} holds a saved {kind}, not {' or '.join(kinds)}")
     state: State = tree["state"]
+    if version == 1:
+        from stream_bayes.storage import format1
+
+        return format1.upgraded(state)
     return state
 
 

@@ -1,1 +1,1 @@
-"""The keyed table of statistics, and the compiled loops over it."""
+"""`PosteriorTable`: keys, forgetting, and the loops that keep a posterior for each key."""

@@ -27,6 +27,10 @@ class KeyedArray:
     def used(self) -> NDArray[Any]:
         return self.rows[: self.size]
 
+    @property
+    def row_bytes(self) -> int:
+        return int(self.rows.itemsize * np.prod(self.rows.shape[1:]))
+
     def grow(self, size: int) -> NDArray[Any]:
         """Make room for the ids below `size`, and return `rows`."""
         if size > len(self.rows):

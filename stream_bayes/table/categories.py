@@ -1,36 +1,52 @@
-"""The counts of a categorical model: a total per slot, and a cell per slot and category.
+"""The store of a categorical model: a total per slot, and a cell per slot and category.
 
-A cell forgets by its slot's clock. It is brought up to date only when it is read, so a row costs
-the same however many categories there are, unless a window or the evidence needs all of them.
+A row's value is the id of its category. A cell forgets by its slot's clock. It is brought up to
+date only when it is read, so a row costs the same however many categories there are, unless a
+window or the evidence needs all of them.
 """
 
 import functools
 import math
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
+import polars as pl
 
+from stream_bayes.families.algebra import Algebra
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
+from stream_bayes.rules.keys import to_keys
+from stream_bayes.rules.numbers import MISSING_WORDS
+from stream_bayes.rules.rows import Observed
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.keys import KeyIndex, Numbering, hash_pairs
 from stream_bayes.table.loops import Loop
-from stream_bayes.table.memory import CLOCK, STEP, copy_state, count_row, load, recall, store
+from stream_bayes.table.memory import CLOCK, LAST_SIZE, STEP, count_row, recall
 from stream_bayes.table.model import Memory, Model
-from stream_bayes.table.slots import Table, Trace
+from stream_bayes.table.slots import Slots
+from stream_bayes.table.store import Latest, Store, Trace
 
-# A cell's entry: its slot, the slot's previous cell plus 1, its prior count, and 1 if declared.
-SLOT, PREVIOUS, PRIOR, DECLARED = range(4)
+MOST_CATEGORIES = 1_000_000
+# A cell's entry: its slot and category, the slot's previous cell plus 1, its prior count, and 1 if
+# it is declared.
+SLOT, CATEGORY, PREVIOUS, PRIOR, DECLARED, _ENTRY_WIDTH = range(6)
 # A slot's entry: its last cell plus 1, and how many undeclared categories it has seen.
 LAST, SEEN = range(2)
+N, COUNT, REST, LOG_EVIDENCE = range(4)  # the family's view
 Arrays = tuple[Floats, Floats, Floats]
 
 
 @functools.cache
-def _scan(memory: Memory) -> Loop:
-    take, peek = recall(DirichletCategoricalFamily, memory)
-    windowed = memory == "window"
+def _scan(algebra: Algebra, memory: Memory) -> Loop:
+    take, add_row, peek = recall(algebra, memory)
+    lift, load, effective, windowed = (
+        algebra.lift,
+        algebra.load,
+        algebra.effective,
+        memory == "window",
+    )
 
     @jitable
     def report(
@@ -38,17 +54,16 @@ def _scan(memory: Memory) -> Loop:
         cells: Arrays,
         entries: Floats,
         heads: Floats,
-        settings: tuple[float, bool, bool, bool, float, float],
-        slot: int,
+        settings: tuple[float, bool, bool, float, float],
         cell: int,
         into: Floats,
         at: int,
     ) -> None:
-        span, timed, survey, evidence, alpha, declared = settings
-        states, queues, nodes = cells
+        span, timed, evidence, alpha, declared = settings
+        (states, queues, nodes), slot = cells, int(entries[cell, SLOT])
         total, now = load(totals, slot), totals[slot, CLOCK if timed else STEP]
-        scale = total[0] / total[4] if survey and total[4] > 0.0 else 1.0
-        seen, log_evidence = heads[slot, SEEN], 0.0
+        n, seen, log_evidence = effective(total)[0], heads[slot, SEEN], 0.0
+        scale = n / total[0] if n != total[0] else 1.0  # of survey weights
         if windowed or evidence:
             seen, other = 0.0, int(heads[slot, LAST]) - 1
             while other >= 0:
@@ -59,7 +74,7 @@ def _scan(memory: Memory) -> Loop:
                     prior = entries[other, PRIOR]
                     log_evidence += math.lgamma(prior + count) - math.lgamma(prior)
                 other = int(entries[other, PREVIOUS]) - 1
-        n, prior = total[0] * scale, entries[cell, PRIOR]
+        prior = entries[cell, PRIOR]
         count = peek(states, queues, nodes, cell, now, span, True)[0] * scale
         rest = declared + alpha * seen
         if entries[cell, DECLARED] or (count if windowed else states[cell, STEP]) > 0.0:
@@ -67,15 +82,16 @@ def _scan(memory: Memory) -> Loop:
         if rest <= 0.0:
             rest = alpha
         log_evidence += math.lgamma(prior + rest) - math.lgamma(prior + rest + n) if evidence else 0
-        copy_state(totals, slot, into, at)
-        store(into, at, (n, prior + count, rest + max(n - count, 0.0), log_evidence, n))
+        into[at, N], into[at, COUNT], into[at, REST] = n, prior + count, rest + max(n - count, 0.0)
+        into[at, LOG_EVIDENCE], into[at, LAST_SIZE] = log_evidence, 1.0
+        into[at, STEP], into[at, CLOCK] = totals[slot, STEP], totals[slot, CLOCK]
 
     def scan(
         totals: Arrays,
         cells: Arrays,
         entries: Floats,
         heads: Floats,
-        settings: tuple[float, bool, bool, bool, float, float],
+        settings: tuple[float, bool, bool, float, float],
         cell_ids: Ids,
         weights: Floats,
         times: Floats,
@@ -87,20 +103,18 @@ def _scan(memory: Memory) -> Loop:
             cell = cell_ids[i]
             slot = int(entries[cell, SLOT])
             if len(before):
-                report(totals[0], cells, entries, heads, settings, slot, cell, before, i)
+                report(totals[0], cells, entries, heads, settings, cell, before, i)
             weight = weights[i] if len(weights) else 1.0
             if not math.isnan(weight):
-                time = times[i] if len(times) else 0.0
-                now = time if timed else totals[0][slot, STEP] + 1.0
-                row = (weight, 0.0, 0.0, 0.0, weight * weight)
-                take(totals[0], totals[1], totals[2], slot, row, now, span, timed)
-                count_row(totals[0], slot, 1.0, time)
+                time, row = times[i] if len(times) else 0.0, lift(1.0, 1.0, weight)
+                add_row(totals[0], totals[1], totals[2], slot, row, 1.0, time, span, timed)
                 if not cells[0][cell, STEP]:
                     heads[slot, SEEN] += 1.0 - entries[cell, DECLARED]
+                now = time if timed else totals[0][slot, STEP]
                 take(cells[0], cells[1], cells[2], cell, row, now, span, True)
                 count_row(cells[0], cell, 1.0, now)
             if len(after):
-                report(totals[0], cells, entries, heads, settings, slot, cell, after, i)
+                report(totals[0], cells, entries, heads, settings, cell, after, i)
 
     return Kernel(scan, interpreted_rows=5_000, allocates=False)
 
@@ -114,126 +128,174 @@ def _link_cells(entries: Floats, heads: Floats, start: int, end: int) -> None:
 _link = Kernel(_link_cells)
 
 
-class CategoryTable:
+class Categories(Store):
     def __init__(self, model: Model) -> None:
-        self.model = model
+        super().__init__(model)
         self.family = cast(DirichletCategoricalFamily, model.family)
-        self.totals = Table(model)
-        self.cells = Table(replace(model, timed=True))
-        self._entries = KeyedArray(4)
-        self._heads = KeyedArray(2)
+        self.names = KeyIndex(to_keys, MOST_CATEGORIES, "categories")
+        # The declared categories have the first ids.
+        self._declared = np.array(list(self.family.declared.values()), np.float64)
+        for name in self.family.declared:
+            self.names.id_of(name, admit=True)
+        self._totals, self._counts = Slots(model), Slots(replace(model, timed=True))
+        self._pairs, self._entries, self._heads = (
+            Numbering(),
+            KeyedArray(_ENTRY_WIDTH),
+            KeyedArray(2),
+        )
 
-    def __len__(self) -> int:
-        return self._entries.size
+    def value_of(self, name: str | None) -> float:
+        return math.nan if name is None else float(self.names.id_of(name, admit=True))
 
-    @property
-    def slots(self) -> Ids:
-        """Each cell's slot."""
-        return self._entries.used[:, SLOT].astype(np.int64)
-
-    def add_cells(self, slots: Ids, categories: list[Any]) -> None:
-        """Open a cell for each new pair. Cells are numbered in the order of opening."""
-        start, declared = len(self), self.family.declared
-        entries = self._entries.grow(start + len(slots))[start : start + len(slots)]
-        entries[:, SLOT] = slots
-        entries[:, PRIOR] = [declared.get(category, self.family.alpha) for category in categories]
-        entries[:, DECLARED] = [category in declared for category in categories]
-        heads = self._heads.grow(int(slots.max(initial=-1)) + 1)
-        _link.for_rows(len(slots))(self._entries.rows, heads, start, len(self))
+    def values_of(self, categories: pl.Series) -> Floats:
+        """Each row's category as a value; NaN where it is missing."""
+        ids = self.names.ids(categories.to_frame("category"))
+        if not len(ids):
+            return np.empty(0)
+        names = self.names.keys.to_series()
+        few = names if len(names) <= len(ids) else names[ids]
+        missing = few.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()
+        return np.where(missing[ids] if few is names else missing, np.nan, ids)
 
     def update(
-        self,
-        cells: Ids,
-        weights: Floats | None = None,
-        times: Floats | None = None,
-        trace: Trace | None = None,
-        *,
-        evidence: bool = False,
+        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
     ) -> None:
-        """Count each row in its cell. A row with a NaN weight only reads the cell."""
-        model, family = self.model, self.family
-        prior = (family.alpha, float(sum(family.declared.values())))
-        _scan(model.memory).for_rows(len(cells))(
-            self.totals.room(self._heads.size, len(cells)),
-            self.cells.room(len(self), len(cells)),
+        """Here it is a NaN weight that changes nothing, since the row needs a category to show."""
+        cells = self.cells_of(slots, rows.values.astype(np.int64))
+        self._scan(cells, rows.weights, rows.times, trace or self.trace(0))
+
+    def _scan(self, cells: Ids, weights: Floats | None, times: Floats | None, trace: Trace) -> None:
+        model, evidence = self.model, "log_evidence" in trace.measures
+        _scan(model.algebra, model.memory).for_rows(len(cells))(
+            self._totals.room(self._heads.size, len(cells)),
+            self._counts.room(self._entries.size, len(cells)),
             self._entries.rows,
             self._heads.rows,
-            (model.span, model.timed, model.survey, evidence, *prior),
+            (model.span, model.timed, evidence, self.family.alpha, float(self._declared.sum())),
             frozen(cells, np.int64),
             frozen(weights),
             frozen(times),
-            *(trace or Trace.of(0)),
+            trace.before,
+            trace.after,
         )
 
-    def read(self, cells: Ids, *, evidence: bool = False) -> Floats:
+    def cells_of(self, slots: Ids, categories: Ids) -> Ids:
+        """New pairs get cells, which are numbered in the order of opening."""
+        start = self._entries.size
+        cells, new = self._pairs(hash_pairs(slots, categories))
+        if len(new):
+            slots, categories, end = slots[new], categories[new], start + len(new)
+            entries = self._entries.grow(end)[start:end]
+            declared = categories < len(self._declared)
+            entries[:, SLOT], entries[:, CATEGORY], entries[:, DECLARED] = (
+                slots,
+                categories,
+                declared,
+            )
+            entries[:, PRIOR] = self.family.alpha
+            entries[declared, PRIOR] = self._declared[categories[declared]]
+            heads = self._heads.grow(int(slots.max()) + 1)
+            _link.for_rows(len(new))(self._entries.rows, heads, start, end)
+        return cells
+
+    def read(self, cells: Ids, *measures: str) -> Floats:
         """Each cell's state, as its category against the rest."""
-        trace = Trace.of(len(cells))
-        self.update(cells, np.full(len(cells), np.nan), trace=trace, evidence=evidence)
+        trace = self.trace(len(cells), measures)
+        self._scan(cells, np.full(len(cells), np.nan), None, trace)
         return trace.after
 
-    def read_all(self) -> Floats:
-        """Every cell's state, with the evidence worked out once per slot."""
-        states, present = self.read(np.arange(len(self))), self.present()
-        slots, firsts = np.unique(self.slots[present], return_index=True)
-        evidence = np.zeros(self._heads.size)
-        evidence[slots] = self.read(present[firsts], evidence=True)[:, 3]
-        states[:, 3] = evidence[self.slots]
-        return states
-
-    def present(self) -> Ids:
-        """The cells of declared categories, and of those among the rows that are remembered."""
-        states = self.cells.room(len(self), 0)[0][: len(self)]
-        seen = states[:, STEP] > 0
+    def present(self, slots: Ids) -> tuple[Ids, Ids]:
+        """The cells to show, by slot, and their categories: the declared ones of these slots, and
+        those among the rows that are remembered."""
+        declared = np.arange(len(self._declared))
+        self.cells_of(np.repeat(slots, len(declared)), np.tile(declared, len(slots)))
+        entries = self._entries.used
+        seen = self._counts.progress(len(entries))[:, STEP] > 0
         if self.model.memory == "window":
-            seen = self.read(np.arange(len(self)))[:, 1] > self._entries.used[:, PRIOR]
-        return np.flatnonzero(seen | (self._entries.used[:, DECLARED] > 0))
+            seen = self.read(np.arange(len(entries)))[:, COUNT] > entries[:, PRIOR]
+        cells = np.flatnonzero(seen | (entries[:, DECLARED] > 0))
+        cells = cells[np.argsort(entries[cells, SLOT], kind="stable")]
+        return cells, self._column(CATEGORY)[cells]
 
-    def remove(self, cell: int, weight: float) -> bool:
-        """Take back a row, where nothing is forgotten. False if the cell holds no such row."""
-        cells, totals = self.cells.room(len(self), 0)[0], self.totals.room(self._heads.size, 0)[0]
-        slot = int(self._entries.rows[cell, SLOT])
-        left = cells[cell, 0] - weight
-        if not cells[cell, STEP] or left < -1e-9 * weight:
+    def progress(self, count: int) -> Floats:
+        return self._totals.progress(count)
+
+    def latest(self, count: int) -> Latest:
+        cells, categories = self.present(self._totals.latest(count).slots)
+        slots, states = self._column(SLOT)[cells], self.read(cells)
+        _, firsts, repeats = np.unique(slots, return_index=True, return_counts=True)
+        evidence = self.read(cells[firsts], "log_evidence")[:, LOG_EVIDENCE]
+        states[:, LOG_EVIDENCE] = np.repeat(evidence, repeats)  # it is the same for a whole slot
+        return Latest(slots, states, self.names_of(categories))
+
+    def remove(self, slot: int, category: int, weight: float) -> bool:
+        """Take back a row, where nothing is forgotten. False if there is no such row."""
+        cell = self.cells_of(np.array([slot]), np.array([category]))[0]
+        own, total = self._counts.progress(cell + 1)[cell], self.progress(slot + 1)[slot]
+        if not own[STEP] or own[N] - weight < -1e-9 * weight:
             return False
-        for state in (cells[cell], totals[slot]):
+        algebra = self.model.algebra
+        undone = algebra.scale(algebra.lift(1.0, 1.0, weight), -1.0)
+        for state in (own, total):
             state[STEP] -= 1.0
-            state[0] = max(state[0] - weight, 0.0) if state[STEP] else 0.0
-            state[4] = max(state[4] - weight * weight, 0.0) if state[STEP] else 0.0
-        if not cells[cell, STEP]:
+            state[:STEP] = np.maximum(algebra.merge(tuple(state[:STEP]), undone), 0) * bool(
+                state[STEP]
+            )
+        if not own[STEP]:
             self._heads.rows[slot, SEEN] -= 1.0 - self._entries.rows[cell, DECLARED]
         return True
 
-    def absorb(self, other: "CategoryTable", slots: Ids, cells: Ids) -> None:
-        """Merge in another table, given where each of its slots and cells belongs."""
-        self.totals.absorb(other.totals, slots)
-        self.cells.absorb(other.cells, cells)
-        self.recount()
+    def absorb(self, other: Self, slots: Ids) -> None:
+        self._totals.absorb(other._totals, slots)
+        cells = self._open(slots[other._column(SLOT)], other.names_of(other._column(CATEGORY)))
+        self._counts.absorb(other._counts, cells)
+        self._recount()
 
-    def retain(self, kept_slots: Ids, kept_cells: Ids) -> None:
-        self.totals.retain(kept_slots)
-        self.cells.retain(kept_cells)
-        self._entries.retain(kept_cells)
-        self._entries.rows[:, SLOT] = np.searchsorted(kept_slots, self.slots)
-        self._heads.restore(np.zeros((len(kept_slots), 2)))
-        _link.for_rows(len(self))(self._entries.rows, self._heads.rows, 0, len(self))
-        self.recount()
+    def extract(self, slots: Ids) -> Self:
+        wanted = pl.DataFrame({"slot": slots}).with_row_index("to")
+        own = pl.DataFrame({"slot": self._column(SLOT)}).with_row_index("cell")
+        pairs = own.join(wanted, on="slot").sort("to", "cell")
+        to, cells = (pairs[name].to_numpy().astype(np.int64) for name in ("to", "cell"))
+        part = type(self)(self.model)
+        part._open(to, self.names_of(self._column(CATEGORY)[cells]))
+        part._totals, part._counts = self._totals.extract(slots), self._counts.extract(cells)
+        part._recount()
+        return part
 
-    def recount(self) -> None:
-        """Count each slot's categories anew, after cells were changed other than by `update`."""
-        steps = self.cells.room(len(self), 0)[0][: len(self), STEP]
-        undeclared = (steps > 0) & (self._entries.used[:, DECLARED] == 0)
-        self._heads.used[:, SEEN] = np.bincount(self.slots, undeclared, self._heads.size)
+    @property
+    def slot_bytes(self) -> int:
+        return 2 * self._totals.slot_bytes + self._entries.row_bytes + self._heads.row_bytes
 
     def state(self) -> State:
         return {
-            "totals": self.totals.state(),
-            "cells": self.cells.state(),
-            "entries": self._entries.used,
-            "heads": self._heads.used,
+            "totals": self._totals.state(),
+            "counts": self._counts.state(),
+            "categories": self.names_of(np.arange(len(self.names))).to_frame("category"),
+            "cells": pl.DataFrame({"slot": self._column(SLOT), "category": self._column(CATEGORY)}),
         }
 
     def restore(self, state: State) -> None:
-        self.totals.restore(state["totals"])
-        self.cells.restore(state["cells"])
-        self._entries.restore(state["entries"])
-        self._heads.restore(state["heads"])
+        """Into a store that has had no rows."""
+        if len(cells := state["cells"]):
+            ids = self.names.ids(state["categories"])
+            self.cells_of(cells["slot"].to_numpy(), ids[cells["category"].to_numpy()])
+        self._totals.restore(state["totals"])
+        self._counts.restore(state["counts"])
+        self._recount()
+
+    def _column(self, place: int) -> Ids:
+        return self._entries.used[:, place].astype(np.int64)
+
+    def names_of(self, categories: Ids) -> pl.Series:
+        if not len(categories):
+            return pl.Series(dtype=pl.String)
+        return self.names.keys.to_series()[categories]
+
+    def _open(self, slots: Ids, names: pl.Series) -> Ids:
+        return self.cells_of(slots, self.names.ids(names.to_frame("category")))
+
+    def _recount(self) -> None:
+        """Count each slot's categories anew, after cells were changed other than by `update`."""
+        steps: Any = self._counts.progress(self._entries.size)[:, STEP]
+        undeclared = (steps > 0) & (self._entries.used[:, DECLARED] == 0)
+        self._heads.used[:, SEEN] = np.bincount(self._column(SLOT), undeclared, self._heads.size)

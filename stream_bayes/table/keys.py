@@ -4,14 +4,17 @@ Keys are known by a 128-bit hash. Among 100 million keys, the chance that two sh
 1e-22. Hashes are never stored: they differ between versions of Polars.
 """
 
+import itertools
+import zlib
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError
+from stream_bayes.rules.values import to_key
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Flags, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
@@ -33,7 +36,8 @@ def _number_rows(
     numbers: Ids,
     firsts: Flags,
 ) -> tuple[int, int]:
-    """Linear probing. Stops where `hashes` is full, and returns that row and the new count."""
+    """Linear probing. Stops where `hashes` is full, and returns that row and the new count.
+    With no `firsts` it only looks, and an unknown hash gets -1."""
     mask = len(buckets) - 1
     for i in range(start, len(high)):
         at = high[i] & mask
@@ -41,7 +45,7 @@ def _number_rows(
         while number >= 0 and (hashes[number, 0] != high[i] or hashes[number, 1] != low[i]):
             at = (at + 1) & mask
             number = buckets[at] - 1
-        if number < 0:
+        if number < 0 and len(firsts):
             if count == len(hashes):
                 return i, count
             number, count = count, count + 1
@@ -56,33 +60,36 @@ _number = Kernel(_number_rows)
 
 def hash_keys(keys: pl.DataFrame) -> Hashes:
     def hashed(seed: int) -> Ids:
-        combined = keys.to_series(0).hash(seed).to_numpy()
-        for place in range(1, keys.width):
-            combined = pl.Series(combined).hash(seed).to_numpy()
-            combined = combined + keys.to_series(place).hash(seed + place).to_numpy()
-        return combined.view(np.int64)
+        combined: Any = None
+        for place, column in enumerate(keys):
+            # Values of two types may share their bits, as 7 and the 7th day of 1970 do.
+            kind = 0 if column.dtype == pl.String else zlib.crc32(str(column.dtype).encode())
+            own = column.hash(seed + place + kind).to_numpy()
+            combined = own if combined is None else pl.Series(combined).hash(seed).to_numpy() + own
+        return np.asarray(combined).view(np.int64)
 
     return hashed(_SEEDS[0]), hashed(_SEEDS[1])
 
 
-def hash_pairs(pairs: pl.DataFrame) -> Hashes:
-    """For two columns of ids. The mix and the second give the first back, so none collide."""
-    first, second = (ids.to_numpy() for ids in pairs)
+def hash_pairs(first: Ids, second: Ids) -> Hashes:
+    """For two columns of ids. No two pairs collide: one half is the second id itself, and given
+    that, the other half is a reversible scramble of the first."""
     mixed = (first * _ODD + second) * _ODD
     return mixed ^ (mixed.view(np.uint64) >> np.uint64(32)).view(np.int64), second
 
 
-class _Numbering:
+class Numbering:
+    """Numbers hashes in the order in which they first appear."""
+
     def __init__(self) -> None:
         self.count = 0
-        self._buckets = np.zeros(0, np.int32)
+        self._buckets = np.zeros(1, np.int32)
         self._hashes = np.empty((0, 2), np.int64)
-        self._enlarge()
 
-    def __call__(self, hashes: Hashes) -> tuple[Ids, Ids]:
+    def __call__(self, hashes: Hashes, *, admit: bool = True) -> tuple[Ids, Ids]:
         """Each row's number, and the rows where a new hash first appears."""
         high, low = (frozen(half, np.int64) for half in hashes)
-        numbers, firsts = np.empty(len(high), np.int64), np.zeros(len(high), np.bool_)
+        numbers, firsts = np.empty(len(high), np.int64), np.zeros(len(high) * admit, np.bool_)
         known, done, number_rows = self.count, 0, _number.for_rows(len(high))
         while True:
             done, self.count = number_rows(
@@ -90,67 +97,129 @@ class _Numbering:
             )
             if done == len(high):
                 return numbers, np.flatnonzero(firsts if self.count > known else ())
-            self._enlarge()
+            self._enlarge(min(len(high), 1 << 10))
 
-    def _enlarge(self) -> None:
+    def _enlarge(self, least: int) -> None:
         known = self._hashes[: self.count]
         # Few collisions matter more than size while the table still fits the processor's cache.
-        capacity = max(2 * len(self._hashes), 1 << 10)
+        capacity = max(2 * len(self._hashes), 1 << least.bit_length())
         self._buckets = np.zeros(capacity * (8 if capacity <= 1 << 15 else 2), np.int32)
         self._hashes, self.count = np.empty((capacity, 2), np.int64), 0
         self((known[:, 0], known[:, 1]))
 
 
 class KeyIndex:
-    """`tidy` maps the spellings of a text key to one. It sees each spelling once."""
+    """`tidy` maps the spellings of a key to one, and sees each spelling once.
+
+    Columns of keys are found by their hashes, and single keys in a dict, under the rule of
+    `to_keys`. Each of the two catches up with the other only when it is used.
+    """
 
     def __init__(
         self,
         tidy: Callable[[pl.Series], pl.Series] | None = None,
         limit: int = MOST_KEYS,
         too_many: str = "keys",
-        hash_rows: Callable[[pl.DataFrame], Hashes] = hash_keys,
+        columns: int = 1,
     ) -> None:
-        self._hash = hash_rows
-        self._tidy, self._limit, self._too_many = tidy, limit, too_many
+        self._tidy, self.limit, self._too_many, self._several = tidy, limit, too_many, columns > 1
         self.restore(pl.DataFrame())
 
     def __len__(self) -> int:
-        return self._count
+        return self._count + len(self._unhashed)
 
     def restore(self, keys: pl.DataFrame) -> None:
         """Start again from distinct, tidy keys."""
-        self.keys = keys  # one row per id; replaced, never changed in place
-        self._count = len(keys)
-        self._spellings = _Numbering()
+        self._keys, self._count = keys, len(keys)
+        self._spellings = Numbering()
         # Each spelling's id, once some key has needed tidying. Until then they are the same.
         self._ids: KeyedArray | None = None
+        # Ids by Python value, how many keys that covers, and the keys that only it has yet.
+        self.known: dict[Any, int] = {}
+        self._listed = 0
+        self._unhashed: list[Any] = []
         if len(keys):
-            self._spellings(self._hash(keys))
+            self._spellings(hash_keys(keys))
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        """One row per id. It is replaced, and never changed in place."""
+        self._hash_singles()
+        return self._keys
 
     def ids(self, keys: pl.DataFrame) -> Ids:
-        numbers, firsts = self._spellings(self._hash(keys))
+        """Each row's id. New keys are given theirs."""
+        self._hash_singles()
+        numbers, firsts = self._spellings(hash_keys(keys))
         if len(firsts):
-            self._admit(keys[firsts])
+            try:
+                self._admit(keys[firsts])
+            except InputError:
+                self.restore(self._keys)
+                raise
         return numbers if self._ids is None else self._ids.rows[numbers]
 
-    def _admit(self, spellings: pl.DataFrame) -> None:
-        new = spellings
-        if self._tidy:
-            texts = (column for column in spellings if column.dtype == pl.String)
-            new = spellings.with_columns(self._tidy(text).alias(text.name) for text in texts)
-        if self._ids is not None or not new.equals(spellings):
-            new = self._alias(new)
-        if self._count + len(new) > self._limit:
+    def find(self, keys: pl.DataFrame) -> Ids:
+        """Each row's id, or -1 where its key is unknown."""
+        self._hash_singles()
+        ids = self._look_up(keys)
+        if len(unknown := np.flatnonzero(ids < 0)) and self._count:
+            ids[unknown] = self._look_up(self._tidied(keys[unknown]))
+        return ids
+
+    def id_of(self, key: Any, *, admit: bool = False) -> int:
+        """The id of one key, which is a tuple if there are several columns; or -1."""
+        if (found := self.known.get(key)) is not None:
+            return found
+        if self._listed < self._count:
+            rest = self._keys[self._listed :]
+            texts = rest.iter_rows() if rest.width > 1 else rest.to_series().to_list()
+            self.known.update(zip(texts, itertools.count(self._listed)))
+            self._listed = self._count
+        text = tuple(map(to_key, key)) if self._several else to_key(key)
+        if (found := self.known.get(text)) is None:
+            if not admit:
+                return -1
+            self._check_room(1)
+            found = self.known[text] = len(self)
+            self._unhashed.append(text)
+            self._listed += 1
+        # Each NaN is a spelling of its own, and so would fill the dict.
+        if key is None or "" not in (text if self._several else (text,)):
+            self.known[key] = found
+        return found
+
+    def _hash_singles(self) -> None:
+        if singles := self._unhashed:
+            self._unhashed = []
+            self.ids(_as_frame(singles))
+
+    def _look_up(self, keys: pl.DataFrame) -> Ids:
+        numbers = self._spellings(hash_keys(keys), admit=False)[0]
+        return numbers if self._ids is None else np.where(numbers < 0, -1, self._ids.rows[numbers])
+
+    def _tidied(self, keys: pl.DataFrame) -> pl.DataFrame:
+        tidy = self._tidy
+        return pl.DataFrame(tidy(column).alias(column.name) for column in keys) if tidy else keys
+
+    def _check_room(self, more: int) -> None:
+        if len(self) + more > self.limit:
             raise InputError(
-                f"more than {self._limit:,} {self._too_many}. Check that the column is not an id "
+                f"more than {self.limit:,} {self._too_many}. Check that the column is not an id "
                 "that differs in every row."
             )
+
+    def _admit(self, spellings: pl.DataFrame) -> None:
+        new = self._tidied(spellings)
+        if self._ids is not None or new.dtypes != spellings.dtypes or not new.equals(spellings):
+            new = self._alias(new)
+        self._check_room(len(new))
         # A gathered string points into its batch, and would keep all of that in memory.
         new = pl.DataFrame(c + "" if c.dtype == pl.String else c for c in new)
-        keys = self.keys.vstack(new) if self._count else new
-        self.keys = keys.rechunk() if keys.n_chunks() > _MOST_CHUNKS else keys
-        self._count = len(keys)
+        if self._count:
+            new.columns = self._keys.columns
+            new = self._keys.vstack(new)
+        self._keys, self._count = new.rechunk() if new.n_chunks() > _MOST_CHUNKS else new, len(new)
 
     def _alias(self, tidied: pl.DataFrame) -> pl.DataFrame:
         """Give the latest spellings their tidy keys' ids, and return the keys that are new."""
@@ -158,10 +227,29 @@ class KeyIndex:
         if self._ids is None:
             self._ids = KeyedArray(fill=-1, dtype=np.int64)
             self._ids.restore(np.arange(start))
-        numbers, _ = self._spellings(self._hash(tidied))
+        numbers, _ = self._spellings(hash_keys(tidied))
         ids = self._ids.grow(self._spellings.count)
         distinct, firsts = np.unique(numbers, return_index=True)
         new_rows = np.sort(firsts[ids[distinct] < 0])
         ids[numbers[new_rows]] = np.arange(self._count, self._count + len(new_rows))
         ids[start : start + len(tidied)] = ids[numbers]
         return tidied[new_rows]
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Plain lists, which any version of Polars can take back."""
+        return (
+            self._tidy,
+            self.limit,
+            self._too_many,
+            self._several,
+            self.keys.to_dict(as_series=False),
+        )
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._tidy, self.limit, self._too_many, self._several, keys = state
+        self.restore(pl.DataFrame(keys))
+
+
+def _as_frame(keys: list[Any]) -> pl.DataFrame:
+    columns = zip(*keys, strict=True) if type(keys[0]) is tuple else [keys]
+    return pl.DataFrame(pl.Series(str(at), column, pl.String) for at, column in enumerate(columns))

@@ -6,20 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from stream_bayes.families.base import EMPTY, Family, Params, Stats
-from stream_bayes.families.derived import derived
-from stream_bayes.support.compiled import Kernel
-from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.memory import (
-    CLOCK,
-    LAST_SIZE,
-    STEP,
-    copy_state,
-    count_row,
-    load,
-    recall,
-    store,
-)
+from stream_bayes.families.algebra import Algebra, loader, scores
+from stream_bayes.families.base import Family
+from stream_bayes.families.capabilities import Predicts
+from stream_bayes.support.compiled import Kernel, jitable, unrolled
+from stream_bayes.support.types import Floats, Ids, Stats
+from stream_bayes.table.memory import CLOCK, LAST_SIZE, STATE_COLUMNS, STEP, recall
 from stream_bayes.table.model import Memory
 
 Loop: TypeAlias = Kernel[..., None]
@@ -27,9 +19,15 @@ _LANES = 128
 
 
 @functools.cache
-def scan(family: type[Family], memory: Memory) -> Loop:
+def scan(algebra: Algebra, memory: Memory) -> Loop:
     """Takes each row into its slot, and notes the slot's state before and after it."""
-    lift, (take, peek) = family.lift, recall(family, memory)
+    lift, load, store, empty = algebra.lift, algebra.load, algebra.store, algebra.empty
+    (_, add_row, peek), width = recall(algebra, memory), len(empty) + len(STATE_COLUMNS)
+
+    @jitable
+    def copy_state(states: Floats, slot: int, into: Floats, at: int) -> None:
+        for place in range(width):
+            into[at, place] = states[slot, place]
 
     def scan(
         states: Floats,
@@ -56,11 +54,9 @@ def scan(family: type[Family], memory: Memory) -> Loop:
                 row = lift(values[i], size, weights[i] if len(weights) else 1.0)
                 if len(restarts) and restarts[i, 0] > 0.0:
                     peek(states, queues, nodes, slot, math.inf, span, timed)  # empties a window
-                    store(states, slot, EMPTY)
+                    store(states, slot, empty)
                     row = load(restarts, i)
-                now = time if timed else states[slot, STEP] + 1.0
-                take(states, queues, nodes, slot, row, now, span, timed)
-                count_row(states, slot, size, time)
+                add_row(states, queues, nodes, slot, row, size, time, span, timed)
             if len(after):
                 copy_state(states, slot, after, i)
 
@@ -68,15 +64,17 @@ def scan(family: type[Family], memory: Memory) -> Loop:
 
 
 @functools.cache
-def fold(family: type[Family]) -> Kernel[[Floats], tuple[Stats, int, int]]:
+def fold(family: type[Family], algebra: Algebra) -> Kernel[[Floats], tuple[Stats, int, int]]:
     """The statistics of unweighted rows of size 1, with the numbers missing and refused.
 
     Rows are dealt out to lanes that don't wait for each other, which lets the loop use SIMD.
     """
-    accepts, lift, merge = family.accepts, family.lift, family.merge
+    accepts, lift, merge, empty = family.accepts, algebra.lift, algebra.merge, algebra.empty
+    width = len(empty)
+    load_lane = unrolled("lanes, j", f"lanes[j + {{0}} * {_LANES}]", width)
 
     def fold(values: Floats) -> tuple[Stats, int, int]:
-        lanes = np.zeros(5 * _LANES)
+        lanes = np.zeros(width * _LANES)
         missing = unusable = 0
         for start in range(0, len(values), _LANES):
             block = values[start : start + _LANES]
@@ -85,57 +83,55 @@ def fold(family: type[Family]) -> Kernel[[Floats], tuple[Stats, int, int]]:
                 missing += block[j] != block[j]
                 unusable += not usable
                 row = lift(block[j] if usable else 0.0, 1.0, 1.0 if usable else 0.0)
-                a, b, c, d, e = j, j + _LANES, j + 2 * _LANES, j + 3 * _LANES, j + 4 * _LANES
-                lane = merge((lanes[a], lanes[b], lanes[c], lanes[d], lanes[e]), row)
-                lanes[a], lanes[b], lanes[c], lanes[d], lanes[e] = lane
-        total = EMPTY
-        by_lane = lanes.reshape(5, _LANES).T
+                lane = merge(load_lane(lanes, j), row)
+                for place in range(width):
+                    lanes[j + place * _LANES] = lane[place]
+        total = empty
         for j in range(min(len(values), _LANES)):
-            total = merge(total, load(by_lane, j))
+            total = merge(total, load_lane(lanes, j))
         return total, missing, unusable - missing
 
     return Kernel(fold)
 
 
 @functools.cache
-def absorb(family: type[Family]) -> Loop:
+def absorb(algebra: Algebra) -> Loop:
     """Merges each of `others` into a slot. `half_life` is infinite where nothing fades."""
-    fade = derived(family).fade
+    load, store, fade = algebra.load, algebra.store, algebra.fade
 
     def absorb(states: Floats, half_life: float, slots: Ids, others: Floats) -> None:
         for i in range(len(slots)):
             slot = slots[i]
-            if not states[slot, STEP]:
-                copy_state(others, i, states, slot)
-            elif others[i, STEP]:
-                lead = others[i, CLOCK] - states[slot, CLOCK]
-                store(states, slot, fade(load(states, slot), load(others, i), lead / half_life))
-                states[slot, STEP] += others[i, STEP]
-                if lead >= 0.0:
-                    states[slot, CLOCK] = others[i, CLOCK]
-                    states[slot, LAST_SIZE] = others[i, LAST_SIZE]
+            lead = others[i, CLOCK] - states[slot, CLOCK]
+            store(states, slot, fade(load(states, slot), load(others, i), lead / half_life))
+            states[slot, STEP] += others[i, STEP]
+            if lead >= 0.0:
+                states[slot, CLOCK] = others[i, CLOCK]
+                states[slot, LAST_SIZE] = others[i, LAST_SIZE]
 
     return Kernel(absorb)
 
 
 @functools.cache
-def describe(family: type[Family]) -> Loop:
-    """Fills n, mean, variance, noise variance and the parameters, one column per state."""
-    posterior, moments, kish = family.posterior, family.moments, derived(family).kish
+def describe(family: type[Family], algebra: Algebra) -> Loop:
+    """Fills n, mean, variance, noise variance, the parameters and the statistics, one column per
+    state. `priors` has one row for all states, or one for each."""
+    posterior, moments, read = family.posterior, family.moments, algebra.read
+    load_prior = loader(len(family.defaults))
 
     def describe(
-        prior: Params,
-        survey: bool,
+        priors: Floats,
         states: Floats,
         n: Floats,
         mean: Floats,
         variance: Floats,
         noise_variance: Floats,
         parameters: Floats,
+        statistics: Floats,
     ) -> None:
         for i in range(len(states)):
-            stats = kish(load(states, i)) if survey else load(states, i)
-            params = posterior(prior, stats)
+            stats = read(states, i)
+            params = posterior(load_prior(priors, min(i, len(priors) - 1)), stats)
             centre, spread, noise = moments(params)
             if len(n):
                 n[i] = stats[0]
@@ -147,21 +143,21 @@ def describe(family: type[Family]) -> Loop:
                 noise_variance[i] = noise
             for place in range(len(parameters)):
                 parameters[place, i] = params[place]
+            for place in range(len(statistics)):
+                statistics[place, i] = stats[place]
 
-    return Kernel(describe)
+    return Kernel(describe, allocates=False)
 
 
 @functools.cache
-def score(family: type[Family]) -> Loop:
+def score(family: type[Predicts], algebra: Algebra) -> Loop:
     """Fills the log predictive density of `values` or, given none, the log evidence."""
-    posterior = family.posterior
-    kish, _, log_evidence, log_predictive = derived(family)
+    posterior, read, load_prior = family.posterior, algebra.read, loader(len(family.defaults))
+    log_evidence, log_predictive = scores(family)
 
-    def score(
-        prior: Params, survey: bool, states: Floats, values: Floats, sizes: Floats, out: Floats
-    ) -> None:
+    def score(priors: Floats, states: Floats, values: Floats, sizes: Floats, out: Floats) -> None:
         for i in range(len(states)):
-            stats = kish(load(states, i)) if survey else load(states, i)
+            prior, stats = load_prior(priors, min(i, len(priors) - 1)), read(states, i)
             if len(values):
                 size = sizes[i] if len(sizes) else 1.0
                 out[i] = log_predictive(posterior(prior, stats), values[i], size)

@@ -10,45 +10,36 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stream_bayes.families.base import EMPTY, Family, Stats
-from stream_bayes.families.derived import derived
+from stream_bayes.families.algebra import Algebra
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Ids, Stats
 from stream_bayes.table.model import Memory
 
-# Every row below starts with five statistics. After them, a slot's state has its number of rows,
-# its latest time and its last row's size.
-STEP, CLOCK, LAST_SIZE, STATE_WIDTH = 5, 6, 7, 8
-# A slot's queue has the back stack's total, and then each stack's top node.
-FRONT, BACK, QUEUE_WIDTH = 5, 6, 7
-# Node 0 stands for "none". It also holds the number of nodes ever used, and the first free one.
-STAMP, NEXT, NODE_WIDTH = 5, 6, 7
-
-
-@jitable
-def load(rows: Floats, at: int) -> Stats:
-    return (rows[at, 0], rows[at, 1], rows[at, 2], rows[at, 3], rows[at, 4])
-
-
-@jitable
-def store(rows: Floats, at: int, stats: Stats) -> None:
-    rows[at, 0], rows[at, 1], rows[at, 2], rows[at, 3], rows[at, 4] = stats
+# A row of each of these arrays starts with statistics, and ends with the columns named here.
+# A slot's state: its number of rows, its latest time and its last row's size.
+STATE_COLUMNS, (STEP, CLOCK, LAST_SIZE) = ("step", "clock", "last_size"), (-3, -2, -1)
+# A slot's queue, whose statistics are the back stack's total: each stack's top node.
+QUEUE_COLUMNS, (FRONT, BACK) = ("front", "back"), (-2, -1)
+# A node: its row's step or time, and the node below it. Node 0 stands for "none". In these two
+# places it holds the number of nodes ever used, and the first free one.
+NODE_COLUMNS, (STAMP, NEXT) = ("stamp", "next"), (-2, -1)
 
 
 class Recall(NamedTuple):
-    """Both take (states, queues, nodes, slot, ..., now, span, timed), where `now` is a time if
-    `timed`, and otherwise the slot's step."""
+    """Each begins with (states, queues, nodes, slot), and ends with (span, timed). `now` is a
+    time if `timed`, and otherwise the slot's step."""
 
-    # With a row's statistics after `slot`: take the row in, and return the new statistics.
-    take: Callable[[Floats, Floats, Floats, int, Stats, float, float, bool], Stats]
-    # The statistics as they stand at `now`, with no new row.
+    # (statistics of a row, now): merges them in.
+    take: Callable[[Floats, Floats, Floats, int, Stats, float, float, bool], None]
+    # (statistics of a row, its size, its time): the whole of a row's update.
+    add_row: Callable[[Floats, Floats, Floats, int, Stats, float, float, float, bool], None]
+    # (now): the statistics as they then stand, with no new row.
     peek: Callable[[Floats, Floats, Floats, int, float, float, bool], Stats]
 
 
 @functools.cache
-def recall(family: type[Family], memory: Memory) -> Recall:
-    merge, fade = family.merge, derived(family).fade
-    windowed, fading = memory == "window", memory == "fading"
+def _stacks(algebra: Algebra) -> tuple[Callable[..., Stats], Callable[..., None]]:
+    load, store, merge, empty = algebra.load, algebra.store, algebra.merge, algebra.empty
 
     @jitable
     def turn_over(queues: Floats, nodes: Floats, slot: int) -> None:
@@ -58,7 +49,7 @@ def recall(family: type[Family], memory: Memory) -> Recall:
             store(nodes, node, merge(load(nodes, node), load(nodes, front)))
             nodes[node, NEXT] = front
             node, front = below, node
-        store(queues, slot, EMPTY)
+        store(queues, slot, empty)
         queues[slot, FRONT], queues[slot, BACK] = front, 0
 
     @jitable
@@ -85,6 +76,15 @@ def recall(family: type[Family], memory: Memory) -> Recall:
         queues[slot, BACK] = node
         store(queues, slot, merge(load(queues, slot), row))
 
+    return rows_after, push
+
+
+@functools.cache
+def recall(algebra: Algebra, memory: Memory) -> Recall:
+    load, store, merge, fade = algebra.load, algebra.store, algebra.merge, algebra.fade
+    empty, (rows_after, push) = algebra.empty, _stacks(algebra)
+    windowed, fading = memory == "window", memory == "fading"
+
     @jitable
     def elapsed(states: Floats, slot: int, now: float, timed: bool) -> float:
         return now - states[slot, CLOCK if timed else STEP] if states[slot, STEP] else 0.0
@@ -99,7 +99,7 @@ def recall(family: type[Family], memory: Memory) -> Recall:
         now: float,
         span: float,
         timed: bool,
-    ) -> Stats:
+    ) -> None:
         if windowed:
             # In this order, a full window's new row takes the node that its oldest gives up.
             stats = merge(rows_after(queues, nodes, slot, now - span), row)
@@ -109,7 +109,22 @@ def recall(family: type[Family], memory: Memory) -> Recall:
         else:
             stats = merge(load(states, slot), row)
         store(states, slot, stats)
-        return stats
+
+    @jitable
+    def add_row(
+        states: Floats,
+        queues: Floats,
+        nodes: Floats,
+        slot: int,
+        row: Stats,
+        size: float,
+        time: float,
+        span: float,
+        timed: bool,
+    ) -> None:
+        now = time if timed else states[slot, STEP] + 1.0
+        take(states, queues, nodes, slot, row, now, span, timed)
+        count_row(states, slot, size, time)
 
     @jitable
     def peek(
@@ -124,10 +139,10 @@ def recall(family: type[Family], memory: Memory) -> Recall:
         if windowed:
             return rows_after(queues, nodes, slot, now - span)
         if fading:
-            return fade(load(states, slot), EMPTY, elapsed(states, slot, now, timed) / span)
+            return fade(load(states, slot), empty, elapsed(states, slot, now, timed) / span)
         return load(states, slot)
 
-    return Recall(take, peek)
+    return Recall(take, add_row, peek)
 
 
 @jitable
@@ -138,7 +153,25 @@ def count_row(states: Floats, slot: int, size: float, time: float) -> None:
     states[slot, LAST_SIZE] = size
 
 
-@jitable
-def copy_state(states: Floats, slot: int, into: Floats, at: int) -> None:
-    for place in range(STATE_WIDTH):
-        into[at, place] = states[slot, place]
+def copy_windows(
+    queues: Floats, nodes: Floats, slots: Ids, into_queues: Floats, into_nodes: Floats, to: Ids
+) -> int:
+    """Give each slot in `to` a copy of a slot's window, in nodes never used before. Returns how
+    many that takes, and with no `to` only counts them."""
+    used = first = int(into_nodes[0, STAMP])
+    for i in range(len(slots)):
+        if len(to):
+            into_queues[to[i]] = queues[slots[i]]
+        for stack in (FRONT, BACK):
+            node = int(queues[slots[i], stack])
+            if len(to) and node:
+                into_queues[to[i], stack] = used + 1
+            while node:
+                used, below = used + 1, int(nodes[node, NEXT])
+                if len(to):
+                    into_nodes[used] = nodes[node]
+                    into_nodes[used, NEXT] = used + 1 if below else 0
+                node = below
+    if len(to):
+        into_nodes[0, STAMP] = used
+    return used - first

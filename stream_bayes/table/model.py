@@ -1,13 +1,14 @@
 """A family with its prior, and how it weighs and forgets rows."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
+from stream_bayes.families.algebra import Algebra, algebra
 from stream_bayes.families.base import Family
-from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
 from stream_bayes.support.types import State
 from stream_bayes.support.units import seconds
 
@@ -48,13 +49,45 @@ class Model:
             return replace(model, memory="fading", span=float(half_life))
         return model
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes
+
     @property
     def categorical(self) -> bool:
-        return isinstance(self.family, DirichletCategoricalFamily)
+        return self.family.keeps == "categories"
+
+    @property
+    def algebra(self) -> Algebra:
+        return algebra(type(self.family), self.survey)
 
     @property
     def depends_on_order(self) -> bool:
         return self.memory != "all" and not self.timed
+
+    def check_request(self, sizes: Mapping[str, Any], *, has_time: bool) -> None:
+        """Refuse `trials` or `exposure` that the family doesn't take, and times that it lacks."""
+        for name, size in sizes.items():
+            if size is not None and name != self.family.size_name:
+                raise ConfigError(f"{self.family.name} takes no `{name}`")
+        if self.timed and not has_time:
+            raise ConfigError("a half_life in time needs a `time` column")
+
+    def differences(self, other: "Model") -> str:
+        """The first setting in which two models differ, in the manual's words; or nothing."""
+        ours, theirs = self._settings(), other._settings()
+        return next(
+            (f"{k}: {v} against {theirs[k]}" for k, v in ours.items() if v != theirs[k]), ""
+        )
+
+    def _settings(self) -> State:
+        length = f"{self.span:.15g}{'s' * self.timed}"
+        return {
+            "family": self.family.name,
+            "prior": self.family.terms,
+            "half_life": length if self.memory == "fading" else "none",
+            "window": length if self.memory == "window" else "none",
+            "weights": "survey" if self.survey else "frequency",
+        }
 
     def state(self) -> State:
         return {**asdict(self), "family": self.family.name, "prior": self.family.terms}

@@ -1,134 +1,267 @@
-"""A posterior for each source and key: frames of observations in, posterior rows out."""
+"""A posterior for each key: the one keyed store behind runs, trajectories, steps and Spark."""
 
-from collections.abc import Callable, Collection
+import copy
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import StateError
+from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.families.capabilities import Pools, needing
 from stream_bayes.inputs import observations as names
+from stream_bayes.inputs.frames import Frame, Parts, listed
+from stream_bayes.rules.keys import to_keys
+from stream_bayes.rules.rows import RowReader
+from stream_bayes.storage import archive
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.categories import CategoryTable
-from stream_bayes.table.keys import MOST_KEYS, KeyIndex, hash_pairs
+from stream_bayes.table.categories import Categories
+from stream_bayes.table.entry import Entry, Template, check_output
+from stream_bayes.table.keys import MOST_KEYS, KeyIndex
 from stream_bayes.table.last_times import LastTimes
-from stream_bayes.table.measures import CHEAP, fill
-from stream_bayes.table.memory import CLOCK, STATE_WIDTH, STEP
+from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
+from stream_bayes.table.memory import CLOCK
 from stream_bayes.table.model import Model
 from stream_bayes.table.rows import Layout, Rows
-from stream_bayes.table.slots import CACHED_ROWS, Table, Trace
+from stream_bayes.table.slots import Slots
+from stream_bayes.table.store import CACHED_ROWS, Store
 
-MOST_CATEGORIES = 1_000_000
-Tidy = Callable[[pl.Series], pl.Series]
+_STORES = {"statistics": Slots, "categories": Categories}
+_INDEX_BYTES = 64  # for a key's hash, bucket and a short text
 
 
-class Posteriors:
-    """The slot of a key and a source is `key_id * len(sources) + source_id`."""
+def new_store(model: Model) -> Store:
+    return _STORES[model.family.keeps](model)
 
-    def __init__(self, layout: Layout, tidy: Tidy | None = None, most_keys: int = MOST_KEYS):
-        self.layout = layout
-        self.index = KeyIndex(tidy, most_keys, "keys (the limit is the setting `max_keys`)")
-        self.categories = CategoryTable(layout.model) if layout.model.categorical else None
-        self.table = Table(layout.model) if self.categories is None else self.categories.totals
-        self._category_index = KeyIndex(limit=MOST_CATEGORIES, too_many="categories")
-        self._cell_index = KeyIndex(too_many="pairs of key and category", hash_rows=hash_pairs)
+
+class PosteriorTable:
+    """A posterior for each value of the `by` columns. Each key gets the prior, forgetting and kind
+    of weights of `model`, an estimator with no data. With `learn_prior`, the prior is fitted to
+    all keys whenever the table is read.
+
+    >>> from stream_bayes import BetaBinomial
+    >>> table = PosteriorTable(BetaBinomial(), by="student")
+    >>> table.update("ann", 8, trials=10)
+    >>> table.update_many(pl.DataFrame({"student": ["bo", "ann"], "x": [3, 9]}), "x", trials=10)
+    >>> table["ann"]
+    BetaBinomial(n=20, mean=0.8182, 95%=[0.6366, 0.9455])
+    >>> table.to_frame(["n"]).rows()
+    [('ann', 20.0), ('bo', 10.0)]
+    """
+
+    template: Template | None = None
+    learn_prior = False
+
+    def __init__(
+        self, model: Template, by: str | Sequence[str] | None = None, learn_prior: bool = False
+    ) -> None:
+        if not isinstance(getattr(model, "model", None), Model):
+            raise ConfigError("the model must be a conjugate estimator, such as NormalGamma()")
+        if model.n_samples:
+            raise ConfigError("the model has already seen rows. Pass model.clone() for its prior.")
+        if len(set(by := listed(by))) < len(by):
+            raise ConfigError("`by` names a column twice")
+        self._begin(Layout(model.model, by=tuple(by)))
+        self.template = model.clone()
+        if learn_prior:
+            self.check_learning()
+        self.learn_prior = learn_prior
+
+    @classmethod
+    def of_layout(cls, layout: Layout, index: KeyIndex | None = None) -> Self:
+        """For the package's own parts. Several tables may share an index of their keys."""
+        table = cls.__new__(cls)
+        table._begin(layout, index)
+        return table
+
+    def _begin(self, layout: Layout, index: KeyIndex | None = None) -> None:
+        too_many = "keys (in a config, the limit is the setting `max_keys`)"
+        if index is None:
+            index = KeyIndex(to_keys, MOST_KEYS, too_many, len(layout.by))
+        self.layout, self.index = layout, index
+        # The slot of a key and a source is `key_id * len(sources) + source_id`.
+        self._store = new_store(layout.model)
+        self._entry = Entry(layout)
         self._last_times = LastTimes()
+        self._learned: Model | None = None
+
+    # What users call.
+
+    def update(self, key: Any, x: Any, **details: Any) -> None:
+        """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`. The key is
+        a tuple where `by` has several columns."""
+        self._learned = None
+        self._entry.add_row(self.index, self._store, key, x, details)
+
+    def update_many(
+        self,
+        frame: Any,
+        value: str,
+        *,
+        trials: str | float | None = None,
+        exposure: str | float | None = None,
+        weight: str | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
+    ) -> None:
+        """Observe the rows of a pandas, Polars or Arrow frame: all of them or, if one cannot be,
+        none. The arguments are as in `trajectory`."""
+        sizes = {"trials": trials, "exposure": exposure}
+        self.layout.model.check_request(sizes, has_time=time is not None)
+        parts = Parts(value, exposure if trials is None else trials, weight, time)
+        self._learned = None
+        self._entry.add_frame(self.index, self.store, Frame(frame), parts, time_format)
+
+    def __len__(self) -> int:
+        return len(self.index) if self.layout.by else len(self.store.latest(1).slots[:1])
+
+    def __contains__(self, key: Any) -> bool:
+        return len(self) > 0 and self._entry.id_of(self.index, key) >= 0
+
+    def __iter__(self) -> Iterator[Any]:
+        """The keys, in the order in which they first came."""
+        keys = self._entry.typed(self.index.keys)
+        return iter(keys.to_series() if keys.width == 1 else keys.rows() or [()] * len(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        """That key's posterior as an estimator, which is a copy."""
+        return self.estimator(key, 0)
+
+    def to_frame(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> pl.DataFrame:
+        """A row for each key or, with categories, for each of a key's."""
+        columns = list(dict.fromkeys(listed(columns)))
+        categories = ["category"] * self.layout.model.categorical
+        check_output(self.layout.model, [*self.layout.by, *categories], columns)
+        rows = replace(self.final(), model=self._model_to_read())
+        keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
+        keys += [] if rows.categories is None else [rows.categories.alias("category")]
+        return pl.DataFrame([*keys, *rows.columns(columns)])
+
+    def to_pandas(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> Any:
+        import pandas as pd
+
+        # Polars' own conversion needs PyArrow, which pandas doesn't bring.
+        frame = self.to_frame(columns)
+        return pd.DataFrame(
+            {c.name: c.to_numpy() if c.dtype.is_numeric() else c.to_list() for c in frame}
+        )
+
+    def __add__(self, other: Self) -> Self:
+        """The data of both, and the prior once."""
+        if not isinstance(other, PosteriorTable):
+            return NotImplemented
+        both = copy.deepcopy(self)
+        try:
+            both.absorb(other)
+        except StateError as error:
+            raise StateError(f"cannot merge the tables: {error}") from None
+        return both
+
+    def __radd__(self, other: int) -> Self:
+        """For `sum`, which starts from 0."""
+        return copy.deepcopy(self) if other == 0 else NotImplemented
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a versioned file with no pickle in it, for `load` or the command line."""
+        analyses: State = {"learn_prior": {}} if self.learn_prior else {}
+        assert self.template
+        own = {"table": self.template.options(), "analyses": analyses, "stages": {}}
+        archive.save({"posteriors": self.state(), **own}, "posteriors", Path(path))
+
+    def __repr__(self) -> str:
+        layout = self.layout
+        return f"PosteriorTable({layout.model.family.name}, by={list(layout.by)}, keys={len(self)})"
+
+    # What runs and the package's other parts call.
+
+    @property
+    def store(self) -> Store:
+        self._entry.flush(self._store)
+        return self._store
+
+    @property
+    def reader(self) -> RowReader:
+        return self._entry.reader
+
+    def estimator(self, key: Any, source: int) -> Any:
+        if (key_id := self._entry.id_of(self.index, key)) < 0:
+            raise KeyError(key)
+        assert self.template
+        own = self.store.extract(self.slots_of(np.array([key_id]))[source : source + 1])
+        return self.template.holding(self._model_to_read(), own, self.reader)
 
     @property
     def key_count(self) -> int:
         return len(self.index) if self.layout.by else 1
 
+    @property
+    def key_bytes(self) -> int:
+        """The least memory that a key takes."""
+        return _INDEX_BYTES + self._store.slot_bytes * len(self.layout.sources)
+
     def place(self, observations: pl.DataFrame) -> Rows:
-        """Find each observation's key. The rows get their states from `update`."""
+        """Find each observation's key. The rows get their states from `take`."""
         columns = {column.name: column for column in observations}
 
         def array(name: str) -> Any:
             return columns[name].to_numpy() if name in columns else None
 
-        count, by = len(observations), self.layout.by
-        keys = pl.DataFrame([columns[names.key_column(i)].alias(n) for i, n in enumerate(by)])
-        key_ids = self.index.ids(keys) if by else np.zeros(count, np.int64)
+        count, store, values = len(observations), self.store, columns[names.VALUE]
+        keys = pl.DataFrame([columns[names.key_column(i)] for i in range(len(self.layout.by))])
+        key_ids = self.index.ids(keys) if keys.width else np.zeros(count, np.int64)
         source_ids = np.zeros(count, np.int64)
         if names.SOURCE in columns:
             source_ids[:] = array(names.SOURCE)
-        categorical = self.categories is not None
         return self._rows(
             key_ids,
             source_ids,
-            values=np.ones(count) if categorical else array(names.VALUE),
-            categories=columns[names.VALUE] if categorical else None,
+            values=store.values_of(values) if isinstance(store, Categories) else values.to_numpy(),
+            categories=values if isinstance(store, Categories) else None,
             sizes=array(names.SIZE),
             weights=array(names.WEIGHT),
             times=array(names.TIME),
             time_text=columns.get(names.TIME_TEXT),
         )
 
-    def update(
+    def take(
         self, rows: Rows, measures: Collection[str] = (), restarts: Floats | None = None
     ) -> Rows:
         """Take in placed rows, and give them their states. `measures` names any that will be read:
-        `log_predictive` and a categorical `log_evidence` need more than a row's state."""
-        trace = Trace.of(len(rows), before="log_predictive" in measures)
-        self._take(rows, trace, restarts, evidence="log_evidence" in measures)
+        some, such as `log_predictive`, need more than a row's state."""
+        trace = self.store.trace(len(rows), measures)
+        self.store.update(rows.slots, rows.observed, trace, restarts)
         self._note_times(rows)
         return replace(rows, states=trace.after, before=trace.before if len(trace.before) else None)
 
-    def update_for(self, rows: Rows, measures: Collection[str]) -> Rows:
-        """As `update`, for rows of which only these measures will be read.
+    def take_for(self, rows: Rows, measures: Collection[str]) -> Rows:
+        """As `take`, for rows of which only these measures will be read.
 
         States are many times the size of a few moments, so they are kept only for as many rows as
         fit the processor's cache. Windows and categories gain more from whole batches.
         """
-        model = self.layout.model
+        model, store = self.layout.model, self.store
         if measures and (
-            model.memory == "window" or model.categorical or not set(measures) <= CHEAP
+            model.memory == "window" or model.family.view or not set(measures) <= CHEAP
         ):
-            return self.update(rows, measures)
+            return self.take(rows, measures)
         known = {name: np.empty(len(rows)) for name in measures}
-        room = Trace.of(min(len(rows), CACHED_ROWS), after=bool(known))
+        slots, room = rows.slots, store.trace(min(len(rows), CACHED_ROWS) if known else 0)
         step = CACHED_ROWS if known else max(len(rows), 1)
         for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            trace = Trace._make(states[: len(rows) - start] for states in room)
-            self._take(rows.take(part), trace)
-            fill(rows.model, trace.after, {name: column[part] for name, column in known.items()})
+            part, trace = slice(start, start + step), room.first(len(rows) - start)
+            store.update(slots[part], rows.observed.part(part), trace)
+            if known:
+                Measurer(model, trace.after).fill({n: column[part] for n, column in known.items()})
         self._note_times(rows)
         return rows.with_measures(known)
-
-    def _take(
-        self, rows: Rows, trace: Trace, restarts: Floats | None = None, *, evidence: bool = False
-    ) -> None:
-        assert rows.values is not None
-        if self.categories is not None and rows.categories is not None:
-            cells = self._cells(rows.slots, rows.categories)
-            self.categories.update(cells, rows.weights, rows.times, trace, evidence=evidence)
-        else:
-            observed = (rows.values, rows.sizes, rows.weights, rows.times)
-            self.table.update(rows.slots, *observed, restarts, trace)
-
-    def _note_times(self, rows: Rows) -> None:
-        if rows.times is not None and rows.time_text is not None:
-            self._last_times.note(rows.times, rows.time_text, self.table.states.used[:, CLOCK])
-
-    def states(self) -> Floats:
-        """Every state as it stands, indexed by key id and then by source id."""
-        shape = (self.key_count, len(self.layout.sources), STATE_WIDTH)
-        count = shape[0] * shape[1]
-        return self.table.room(count, 0)[0][:count].reshape(shape)
 
     def final(self) -> Rows:
         """The latest posterior of each key and source that has had a row, or of each of their
         categories. Each stands as of its own latest row."""
-        every = self.states().reshape(-1, STATE_WIDTH)
-        slots = np.flatnonzero(every[:, STEP])
-        states, categories = every[slots], None
-        if self.categories is not None:
-            self._open_declared(slots)
-            cells = self.categories.present()
-            cells = cells[np.argsort(self.categories.slots[cells], kind="stable")]
-            slots, states = self.categories.slots[cells], self.categories.read_all()[cells]
-            categories = self._category_names(cells)
+        slots, states, categories = self.store.latest(self._slot_count)
         times = states[:, CLOCK] if self.layout.time else None
         return self._rows(
             *np.divmod(slots, len(self.layout.sources)),
@@ -138,26 +271,38 @@ class Posteriors:
             time_text=None if times is None else self._last_times.texts(times),
         )
 
-    def absorb(self, other: "Posteriors") -> None:
+    def clocks(self) -> Floats:
+        """Each slot's latest time."""
+        return self.store.progress(self._slot_count)[:, CLOCK]
+
+    def check_learning(self) -> None:
+        if not self.layout.by:
+            raise ConfigError("`learn_prior` learns across keys, and the model has no `by`")
+        needing(Pools, self.layout.model.family, "`learn_prior`")
+
+    def learned_model(self, most_keys: int = MOST_KEYS) -> Model | None:
+        """With the prior that fits these keys, or an even sample of them, if there are enough."""
+        from stream_bayes.families.pooling import fit_prior
+
+        model, states = self.layout.model, self.store.latest(self._slot_count).states
+        sample = Measurer(model, states[:: 1 + len(states) // most_keys])
+        family = fit_prior(model.family, sample.statistics())
+        return replace(model, family=family) if family else None
+
+    def absorb(self, other: Self) -> None:
         """Merge in a shard with the same model, sources and key columns."""
-        ours, theirs = self._identity(), other._identity()
-        for name in ours:
-            if ours[name] != theirs[name]:
-                raise StateError(f"they differ in {name}: {ours[name]} against {theirs[name]}")
+        if difference := self.layout.differences(other.layout):
+            raise StateError(f"they differ in {difference}")
         if not self.layout.adopt_time_kind(other.layout.time_kind):
             raise StateError("one has day numbers, and the other dates or clock times")
         if self.layout.by and not len(other.index):
             return
+        self._entry.join(other._entry)
         key_ids = self.index.ids(other.index.keys) if self.layout.by else np.zeros(1, np.int64)
-        slots = self.slots_of(key_ids)
-        if self.categories is None or other.categories is None:
-            self.table.absorb(other.table, slots)
-        elif len(other.categories):
-            categories = other._category_names(np.arange(len(other.categories)))
-            cells = self._cells(slots[other.categories.slots], categories)
-            self.categories.absorb(other.categories, slots, cells)
+        self.store.absorb(other.store, self.slots_of(key_ids))
         self._last_times.absorb(other._last_times)
         self.layout.whole_n &= other.layout.whole_n
+        self._learned = None
 
     def slots_of(self, key_ids: Ids) -> Ids:
         count = len(self.layout.sources)
@@ -165,79 +310,62 @@ class Posteriors:
 
     def retain(self, kept: Ids) -> None:
         """Forget all but these keys, given in order; the first gets id 0."""
-        slots = self.slots_of(kept)
+        self._store = self.store.extract(self.slots_of(kept))
         self.index.restore(self.index.keys[kept])
-        if self.categories is None:
-            self.table.retain(slots)
-            return
-        cells = np.flatnonzero(np.isin(self.categories.slots, slots))
-        self.categories.retain(slots, cells)
-        used, ids = np.unique(self._cell_index.keys["category"][cells], return_inverse=True)
-        self._category_index.restore(self._category_index.keys[used])
-        self._cell_index.restore(pl.DataFrame({"slot": self.categories.slots, "category": ids}))
+
+    def keep_source(self, source: int) -> None:
+        """Forget the other sources, and the keys that only they have."""
+        count = len(self.layout.sources)
+        slots = np.unique(self.store.latest(self._slot_count).slots)
+        slots = slots[slots % count == source]
+        self._store = self.store.extract(slots)
+        self.index.restore(self.index.keys[slots // count] if self.layout.by else pl.DataFrame())
+        self.layout.sources = (self.layout.sources[source],)
+
+    def start_from(self, store: Store, reader: RowReader) -> None:
+        """Give every key so far a copy of an estimator's state."""
+        self.reader.join(reader)
+        self._store = store.extract(np.zeros(self.key_count, np.int64))
 
     def state(self) -> State:
         return {
-            "model": self.layout.model.state(),
-            "sources": list(self.layout.sources),
-            "by": list(self.layout.by),
-            "time": self.layout.time,
-            "time_kind": self.layout.time_kind,
-            "whole_n": self.layout.whole_n,
+            "store": self.store.state(),
+            **self.layout.state(),
             "keys": self.index.keys,
-            "table": (self.table if self.categories is None else self.categories).state(),
-            "categories": self._category_index.keys,
-            "cells": self._cell_index.keys,
-            "last_times": self._last_times.state(self.table.states.used[:, CLOCK]),
+            "entry": self._entry.state(),
+            "last_times": self._last_times.state(self.clocks()),
         }
 
     def restore(self, state: State) -> None:
         self.layout.time_kind, self.layout.whole_n = state["time_kind"], state["whole_n"]
         self.index.restore(state["keys"])
-        (self.table if self.categories is None else self.categories).restore(state["table"])
-        self._category_index.restore(state["categories"])
-        self._cell_index.restore(state["cells"])
+        self._store.restore(state["store"])
+        self._entry.restore(state["entry"])
         self._last_times.restore(state["last_times"])
 
     @classmethod
-    def from_state(cls, state: State, tidy: Tidy | None = None) -> Self:
-        model = Model.from_state(state["model"])
-        layout = Layout(model, tuple(state["sources"]), tuple(state["by"]), state["time"])
-        posteriors = cls(layout, tidy)
-        posteriors.restore(state)
-        return posteriors
+    def from_state(cls, state: State) -> Self:
+        table = cls.of_layout(Layout.from_state(state))
+        table.restore(state)
+        return table
 
-    def _identity(self) -> State:
-        layout = self.layout
-        # A lone source's name doesn't matter: each shard may have been named for its part.
-        sources = list(layout.sources) if len(layout.sources) > 1 else "one"
-        times = "a column" if layout.time or layout.model.timed else "none"
-        return layout.model.state() | {"sources": sources, "by": list(layout.by), "time": times}
+    @property
+    def _slot_count(self) -> int:
+        return self.key_count * len(self.layout.sources)
+
+    def _model_to_read(self) -> Model:
+        if self.learn_prior and not self._learned:
+            self._learned = self.learned_model()
+        return self._learned or self.layout.model
+
+    def _note_times(self, rows: Rows) -> None:
+        if rows.times is not None and rows.time_text is not None:
+            self._last_times.note(rows.times, rows.time_text, self.clocks())
 
     def _rows(self, key_ids: Ids, source_ids: Ids, **more: Any) -> Rows:
-        keys = self.index.keys
-        if not len(keys):
-            keys = pl.DataFrame(schema=dict.fromkeys(self.layout.by, pl.String))
+        by, keys = list(map(str, self.layout.by)), self.index.keys
+        if len(keys):
+            keys = pl.DataFrame([column.alias(name) for column, name in zip(keys, by, strict=True)])
+        else:
+            keys = pl.DataFrame(schema=dict.fromkeys(by, pl.String))
         return Rows(self.layout, self.layout.model, keys, key_ids, source_ids, **more)
-
-    def _cells(self, slots: Ids, categories: pl.Series) -> Ids:
-        assert self.categories is not None
-        category_ids = self._category_index.ids(categories.to_frame("category"))
-        cells = self._cell_index.ids(pl.DataFrame({"slot": slots, "category": category_ids}))
-        new = np.arange(len(self.categories), len(self._cell_index))
-        if len(new):
-            new_slots = self._cell_index.keys["slot"][new].to_numpy()
-            self.categories.add_cells(new_slots, self._category_names(new).to_list())
-        return cells
-
-    def _category_names(self, cells: Ids) -> pl.Series:
-        if not len(cells):
-            return pl.Series(dtype=pl.String)
-        return self._category_index.keys.to_series()[self._cell_index.keys["category"][cells]]
-
-    def _open_declared(self, slots: Ids) -> None:
-        assert self.categories is not None
-        declared = pl.Series(list(self.categories.family.declared))
-        if len(declared) and len(slots):
-            places = np.tile(np.arange(len(declared)), len(slots))
-            self._cells(np.repeat(slots, len(declared)), declared[places])

@@ -1,4 +1,4 @@
-"""A run of posterior rows on its way from the engine, through the analyses, to the sinks."""
+"""A run of posterior rows on its way from the table, through the analyses, to the sinks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table import measures
-from stream_bayes.table.memory import STATE_WIDTH
+from stream_bayes.rules.rows import Observed
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.measures import Measurer, line_of
 from stream_bayes.table.model import Model
 
 FUSED = "fused"
 _PER_ROW = (
-    *("key_ids", "source_ids", "states", "before"),
+    *("key_ids", "source_ids", "states", "before", "priors"),
     *("values", "sizes", "weights", "times", "time_text", "categories"),
 )
 
@@ -43,6 +43,28 @@ class Layout:
         self.time_kind = self.time_kind or kind
         return kind in (None, self.time_kind)
 
+    def differences(self, other: "Layout") -> str:
+        """The first thing that keeps two tables from being merged, or nothing."""
+        ours, theirs = self._identity(), other._identity()
+        own = (
+            f"{name}: {v} against {theirs[name]}" for name, v in ours.items() if v != theirs[name]
+        )
+        return self.model.differences(other.model) or next(own, "")
+
+    def _identity(self) -> State:
+        # A lone source's name doesn't matter: each shard may have been named for its part.
+        sources = list(self.sources) if len(self.sources) > 1 else "one"
+        times = "a column" if self.time or self.model.timed else "none"
+        return {"sources": sources, "by": list(self.by), "time": times}
+
+    def state(self) -> State:
+        return {**vars(self), "model": self.model.state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        model = Model.from_state(state["model"])
+        return cls(model, tuple(state["sources"]), tuple(state["by"]), state["time"])
+
     def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
         """Once each, and without the columns that every row begins with."""
         leading = {"source", *self.by, self.time, self.model.categorical and "category"}
@@ -59,8 +81,9 @@ class Rows:
     keys: pl.DataFrame  # every key so far, by id, under the `by` names
     key_ids: Ids
     source_ids: Ids
-    states: Floats = field(default_factory=lambda: np.empty((0, STATE_WIDTH)))
+    states: Floats = field(default_factory=lambda: np.empty((0, 0)))
     before: Floats | None = None
+    priors: Floats | None = None  # each row's own, in place of the model's
     # What was observed. Final rows have no values, sizes or weights.
     values: Floats | None = None
     sizes: Floats | None = None
@@ -76,6 +99,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.key_ids)
+
+    @property
+    def observed(self) -> Observed:
+        assert self.values is not None
+        return Observed(self.values, self.sizes, self.weights, self.times)
 
     @property
     def slots(self) -> Ids:
@@ -130,13 +158,23 @@ class Rows:
         return self._known[name]
 
     def parameters(self) -> Floats:
-        """For `family.distribution` or `family.quantile`. They mean nothing in fused rows."""
-        return measures.parameters(self.model, self.states)
+        """For the family's `shape`, with one column per row. They mean nothing in fused rows."""
+        return self._measurer.parameters()
+
+    def statistics(self) -> Floats:
+        """The family's, as the posterior counts them, with one column per row."""
+        return self._measurer.statistics()
+
+    @property
+    def _measurer(self) -> Measurer:
+        return Measurer(self.model, self.states, self.priors)
+
+    def columns(self, names: Sequence[str]) -> list[pl.Series]:
+        self._work_out([name for name in names if name not in self.extras])
+        return list(map(self._column, names))
 
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         """`source`, the keys, the time as it was written, any `category`, then these columns."""
-        columns = self.layout.measures_among(columns)
-        self._work_out([name for name in columns if name not in self.extras])
         names = self.layout.source_names
         sources = pl.Series("source", names, pl.Enum(names) if coded_source else pl.String)
         if len(self.layout.sources) == 1 and not self.fused:
@@ -149,7 +187,7 @@ class Rows:
             leading.append(self.time_text.alias(self.layout.time))
         if self.categories is not None:
             leading.append(self.categories.alias("category"))
-        return pl.DataFrame([*leading, *map(self._column, columns)])
+        return pl.DataFrame([*leading, *self.columns(self.layout.measures_among(columns))])
 
     def _column(self, name: str) -> pl.Series:
         if name in self.extras:
@@ -163,19 +201,29 @@ class Rows:
         wanted = {name: np.empty(len(self)) for name in names if name not in self._known}
         surprise = wanted.pop("log_predictive", None)
         if wanted:
-            measures.fill(self.model, self.states, wanted)
+            self._measurer.fill(wanted)
         if surprise is not None:
             wanted["log_predictive"] = self._log_predictive()
         if self.fused:
             is_fused = self.source_ids == len(self.layout.sources)
             for name, values in wanted.items():
-                np.copyto(values, self.fused.get(name, np.nan), where=is_fused)
+                np.copyto(values, self._fused_measure(name), where=is_fused)
         self._known.update(wanted)
+
+    def _fused_measure(self, name: str) -> Floats | float:
+        if not (line := line_of(name)):
+            return self.fused.get(name, np.nan)
+        shape = self.model.family.shape
+        with np.errstate(all="ignore"):
+            params = shape.with_moments(*(self.fused[n] for n in ("mean", "variance", "freedom")))
+            return shape.past(params, line[0], above=line[1])
 
     def _log_predictive(self) -> Floats:
         if self.before is None or self.values is None:
             return np.full(len(self), np.nan)
-        return measures.log_predictive(self.model, self.before, self.values, self.sizes)
+        return Measurer(self.model, self.before, self.priors).log_predictive(
+            self.values, self.sizes
+        )
 
 
 def _indices(ids: NDArray[np.int64]) -> pl.Series:

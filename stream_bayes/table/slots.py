@@ -1,141 +1,173 @@
-"""The statistics of many posteriors, each in a numbered slot."""
+"""The store of a family whose statistics have a fixed number."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from stream_bayes.errors import StateError
-from stream_bayes.families.base import EMPTY
-from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.rules.rows import Observed, Row
+from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.types import Floats, Ids, State, Stats
 from stream_bayes.table import loops
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.memory import (
-    BACK,
-    FRONT,
-    NEXT,
-    NODE_WIDTH,
-    QUEUE_WIDTH,
+    LAST_SIZE,
+    NODE_COLUMNS,
+    QUEUE_COLUMNS,
     STAMP,
-    STATE_WIDTH,
+    STATE_COLUMNS,
     STEP,
+    copy_windows,
     recall,
 )
 from stream_bayes.table.model import Model
+from stream_bayes.table.store import CACHED_ROWS, Latest, Store, Trace
 
-CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
-
-
-class Trace(NamedTuple):
-    """Where an update writes each row's state. An empty array asks for none."""
-
-    before: Floats
-    after: Floats
-
-    @classmethod
-    def of(cls, rows: int, *, before: bool = False, after: bool = True) -> "Trace":
-        return cls(np.empty((rows * before, STATE_WIDTH)), np.empty((rows * after, STATE_WIDTH)))
+FEW_ROWS = 48  # up to here, plain Python is done before a compiled loop has been called
+_COLUMNS = {"states": STATE_COLUMNS, "queues": QUEUE_COLUMNS, "nodes": NODE_COLUMNS}
+_NO_ROWS = np.empty((0, 1))
+_copy_windows: Kernel[..., int] = Kernel(copy_windows)
 
 
-class Table:
+class Slots(Store):
     def __init__(self, model: Model) -> None:
-        self.model = model
-        self.states = KeyedArray(STATE_WIDTH)
-        self._queues = KeyedArray(QUEUE_WIDTH)
-        self._nodes = KeyedArray(NODE_WIDTH)
-        self._nodes.grow(1)
+        super().__init__(model)
+        self._width = len(model.algebra.names)
+        kept = _COLUMNS if model.memory == "window" else ["states"]
+        self.arrays = {name: KeyedArray(self._width + len(_COLUMNS[name])) for name in kept}
 
     def room(self, slots: int, rows: int) -> tuple[Floats, Floats, Floats]:
         """The states, queues and nodes, large enough for this many slots and further rows."""
-        if self.model.memory == "window":
-            self._queues.grow(slots)
-            self._nodes.grow(self._nodes_used + rows)
-        return self.states.grow(slots), self._queues.rows, self._nodes.rows
+        states = self.arrays["states"].grow(slots)
+        if self.model.memory != "window":
+            return states, _NO_ROWS, _NO_ROWS
+        nodes = self.arrays["nodes"]
+        return states, self.arrays["queues"].grow(slots), nodes.grow(self._nodes_used + rows)
 
     @property
     def _nodes_used(self) -> int:
-        return int(self._nodes.rows[0, STAMP]) + 1
+        return int(self.arrays["nodes"].grow(1)[0, STAMP]) + 1
+
+    def progress(self, count: int) -> Floats:
+        return self.arrays["states"].grow(count)[:count]
+
+    def statistics(self, slot: int) -> Stats:
+        return tuple(self.arrays["states"].grow(slot + 1)[slot].tolist()[:STEP])
 
     def update(
-        self,
-        slots: Ids,
-        values: Floats,
-        sizes: Floats | None = None,
-        weights: Floats | None = None,
-        times: Floats | None = None,
-        restarts: Floats | None = None,
-        trace: Trace | None = None,
+        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
     ) -> None:
-        """Take in checked rows. A NaN value changes nothing.
-
-        Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
-        """
-        columns, trace = (slots, values, sizes, weights, times, restarts), trace or Trace.of(0)
+        before, after, _ = trace or (_NO_ROWS, _NO_ROWS, ())
         if self.model.memory != "window" or len(slots) < CACHED_ROWS:
-            self._scan(*columns, trace)
+            self._scan(slots, rows, restarts, before, after)
             return
         # A slot's rows go in together, so that its nodes are neighbours in memory. Slots may
         # share a place in this order: 16 bits sort in linear time.
         order = np.argsort(slots.astype(np.uint16), kind="stable")
-        grouped = Trace._make(map(np.empty_like, trace))
-        self._scan(*(None if c is None else c.take(order, axis=0) for c in columns), grouped)
+        grouped = np.empty_like(before), np.empty_like(after)
+        restarts = None if restarts is None else restarts[order]
+        self._scan(slots[order], rows.part(order), restarts, *grouped)
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
-        for states, into in zip(grouped, trace, strict=True):
+        for states, into in zip(grouped, (before, after), strict=True):
             if len(states):
                 states.take(places, axis=0, out=into, mode="clip")
 
-    def _scan(self, *columns_and_trace: Any) -> None:
-        slots, *observed, restarts, trace = columns_and_trace
+    def _scan(self, slots: Ids, rows: Observed, restarts: Floats | None, *traced: Floats) -> None:
         model = self.model
-        loops.scan(type(model.family), model.memory).for_rows(len(slots))(
+        loops.scan(model.algebra, model.memory).for_rows(len(slots))(
             *self.room(int(slots.max(initial=-1)) + 1, len(slots)),
             model.span,
             model.timed,
             frozen(slots, np.int64),
-            *map(frozen, observed),
-            frozen(restarts).reshape(-1, len(EMPTY)),
-            *trace,
+            *map(frozen, rows),
+            frozen(restarts).reshape(-1, self._width),
+            *traced,
         )
 
-    def absorb(self, other: "Table", slots: Ids) -> None:
-        """Merge in another table of the same model, whose slot i belongs in `slots[i]`."""
+    def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
+        if len(rows) > FEW_ROWS:
+            super().take(slots, rows)
+            return
         model = self.model
-        theirs, their_queues, their_nodes = other.room(len(slots), 0)
-        used = np.flatnonzero(theirs[: len(slots), STEP])
-        slots, spare = slots[used], other._nodes_used - 1
-        states, queues, nodes = self.room(int(slots.max(initial=-1)) + 1, spare)
-        if (model.memory == "window" or model.depends_on_order) and states[slots, STEP].any():
+        algebra = model.algebra
+        add_row, lift = recall(algebra, model.memory).add_row, algebra.lift
+        # A memoryview yields Python's floats, which are several times quicker than NumPy's.
+        arrays: Any = [array.data for array in self.room(max(slots) + 1, len(rows))]
+        (states, queues, nodes), span, timed = arrays, model.span, model.timed
+        for slot, (value, size, weight, time) in zip(slots, rows, strict=True):
+            add_row(states, queues, nodes, slot, lift(value, size, weight), size, time, span, timed)
+
+    def fold(self, values: Floats) -> int | None:
+        """Check a long, plain column and take it into slot 0 of a model that forgets nothing, in
+        one pass. Returns the number missing, or None having taken in nothing if any cannot be."""
+        algebra = self.model.algebra
+        fold = loops.fold(type(self.model.family), algebra).for_rows(len(values))
+        stats, missing, refused = fold(frozen(values))
+        if refused:
+            return None
+        state = self.progress(1)[0]
+        state[:STEP] = algebra.merge(self.statistics(0), stats)
+        state[STEP] += len(values) - missing
+        state[LAST_SIZE] = 1.0
+        return int(missing)
+
+    def latest(self, count: int) -> Latest:
+        states = self.progress(count)
+        slots = np.flatnonzero(states[:, STEP])
+        return Latest(slots, states[slots])
+
+    def absorb(self, other: Self, slots: Ids) -> None:
+        model, used = self.model, other.latest(len(slots)).slots
+        slots = slots[used]
+        states = self.progress(int(slots.max(initial=-1)) + 1)
+        shared = states[slots, STEP] > 0
+        if (model.memory == "window" or model.depends_on_order) and shared.any():
             raise StateError(
                 "a window or a half-life in rows depends on the order of a key's rows, which is "
                 "unknown when both sides have some. Shard by key, or give half_life as a time."
             )
-        if model.memory == "window":
-            offset = self._nodes_used - 1
-            moved = nodes[offset + 1 : offset + 1 + spare]
-            moved[:] = their_nodes[1 : 1 + spare]
-            moved[:, NEXT] += offset * (moved[:, NEXT] > 0)
-            nodes[0, STAMP] += spare
-            queues[slots] = their_queues[used]
-            queues[slots, FRONT : BACK + 1] += offset * (queues[slots, FRONT : BACK + 1] > 0)
         half_life = model.span if model.memory == "fading" else math.inf
-        absorb = loops.absorb(type(model.family)).for_rows(len(slots))
-        absorb(states, half_life, frozen(slots, np.int64), frozen(theirs[used]))
+        theirs = frozen(other.arrays["states"].rows[used[shared]])
+        absorb = loops.absorb(model.algebra).for_rows(len(theirs))
+        absorb(states, half_life, frozen(slots[shared], np.int64), theirs)
+        self._copy(other, used[~shared], slots[~shared])
 
-    def retain(self, kept: Ids) -> None:
-        if self.model.memory == "window":
-            dropped = np.setdiff1d(np.arange(self.states.size), kept)
-            peek, arrays = recall(type(self.model.family), "window").peek, self.room(0, 0)
-            for slot in dropped.tolist():  # gives their nodes back to the pool
-                peek(*arrays, slot, math.inf, 0.0, False)
-            self._queues.retain(kept)
-        self.states.retain(kept)
+    def extract(self, slots: Ids) -> Self:
+        part = type(self)(self.model)
+        part._copy(self, slots, np.arange(len(slots)))
+        return part
+
+    def _copy(self, other: Self, slots: Ids, to: Ids) -> None:
+        their_states, *theirs = other.room(int(slots.max(initial=-1)) + 1, 0)
+        count = int(to.max(initial=-1)) + 1
+        self.progress(count)[to] = their_states[slots]
+        if self.model.memory == "window" and len(slots):
+            copy = _copy_windows.for_rows(len(slots) * min(int(self.model.span), len(theirs[1])))
+            slots, to = frozen(slots, np.int64), frozen(to, np.int64)
+            nodes = copy(*theirs, slots, *self.room(count, 0)[1:], to[:0])
+            copy(*theirs, slots, *self.room(count, nodes)[1:], to)
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(array.row_bytes for array in self.arrays.values())
 
     def state(self) -> State:
-        nodes = self._nodes.rows[: self._nodes_used]
-        return {"states": self.states.used, "queues": self._queues.used, "nodes": nodes}
+        """Each array with the names of its columns."""
+        rows = {name: array.used for name, array in self.arrays.items()}
+        if "nodes" in rows:
+            used = self._nodes_used
+            rows["nodes"] = self.arrays["nodes"].rows[:used]
+        return {name: {"columns": self._columns(name), "rows": rows[name]} for name in rows}
 
     def restore(self, state: State) -> None:
-        self.states.restore(state["states"])
-        self._queues.restore(state["queues"])
-        self._nodes.restore(state["nodes"])
+        for name, array in self.arrays.items():
+            stored, wanted = state[name]["columns"], self._columns(name)
+            if lacking := [column for column in wanted if column not in stored]:
+                raise StateError(f"the state has no statistic {lacking[0]!r} for its family")
+            array.restore(state[name]["rows"][:, [stored.index(column) for column in wanted]])
+
+    def _columns(self, array: str) -> list[str]:
+        return [*self.model.algebra.names, *_COLUMNS[array]]

@@ -112,7 +112,7 @@ def densities(
     if not len(trace):
         return []
     if scene.family and not np.isnan(trace["p0"]).any():
-        shape = scene.family.distribution(parameters_of(scene.family, trace))
+        shape = scene.family.shape.frozen(parameters_of(scene.family, trace))
     else:
         from scipy import stats
 
@@ -137,11 +137,11 @@ def curve(shape: Any, lower: Any, upper: Any, points: int) -> tuple[Floats, Floa
 def prior_density(family: Family, around: Range, points: int = 200) -> Density | None:
     """The prior, if it is proper, over this range; or over all of [0, 1] if that is little more."""
     with np.errstate(all="ignore"):
-        shape = family.distribution(np.array(family.prior[: len(family.defaults)]))
+        shape = family.shape.frozen(np.array(family.prior[: len(family.defaults)]))
     if np.isnan(shape.support()[0]):
         return None
-    if np.ptp(family.support) < 2.5 * np.ptp(around):
-        around = family.support
+    if np.ptp(family.shape.support) < 2.5 * np.ptp(around):
+        around = family.shape.support
     quarter = (around[1] - around[0]) / 4
     return Density(0, *curve(shape, around[0] + quarter, around[1] - quarter, points))
 

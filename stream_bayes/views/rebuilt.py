@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_bayes.families import FAMILIES
-from stream_bayes.families.base import TAIL
+from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.curves import Z
 from stream_bayes.views.scene import Scene
@@ -61,6 +61,8 @@ def _misfit(name: str, points: Points) -> float:
     with np.errstate(all="ignore"):
         widths = points["upper"] - points["lower"]
         ends = (("lower", TAIL), ("upper", 1 - TAIL))
-        errors = sum(abs(family.quantile(parameters, q) - points[end]) for end, q in ends) / widths
+        errors = (
+            sum(abs(family.shape.quantile(parameters, q) - points[end]) for end, q in ends) / widths
+        )
     errors = errors[np.isfinite(widths) & np.isfinite(points["variance"])]
     return float(np.median(np.nan_to_num(errors, nan=np.inf))) if len(errors) else np.inf

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from stream_bayes.families.base import TAIL, Family
+from stream_bayes.families.base import Family
+from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
@@ -75,8 +76,8 @@ class Scene:
         unknown = np.isnan(points["lower"]) & ~np.isnan(points["p0"])
         if self.family and unknown.any():
             parameters = parameters_of(self.family, points[unknown])
-            points["lower"][unknown] = self.family.quantile(parameters, TAIL)
-            points["upper"][unknown] = self.family.quantile(parameters, 1 - TAIL)
+            points["lower"][unknown] = self.family.shape.quantile(parameters, TAIL)
+            points["upper"][unknown] = self.family.shape.quantile(parameters, 1 - TAIL)
         return points
 
     def traces(self, places: Ids) -> list[Points]:
@@ -170,8 +171,7 @@ class Scene:
 
 def quantity_of(family: Family | None) -> str:
     """What the family estimates, for an axis."""
-    names = {"normal_gamma": "mean", "dirichlet_categorical": "share"}
-    return names.get(family.name, "rate") if family else "estimate"
+    return family.quantity if family else "estimate"
 
 
 def parameters_of(family: Family, points: Points) -> Floats:

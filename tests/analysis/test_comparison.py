@@ -178,7 +178,7 @@ def test_thousands_of_arms_share_one_probability():
         ({}, True, "nothing to compare"),
         ({"by": ["a", "b"]}, True, "say what to compare"),
         ({"by": ["arm"]}, {"arms": "amr"}, "Did you mean 'arm'"),
-        ({"by": ["arm"], "type": "dirichlet_categorical"}, True, "no single value"),
+        ({"by": ["arm"], "type": "dirichlet_categorical"}, True, "needs a rate or a mean"),
     ],
 )
 def test_refusals(model, settings, message):

@@ -20,7 +20,7 @@ from stream_bayes import (
 )
 from stream_bayes.analysis.audit import AuditSettings, verdict
 from stream_bayes.errors import ConfigError, InputError, StateError
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
 
 SOURCES = ("trusted", "fair", "skewed")
@@ -73,7 +73,9 @@ def test_a_config_gives_what_python_gives(tmp_path):
 
 
 def opened(model, timed):
-    posteriors = Posteriors(Layout(model.model, SOURCES, ("region",), "day" if timed else None))
+    posteriors = PosteriorTable.of_layout(
+        Layout(model.model, SOURCES, ("region",), "day" if timed else None)
+    )
     return posteriors, AuditSettings(anchor="trusted").open(posteriors, ())
 
 
@@ -84,7 +86,7 @@ def observed(frame, timed, rates=False):
 
 
 def feed(posteriors, stage, observations, restarts=None):
-    rows = stage.annotate(posteriors.update(posteriors.place(observations), restarts=restarts))
+    rows = stage.annotate(posteriors.take(posteriors.place(observations), restarts=restarts))
     return rows.frame(["step", "n", "mean", "variance", "lower", "upper", *stage.columns])
 
 
@@ -109,7 +111,7 @@ def test_a_key_goes_on_as_before_when_another_expires(timed):
     observations = observed(answers(), timed)
     posteriors, stage = opened(NormalGamma(), timed)
     feed(posteriors, stage, observations[:900])
-    survivor = posteriors.index.keys["region"][1]
+    survivor = posteriors.index.keys.item(1, 0)
     for part in (posteriors, stage):
         part.retain(np.array([1]))
     rest = feed(posteriors, stage, observations[900:].filter(key0=survivor))
@@ -128,7 +130,7 @@ def test_after_a_restart_old_anchor_rows_are_not_held_against_new_ones():
     after = before.filter(source=1).with_columns(pl.col("value") + 3)
     posteriors, stage = opened(NormalGamma(), False)
     feed(posteriors, stage, before)
-    restarts = np.zeros((len(after), 5))
+    restarts = np.zeros((len(after), 4))
     restarts[0] = NormalGamma.family.lift(after["value"][0], 1.0, 1.0)
     rows = feed(posteriors, stage, after, restarts)
     assert not rows["biased"].any()

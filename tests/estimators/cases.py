@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from stream_bayes.estimators.saved import estimator_class
+import stream_bayes.estimators.saved  # noqa: F401  (defines every estimator)
+from stream_bayes.estimators.base import CLASSES
 
 LABELS = np.array(["a", "b", "c"])
 
@@ -20,14 +21,14 @@ class Case:
 
     @property
     def size_name(self):
-        return estimator_class(self.name).family.size_name
+        return CLASSES[self.name].family.size_name
 
     @property
     def categorical(self):
         return self.name == "dirichlet_categorical"
 
     def new(self, **options):
-        return estimator_class(self.name)(**self.prior, **options)
+        return CLASSES[self.name](**self.prior, **options)
 
     def rows(self, count, generator, truth=None):
         """Columns named as `update` names its arguments."""

@@ -21,6 +21,7 @@ from stream_bayes import (
 )
 from stream_bayes.errors import InputError
 from stream_bayes.estimators.ledger import Ledger
+from stream_bayes.rules.rows import Observed
 
 FLOATS = st.floats(-1e150, 1e150) | st.floats(-10, 10)
 
@@ -82,7 +83,7 @@ def test_a_long_wait_leaves_no_trace_after_saving(tmp_path):
 @given(st.lists(FLOATS, min_size=1, max_size=30))
 def test_a_ledgers_sums_are_exact(data):
     block, single = Ledger(), Ledger()
-    block.add_block(np.array(data), None)
+    block.note_columns(Observed(np.array(data)))
     for x in data:
         single.add(x, 1.0, 1.0)
     exact = [sum(Fraction(x) ** power for x in data) for power in range(3)]
@@ -190,11 +191,15 @@ def test_thompson_sampling_finds_the_better_arm(kind, reward):
     assert min(shares) > 0.85
 
 
-def test_a_copied_bandit_carries_on_alike():
-    policy = bandit.ThompsonSampling(BetaBinomial(), seed=1)
-    policy.pull([0, 1, 2])
-    twin = copy.deepcopy(policy)
-    assert [twin.pull([0, 1, 2]) for _ in range(30)] == [policy.pull([0, 1, 2]) for _ in range(30)]
+def test_a_copied_bandit_draws_its_own_numbers_and_repeats():
+    def pulls():
+        policy = bandit.ThompsonSampling(BetaBinomial(), seed=1)
+        policy.pull([0, 1, 2])
+        return [[one.pull([0, 1, 2]) for _ in range(30)] for one in (copy.deepcopy(policy), policy)]
+
+    twins, originals = pulls()
+    assert twins != originals
+    assert pulls() == [twins, originals]
 
 
 def test_a_likelihood_that_raises_leaves_a_rolling_window_right():

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from stream_bayes import BetaBinomial, GammaExponential, GammaPoisson, Grid, NormalGamma, trajectory
-from stream_bayes.families.count_quantiles import beta_binomial_quantile, negative_binomial_quantile
+from stream_bayes.special.counts import beta_binomial_quantile, negative_binomial_quantile
 
 SCORES = [8, 9, 7, 9, 10]
 

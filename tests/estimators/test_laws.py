@@ -251,8 +251,7 @@ def test_a_trajectory_equals_an_estimator_for_each_key(case, rows, options, mode
     assert summary(start) == before
 
 
-def test_yaml_equals_the_trajectory_and_its_state_loads(case, rows, options, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_bayes.support.compiled._always", False)  # a checkpoint turns it on
+def test_yaml_equals_the_trajectory_and_its_state_loads(case, rows, options, tmp_path):
     rows = _keyed(rows, case.new(**options))
     rows.write_csv(tmp_path / "in.csv")
     columns = list(measure_names(case.new().model.family))

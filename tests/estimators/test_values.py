@@ -174,7 +174,9 @@ def test_categories_keep_their_types_when_saved(tmp_path):
     model.save(tmp_path / "state")
     assert load(tmp_path / "state").params == {200: 6, True: 2, 404: 2, 2.5: 2}
     model.update("404")
-    with pytest.raises(StateError, match="read apart"):
+    assert model.params[404] == 3
+    model.update((1, 2))
+    with pytest.raises(StateError, match="text or numbers"):
         model.save(tmp_path / "state")
 
 
@@ -192,8 +194,7 @@ def test_the_command_line_merges_saved_estimators(tmp_path):
         load(tmp_path / "both", key="x")
 
 
-def test_a_runs_state_loads_by_source_and_key_with_its_learned_prior(tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_bayes.support.compiled._always", False)  # a checkpoint turns it on
+def test_a_runs_state_loads_by_source_and_key_with_its_learned_prior(tmp_path):
     successes = np.random.default_rng(0).integers(21, size=30)
     for name, counts in (("a", successes), ("b", successes // 2)):
         pl.DataFrame({"key": range(30), "x": counts}).write_csv(tmp_path / f"{name}.csv")

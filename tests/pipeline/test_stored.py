@@ -41,7 +41,7 @@ def fit(name, folder):
     return run({"sources": sources, "sinks": sinks, "checkpoint": folder, **RUNS[name]}).final()
 
 
-versions = pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
+versions = pytest.mark.parametrize("version", [int(home.name[1:]) for home in STORED.iterdir()])
 
 
 @versions

@@ -5,8 +5,9 @@ from stream_bayes.support import compiled
 
 
 @pytest.fixture
-def compiled_mode(monkeypatch):
-    monkeypatch.setattr(compiled, "_always", True)
+def compiled_mode():
+    with compiled.always_compiling():
+        yield
 
 
 @pytest.fixture(params=["interpreted", "compiled"])
@@ -14,6 +15,5 @@ def mode(request, monkeypatch):
     if request.param == "compiled":
         request.getfixturevalue("compiled_mode")
     else:
-        monkeypatch.setattr(compiled, "_always", False)
         monkeypatch.setattr(quantiles, "_SOLVER", compiled.Kernel(solver.solve_rows, 10**9))
     return request.param

@@ -214,8 +214,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("step", "verbs"), CASES.values(), ids=CASES)
-def test_batches_and_single_rows_mix(step, verbs, kind, monkeypatch):
-    monkeypatch.setattr("stream_bayes.estimators.steps.columns._FEW_ROWS", 10)
+def test_batches_and_single_rows_mix(step, verbs, kind):
     frame, series = kind
     rng = np.random.default_rng(0)
 

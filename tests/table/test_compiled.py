@@ -9,8 +9,8 @@ from callee import step
 def loop(x):
     return step(x)
 
-kernel = Kernel(loop).for_rows(10**9)
-print(kernel(1.0), sum(kernel.stats.cache_hits.values()))
+kernel = Kernel(loop)
+print(kernel.for_rows(10**9)(1.0), sum(kernel.for_one.stats.cache_hits.values()))
 """
 CALLEE = "from stream_bayes.support.compiled import jitable\n@jitable\ndef step(x): return x + {}\n"
 

@@ -8,11 +8,16 @@ from stream_bayes.analysis.audit.evidence import (
     deviance,
     wary_noise,
 )
-from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
-from stream_bayes.families.base import EMPTY, Stats
+from stream_bayes.analysis.shapes import (
+    BETA,
+    EMPTY,
+    GAMMA,
+    STUDENT,
+    load,
+    store,
+)
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
-from stream_bayes.table.memory import load, store
+from stream_bayes.support.types import Floats, Stats
 
 # A source has the statistics of its rows in the block. Counts have their exposure both as the n
 # and as the failures. Then come:

@@ -8,11 +8,10 @@ import functools
 import math
 from collections.abc import Callable
 
-from stream_bayes.analysis.shapes import BETA, GAMMA, shape_of
+from stream_bayes.analysis.shapes import BETA, GAMMA, load, shape_of, store, wide
 from stream_bayes.families.base import Family
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
-from stream_bayes.table.memory import load, store
 
 # A source's statistics under its weights, those under their squares, and the ratio less 1.
 _SQUARED, EXCESS, DESIGN_WIDTH = 5, 10, 11
@@ -20,8 +19,8 @@ _SQUARED, EXCESS, DESIGN_WIDTH = 5, 10, 11
 
 @functools.cache
 def design_tracker(family: type[Family]) -> Callable[[Floats, int, float, float, float], None]:
-    lift, merge, shape = family.lift, family.merge, shape_of(family)
-    size_slot = family.size_slot
+    lift, merge, shape = wide(family).lift, wide(family).merge, shape_of(family)
+    size_slot = wide(family).size_slot
 
     @jitable
     def track_design(designs: Floats, at: int, value: float, size: float, weight: float) -> None:

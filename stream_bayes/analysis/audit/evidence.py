@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_bayes.analysis.shapes import BETA, STUDENT
-from stream_bayes.families.base import TAIL
-from stream_bayes.special import beta_quantile, gamma_quantile, t_quantile
+from stream_bayes.special import t_quantile
+from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 from stream_bayes.table.measures import open_ended
@@ -94,17 +93,6 @@ def t_bounds(centre: Floats, scale: Floats, freedom: Floats) -> tuple[Floats, Fl
     with np.errstate(all="ignore"):
         reach = scale * t_quantile(freedom, 1 - TAIL)
         return open_ended(centre - reach, TAIL), open_ended(centre + reach, 1 - TAIL)
-
-
-def fused_quantile(shape: int, mean: Floats, variance: Floats, freedom: Floats, q: float) -> Floats:
-    """That of the Beta, Gamma or t distribution with these moments, or NaN if there is none."""
-    with np.errstate(all="ignore"):
-        if shape == STUDENT:
-            return mean + np.sqrt(variance * (1 - 2 / freedom)) * t_quantile(freedom, q)
-        if shape == BETA:
-            strength = mean * (1 - mean) / variance - 1
-            return beta_quantile(mean * strength, (1 - mean) * strength, q)
-        return gamma_quantile(mean * mean / variance, q) * (variance / mean)
 
 
 def t_variance(scale: Floats, freedom: Floats) -> Floats:

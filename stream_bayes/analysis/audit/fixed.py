@@ -20,20 +20,29 @@ from stream_bayes.analysis.audit.evidence import (
     Findings,
     bayes_factor,
     deviance,
-    fused_quantile,
     next_flag,
     t_bounds,
     t_variance,
     wary_noise,
 )
-from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
-from stream_bayes.families.base import EMPTY, TAIL, Family, Params, Stats
-from stream_bayes.families.derived import derived
+from stream_bayes.analysis.shapes import (
+    BETA,
+    EMPTY,
+    GAMMA,
+    STUDENT,
+    load,
+    padded,
+    shape_of,
+    store,
+    wide,
+    widened,
+)
+from stream_bayes.families.base import Family
+from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.types import Floats, Ids
+from stream_bayes.support.types import Floats, Ids, Params, Stats
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.measures import open_ended
-from stream_bayes.table.memory import load, store
 from stream_bayes.table.rows import Rows
 
 # After a source's statistics: its flag, the weight that the engine last held for it, its design.
@@ -107,11 +116,16 @@ def _compare_counts(source: Stats, anchor: Stats) -> Comparison:
 
 @functools.cache
 def _scan(family: type[Family]) -> Kernel[..., None]:
-    lift, merge, posterior, moments = family.lift, family.merge, family.posterior, family.moments
-    kish, rescale, track_design = derived(family).kish, family.scale, design_tracker(family)
+    lift, merge, posterior, moments = (
+        wide(family).lift,
+        wide(family).merge,
+        wide(family).posterior,
+        wide(family).moments,
+    )
+    kish, rescale, track_design = wide(family).kish, wide(family).scale, design_tracker(family)
     shape = shape_of(family)
     compare = {BETA: _compare_rates, GAMMA: _compare_counts, STUDENT: _compare_means}[shape]
-    rates, size_slot = shape != STUDENT, family.size_slot
+    rates, size_slot = shape != STUDENT, wide(family).size_slot
     a, b, c, d = (*family.defaults.values(), 0.0, 0.0)[:4]
     vague = (a, b, c, d)  # the user's prior counts once, with the anchor
 
@@ -214,10 +228,11 @@ class FixedTruth:
             self.arrays["sources"].grow(keys).reshape(-1, _WIDTH),
             self._sources,
             self._anchor,
-            family.prior,
+            padded(family.prior),
             rows.model.survey,
             *(frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects)),
-            *map(frozen, (rows.values, rows.sizes, rows.weights, rows.states)),
+            *map(frozen, (rows.values, rows.sizes, rows.weights)),
+            frozen(widened(rows.states, family, rows.model.survey)),
             out,
         )
         lowest, highest = t_bounds(out[BIAS], out[BIAS_SCALE], out[BIAS_FREEDOM])
@@ -231,7 +246,9 @@ class FixedTruth:
         else:
             variance = scale * scale
             lower, upper = (
-                open_ended(fused_quantile(shape, mean, variance, freedom, q), q)
+                open_ended(
+                    family.shape.quantile(family.shape.with_moments(mean, variance, freedom), q), q
+                )
                 for q in (TAIL, 1 - TAIL)
             )
         audit = (out[BIAS], lowest, highest, out[FLAG], out[WORTH])

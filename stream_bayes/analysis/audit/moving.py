@@ -71,13 +71,20 @@ from stream_bayes.analysis.audit.log_scale import (
     rate_reading,
     rough_reading,
 )
-from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT, shape_of
+from stream_bayes.analysis.shapes import (
+    BETA,
+    GAMMA,
+    STUDENT,
+    load,
+    shape_of,
+    store,
+    wide,
+)
 from stream_bayes.errors import InputError
 from stream_bayes.families.base import Family
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.memory import load, store
 from stream_bayes.table.rows import Rows
 
 # A key has its rows so far and in the block, its blocks, the first and the current one's times,
@@ -99,7 +106,7 @@ _MOST_BYTES = 4e9  # of filters
 
 @functools.cache
 def _scan(family: type[Family]) -> Kernel[..., None]:
-    lift, merge, shape = family.lift, family.merge, shape_of(family)
+    lift, merge, shape = wide(family).lift, wide(family).merge, shape_of(family)
     rates, track_design = shape != STUDENT, design_tracker(family)
     refined_reading = rate_reading if shape == BETA else count_reading
 

@@ -17,7 +17,7 @@ from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.memory import STEP
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Rows
 
 _FAMILIES = ("normal_gamma", "beta_binomial", "gamma_poisson")
@@ -31,7 +31,7 @@ class AuditSettings(StageSettings):
 
     anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> "AuditStage":
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> "AuditStage":
         sources, family = posteriors.layout.sources, posteriors.layout.model.family.name
         if family not in _FAMILIES:
             raise ConfigError(
@@ -68,9 +68,10 @@ _totals = Kernel(_add_up)
 
 
 class AuditStage(Stage):
+    splits_rows = True
     columns = default_columns = ("bias", "bias_lower", "bias_upper", "biased", "effective_n")
 
-    def __init__(self, posteriors: Posteriors, anchor: int) -> None:
+    def __init__(self, posteriors: PosteriorTable, anchor: int) -> None:
         layout, self._posteriors, self._anchor = posteriors.layout, posteriors, anchor
         # A model that forgets says that the truth moves. With no time, rows are the clock.
         moving = layout.time is not None or layout.model.memory != "all"
@@ -85,7 +86,7 @@ class AuditStage(Stage):
         """Take in the rows. For each: its source's audit, and its key's fused measures."""
         return self._assess(rows, self._arrays["latest"].grow(self._posteriors.key_count))
 
-    def restarts(self, placed: Rows) -> None:
+    def prepare(self, placed: Rows) -> None:
         self._adopt_saved()
 
     def _adopt_saved(self) -> None:

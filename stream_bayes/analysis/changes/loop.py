@@ -10,11 +10,19 @@ data's unit.
 import functools
 import math
 
-from stream_bayes.analysis.shapes import BETA, STUDENT, shape_of
-from stream_bayes.families.base import EMPTY, Family, Params, Stats
+from stream_bayes.analysis.shapes import (
+    BETA,
+    EMPTY,
+    STUDENT,
+    load,
+    padded,
+    shape_of,
+    store,
+    wide,
+)
+from stream_bayes.families.base import Family
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.types import Flags, Floats, Ids
-from stream_bayes.table.memory import load, store
+from stream_bayes.support.types import Flags, Floats, Ids, Params, Stats
 
 CANDIDATES = 16
 # A track's row 1 is the current run, and the candidates follow, oldest first. A candidate's row
@@ -111,10 +119,19 @@ def _closest_pair(track: Floats, end: int) -> int:
 def watch(family: type[Family]) -> Kernel[..., None]:
     """Takes each row into its slot's track. Notes whether it shows a change, how many rows ago the
     latest began, and at a change the statistics since then."""
-    lift, merge, scale, posterior = family.lift, family.merge, family.scale, family.posterior
-    moments, log_normaliser = family.moments, family.log_normaliser
+    lift, merge, scale, posterior = (
+        wide(family).lift,
+        wide(family).merge,
+        wide(family).scale,
+        wide(family).posterior,
+    )
+    moments, log_normaliser = wide(family).moments, wide(family).log_normaliser
     reference = family.from_terms({})
-    shape, blank, counts = shape_of(reference), reference.prior, family.size_name is not None
+    shape, blank, counts = (
+        shape_of(reference),
+        padded(reference.prior),
+        family.size_name is not None,
+    )
 
     @jitable
     def pool(track: Floats, end: int) -> None:

@@ -7,14 +7,17 @@ from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.settings import Count
 from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.memory import STEP
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
 
 class ChangeSettings(StageSettings):
+    title_in_messages, needs = "`changes`", (Averages,)
+
     restart: bool = Field(
         False, description="At a change, keep only the rows since it began in the posterior."
     )
@@ -24,18 +27,19 @@ class ChangeSettings(StageSettings):
         "rows. A lower number finds changes sooner.",
     )
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
         return Changes(self, posteriors)
 
 
 class Changes(Stage):
+    follows_order = True
     columns = default_columns = ("changed", "change_step")
 
-    def __init__(self, settings: ChangeSettings, posteriors: Posteriors) -> None:
+    def __init__(self, settings: ChangeSettings, posteriors: PosteriorTable) -> None:
         self._restart, self._posteriors = settings.restart, posteriors
         self._tracks = Tracks(posteriors.layout.model, settings.false_alarm_rows)
 
-    def restarts(self, placed: Rows) -> Floats | None:
+    def prepare(self, placed: Rows) -> Floats | None:
         assert placed.values is not None
         self._found = self._tracks.update(
             placed.slots, placed.values, placed.sizes, placed.weights, restart=self._restart
@@ -47,6 +51,10 @@ class Changes(Stage):
 
     def annotate_final(self, rows: Rows) -> Rows:
         return _with_columns(rows, *self._tracks.latest(rows.slots))
+
+    @property
+    def key_bytes(self) -> int:
+        return self._tracks.array.row_bytes * len(self._posteriors.layout.sources)
 
     def retain(self, kept: Ids) -> None:
         self._tracks.array.retain(self._posteriors.slots_of(kept))

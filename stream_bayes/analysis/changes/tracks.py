@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.analysis.changes import loop
+from stream_bayes.analysis.shapes import EMPTY, narrowed
 from stream_bayes.errors import ConfigError
-from stream_bayes.families.base import EMPTY
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.model import Model
@@ -61,7 +61,7 @@ class Tracks:
             *map(frozen, (values, sizes, weights)),
             *found,
         )
-        return found
+        return found._replace(restarts=narrowed(found.restarts, model.family, model.survey))
 
     def update_one(self, value: float, size: float, weight: float) -> Floats | None:
         """Take a row into slot 0. At a change, return the statistics since it began."""
@@ -77,7 +77,11 @@ class Tracks:
             row[2],
             *found,
         )
-        return found.restarts if found.changed[0] else None
+        return (
+            narrowed(found.restarts, self._model.family, self._model.survey)
+            if found.changed[0]
+            else None
+        )
 
     def latest(self, slots: Ids) -> tuple[Flags, Floats]:
         """`changed` and `ages` as of each slot's latest row."""

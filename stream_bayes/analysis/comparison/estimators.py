@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_bayes.analysis.comparison import loop
 from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
-from stream_bayes.analysis.shapes import data_stats, shape_of
+from stream_bayes.analysis.shapes import padded, shape_of
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats
@@ -54,7 +54,7 @@ def prob_greater(a: Any, b: Any) -> float:
     if isinstance(a, Real):
         return float(b.cdf(a))
     shape = _common_shape([a, b])
-    params = np.array([a.posterior_params, b.posterior_params], np.float64)
+    params = np.array([padded(a.posterior_params), padded(b.posterior_params)], np.float64)
     if not (is_proper(shape, params[0]) and is_proper(shape, params[1])):
         return np.nan
     return _higher.for_rows(1)(shape, params)
@@ -90,8 +90,8 @@ def compare(
     shape = _common_shape(list(arms.values()))
     inputs = np.zeros((loop.INPUT_WIDTH, count))
     for place, arm in enumerate(arms.values()):
-        stats = data_stats(arm.model, np.array([arm.stats]))[:, 0]
-        inputs[: loop.MEAN, place] = (*arm.posterior_params, *stats)
+        stats = arm.stats[:3]
+        inputs[: loop.MEAN, place] = (*padded(arm.posterior_params), *stats)
 
     slots = np.arange(count)
     precedence = slots != (0 if control is None else names.index(control))

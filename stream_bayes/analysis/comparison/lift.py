@@ -8,7 +8,7 @@ import math
 
 from stream_bayes.analysis.comparison.integrals import CHANCE, centre_of, integrate
 from stream_bayes.analysis.shapes import BETA, GAMMA, STUDENT
-from stream_bayes.families.base import TAIL
+from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 

@@ -12,14 +12,15 @@ from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.comparison import loop
 from stream_bayes.analysis.comparison.control import control_order
 from stream_bayes.analysis.comparison.integrals import is_proper
-from stream_bayes.analysis.shapes import data_stats, shape_of
+from stream_bayes.analysis.shapes import shape_of
 from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,8 @@ _MOST_NAMED = 5  # arms in one kind of message
 
 
 class CompareSettings(StageSettings):
+    title_in_messages, needs = "a comparison", (Averages,)
+
     arms: str | None = Field(
         None,
         description="The `by` column whose values are compared, or `source`. Any other `by` "
@@ -51,7 +54,7 @@ class CompareSettings(StageSettings):
         "many standard deviations. 0 works them out on every row. Final rows are always exact.",
     )
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> "Comparison":
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> "Comparison":
         return Comparison(self, posteriors)
 
     def arm_column(self, layout: Layout) -> int | None:
@@ -73,7 +76,7 @@ class CompareSettings(StageSettings):
 
 
 class Comparison(Stage):
-    def __init__(self, settings: CompareSettings, posteriors: Posteriors) -> None:
+    def __init__(self, settings: CompareSettings, posteriors: PosteriorTable) -> None:
         model = posteriors.layout.model
         self._settings, self._posteriors = settings, posteriors
         self._shape = shape_of(model.family)
@@ -90,7 +93,7 @@ class Comparison(Stage):
         self._said: dict[str, set[str]] = {}
         self._forget_keys()
 
-    def restarts(self, placed: Rows) -> None:
+    def prepare(self, placed: Rows) -> None:
         if not self._started:  # arms from a saved state count before they have a row here
             self._started = True
             self._follow(self._posteriors.final(), self._arms, self._groups, 0.0, figures=False)
@@ -161,7 +164,7 @@ class Comparison(Stage):
         given = np.zeros((loop.INPUT_WIDTH * inputs, len(rows)))
         if inputs:
             params = rows.parameters()
-            given[: len(params)], given[4:7] = params, data_stats(rows.model, rows.states)
+            given[: len(params)], given[4:7] = params, rows.statistics()[:3]
             given[7], given[8] = rows.measure("mean"), rows.measure("variance")
         slots, in_an_arm = rows.slots, ~self._blank[rows.slots]
         if not in_an_arm.all():

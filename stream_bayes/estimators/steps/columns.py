@@ -1,31 +1,22 @@
 """Reads values from rows, and columns from pandas, Polars and Arrow frames."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import polars as pl
-from river.utils.dataframe import into_series, to_native_frame
+from river.utils.dataframe import to_native_frame
 
 from stream_bayes.errors import InputError, suggestion
-from stream_bayes.estimators.values import (
-    is_absent,
-    is_column,
-    to_number,
-    to_numbers,
-    weight_objection,
-)
-from stream_bayes.families.base import LARGEST
+from stream_bayes.rules.rows import is_bad_weight, weight_objection
+from stream_bayes.rules.values import is_column, shown, to_number, to_numbers
 from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.keys import KeyIndex
 
 Frame: TypeAlias = nw.DataFrame[Any]
 Features: TypeAlias = dict[Any, Any]
 
 TARGET = "the target"
 _FLOAT = np.dtype(float)
-_FEW_ROWS = 1000  # Python numbers this many keys sooner than a hash table is set up
 
 
 def number(value: Any, name: Hashable) -> float:
@@ -38,14 +29,9 @@ def number(value: Any, name: Hashable) -> float:
 
 def weight(w: Any) -> float:
     """NaN for a missing weight."""
-    if (value := number(w, "the weight")) < 0 or value > LARGEST:
-        raise InputError(weight_objection(value))
+    if is_bad_weight(value := number(w, "the weight")):
+        raise InputError(f"{shown(value)} {weight_objection(value)}")
     return value
-
-
-def as_key(value: Any) -> Any:
-    """None, NaN and their kin are one key."""
-    return None if type(value) not in (str, int) and is_absent(value) else value
 
 
 def field(x: Features, name: Hashable) -> Any:
@@ -91,46 +77,6 @@ def weights(w: Any, rows: int) -> Floats | None:
 def check_length(values: Floats | Ids, rows: int, name: str) -> None:
     if values.shape != (rows,):
         raise InputError(f"{rows:,} rows need one column of as many {name}, not {values.shape}")
-
-
-def distinct(column: Any) -> tuple[Ids, list[Any]]:
-    """Each row's place among the distinct values, and those values with None for a missing one."""
-    column = _wrapped(column)
-    if not isinstance(column, nw.Series) or len(column) < _FEW_ROWS:
-        column = column.to_list() if isinstance(column, nw.Series) else column
-        places: dict[Any, int] = {}
-        codes = np.array([places.setdefault(value, len(places)) for value in column], np.int64)
-        return codes, list(map(as_key, places))
-    if column.implementation.is_pandas_like():
-        codes, uniques = column.to_native().factorize()  # a missing value's code is -1
-        values = uniques.tolist()
-        if codes.min(initial=0) < 0:
-            return codes % (len(values) + 1), [*values, None]
-        return codes, values
-    series = column.to_polars()
-    codes, found = _number_rows([series.fill_nan(None) if series.dtype.is_float() else series])
-    return codes, found[0]
-
-
-def distinct_rows(columns: Sequence[tuple[Ids, list[Any]]]) -> tuple[Ids, list[Any]]:
-    """The same for rows of several columns, as tuples."""
-    codes, found = _number_rows([codes for codes, _ in columns])
-    parts = [[values[i] for i in at] for (_, values), at in zip(columns, found, strict=True)]
-    return codes, list(zip(*parts, strict=True))
-
-
-def _number_rows(columns: Sequence[Any]) -> tuple[Ids, list[list[Any]]]:
-    index = KeyIndex()
-    codes = index.ids(pl.DataFrame({str(place): column for place, column in enumerate(columns)}))
-    return codes, [column.to_list() for column in index.keys] or [[] for _ in columns]
-
-
-def _wrapped(column: Any) -> Any:
-    if hasattr(column, "__arrow_c_array__") and hasattr(column, "to_pylist"):
-        import pyarrow as pa
-
-        column = pa.chunked_array([column])
-    return column if isinstance(column, np.ndarray | list | tuple) else into_series(column)
 
 
 def frame_like(frame: Frame, columns: Mapping[Any, Any]) -> Any:

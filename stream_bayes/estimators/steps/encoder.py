@@ -8,7 +8,7 @@ from river.utils.dataframe import into_frame
 from stream_bayes.estimators.base import memory_suffix
 from stream_bayes.estimators.steps.columns import Features, frame_like
 from stream_bayes.estimators.steps.keyed import SupervisedStep
-from stream_bayes.estimators.steps.targets import Labels, Numbers
+from stream_bayes.estimators.steps.targets import Labels
 
 
 class PosteriorEncoder(SupervisedStep, base.Transformer):
@@ -43,8 +43,7 @@ class PosteriorEncoder(SupervisedStep, base.Transformer):
     """
 
     def _begin(self) -> None:
-        model, pooled = self._model, self._pooled
-        self._target = Labels(model, pooled) if model.categorical else Numbers(model, pooled)
+        self._target = self._labels() if self._model.categorical else self._numbers()
         suffix = memory_suffix(self.model)
         suffix += f"_by_{'_and_'.join(map(str, self._by))}" if self._by else ""
         self._mean_name, self._sd_name = f"y_mean{suffix}", f"y_sd{suffix}"

@@ -5,23 +5,28 @@ import functools
 import logging
 import math
 from collections.abc import Hashable
-from itertools import repeat
 from operator import itemgetter
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import polars as pl
 from river import base
 from river.utils.dataframe import into_frame
 
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import TARGET, Features, Frame
-from stream_bayes.estimators.steps.kernels import FIRST_SLOT, UNSEEN
-from stream_bayes.estimators.steps.targets import Details, Labels, Numbers
-from stream_bayes.estimators.values import is_absent, to_second, to_seconds, usable_values
+from stream_bayes.estimators.steps.targets import Labels, Numbers, distinct
 from stream_bayes.families import FAMILIES
+from stream_bayes.families.capabilities import Pools, Predicts, needing
+from stream_bayes.inputs.frames import listed
+from stream_bayes.rules.keys import to_keys
+from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.rules.times import TimeParser
-from stream_bayes.support.types import Floats, Ids
+from stream_bayes.rules.values import is_absent, to_category, to_second, to_seconds, to_series
+from stream_bayes.storage.format1 import pickles
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.model import Model
 
 _warn_once = functools.lru_cache(logging.getLogger(__name__).warning)
@@ -32,10 +37,6 @@ Names: TypeAlias = Hashable | list[Hashable]
 class HasModel(Protocol):
     @property
     def model(self) -> Model: ...
-
-
-def listed(names: Names) -> list[Hashable]:
-    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
 
 
 def _no_key(x: Features) -> tuple[()]:
@@ -66,45 +67,68 @@ class KeyedStep(base.Estimator):
             raise ConfigError(f"{family.name} has no trials or exposure, so leave out `size`")
         if self._model.timed != (time is not None):
             raise ConfigError("`time` and a half_life that is a duration go together: give both")
-        improper = math.isnan(family.log_normaliser(family.prior))
+        improper = isinstance(family, Predicts) and math.isnan(family.log_normaliser(family.prior))
         self._pooled = (model is None or improper) if pooled is None else pooled
+        if pooled and not self._model.categorical:
+            needing(Pools, family, "`pooled`")
         self._by = listed(by)
         if any(isinstance(name, list) or hasattr(name, "model") for name in self._by):
             raise ConfigError("`by` is a feature's name or a list of names; `model` comes second")
         self._raw_key = itemgetter(*self._by) if self._by else _no_key
         self._plain = size is None and time is None
-        self._slots: dict[Any, int] = {}
+        self._index = KeyIndex(to_keys, columns=len(self._by))
         self._clock = TimeParser()
         self._begin()
 
     def _begin(self) -> None:
         """Set up what the step learns into."""
 
+    def _numbers(self) -> Numbers:
+        return Numbers(self._model, self._pooled, self._index)
+
+    def _labels(self) -> Labels:
+        template: Any = self.model
+        declared = list(template.clone().params) if self._model.categorical and template else []
+        return Labels(
+            self._model, self._pooled, self._index, declared if self._model.categorical else None
+        )
+
+    def __setstate__(self, attributes: State) -> None:
+        if older := pickles.step(attributes):
+            arguments, learned = older
+            type(self).__init__(self, **arguments)
+            self._clock = TimeParser(state=learned["times"])
+            slots = [self._index.id_of(key, admit=True) for key in learned["keys"]]
+            self._restore(learned, np.array(slots, np.int64))
+        else:
+            vars(self).update(attributes)
+
+    def _restore(self, learned: State, slots: Ids) -> None:
+        raise NotImplementedError
+
     @property
     def n_keys(self) -> int:
         """The number of keys that have been learned."""
-        return len(self._slots)
+        return len(self._index)
 
     def _key(self, x: Features) -> Any:
-        parts = tuple(map(columns.as_key, map(x.get, self._by)))
+        parts = tuple(map(x.get, self._by))
         return parts[0] if len(parts) == 1 else parts
 
     def _slot(self, x: Features) -> int:
+        """-1 for a key that has not been learned."""
         try:  # a known key needs no tidying
-            return self._slots[self._raw_key(x)]
+            return self._index.known[self._raw_key(x)]
         except KeyError:
-            return self._slots.get(self._key(x), UNSEEN)
-
-    def _next_slot(self) -> int:
-        return FIRST_SLOT + len(self._slots)
+            return self._index.id_of(self._key(x))
 
     def _open(self, x: Features) -> None:
         self._warn_of_absent(x, self._by)
-        self._slots[self._key(x)] = self._next_slot()
+        self._index.id_of(self._key(x), admit=True)
 
     def _warn_of_absent(self, present: Any, names: list[Hashable]) -> None:
         """Features may come and go, but one that is absent at the start is often a typo."""
-        for name in () if self._slots else names:
+        for name in () if self.n_keys else names:
             if name not in present:
                 _warn_once(f"{type(self).__name__}: the first row has no feature {name!r}")
 
@@ -123,33 +147,25 @@ class KeyedStep(base.Estimator):
         time = columns.field(x, self.time)
         return math.nan if is_absent(time) else to_second(time, self._clock)
 
-    def _keys(self, frame: Frame) -> tuple[Ids, list[Any]]:
-        """Each row's place among the distinct keys, and those keys."""
-        names, nothing = frame.columns, np.zeros(len(frame), np.int64)
-        parts = [
-            columns.distinct(columns.named(frame, name)) if name in names else (nothing, [None])
-            for name in self._by
-        ]
-        if len(parts) > 1:
-            return columns.distinct_rows(parts)
-        return parts[0] if parts else (nothing, [()])
+    def _keys(self, frame: Frame) -> pl.DataFrame:
+        def column(name: Any) -> pl.Series:
+            if name in frame.columns:
+                return to_series(frame.get_column(name).to_native())
+            return pl.repeat("" if self._by else "()", len(frame), eager=True)
+
+        return pl.DataFrame({str(at): column(name) for at, name in enumerate(self._by or [()])})
 
     def _find(self, frame: Frame) -> tuple[Ids, Ids]:
-        """Each row's place among the distinct keys, and their slots."""
-        codes, keys = self._keys(frame)
-        return codes, self._slots_of(keys)
-
-    def _slots_of(self, keys: list[Any]) -> Ids:
-        return np.fromiter(map(self._slots.get, keys, repeat(UNSEEN)), np.int64, len(keys))
+        """Each row's place among some slots to read, and those slots."""
+        slots = self._index.find(self._keys(frame))
+        if self.n_keys < len(slots):
+            return slots + 1, np.arange(-1, self.n_keys)
+        return np.arange(len(slots)), slots
 
     def _open_many(self, frame: Frame) -> Ids:
         """Each row's slot, with new keys given theirs."""
         self._warn_of_absent(frame.columns, self._by)
-        codes, keys = self._keys(frame)
-        slots = self._slots_of(keys)
-        for place in np.flatnonzero(slots == UNSEEN).tolist():
-            slots[place] = self._slots.setdefault(keys[place], self._next_slot())
-        return slots.take(codes)
+        return self._index.ids(self._keys(frame))
 
     def _sizes(self, frame: Frame) -> Floats | None:
         if self.size is None:
@@ -159,29 +175,28 @@ class KeyedStep(base.Estimator):
             self._size({self.size: float(size)})
         return sizes
 
-    def _usable(self, name: Hashable, values: Floats, details: Details) -> Floats:
+    def _usable(self, name: Hashable, rows: Observed) -> Observed:
         try:
-            return usable_values(self._model.family, values, *details)
+            return checked_rows(self._model.family, rows)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
 
     def _checked(
         self, frame: Frame, features: dict[Hashable, Floats], w: Any = None
-    ) -> tuple[Ids | slice, dict[Hashable, Floats], Details]:
+    ) -> tuple[Ids | slice, dict[Hashable, Observed]]:
         """Refuse any row that cannot be, and keep those with all their parts and some value."""
-        clock, times = copy.copy(self._clock), None
+        clock, times = copy.deepcopy(self._clock), None
         if self.time is not None:
             times = to_seconds(columns.named(frame, self.time).to_native(), clock)
-        details = Details(self._sizes(frame), columns.weights(w, len(frame)), times)
-        features, empty = dict(features), np.ones(len(frame), np.bool_)
+        details = (self._sizes(frame), columns.weights(w, len(frame)), times)
+        checked, empty = {}, np.ones(len(frame), np.bool_)
         for name, values in features.items():
             columns.check_length(values, len(frame), "targets")
-            features[name] = self._usable(name, values, details)
-            empty &= np.isnan(features[name])
+            checked[name] = self._usable(name, Observed(values, *details))
+            empty &= np.isnan(checked[name].values)
         self._clock = clock
         kept = np.flatnonzero(~empty) if empty.any() else slice(None)
-        details = Details(*(None if part is None else part[kept] for part in details))
-        return kept, {name: values[kept] for name, values in features.items()}, details
+        return kept, {name: rows.part(kept) for name, rows in checked.items()}
 
 
 class SupervisedStep(KeyedStep):
@@ -190,25 +205,32 @@ class SupervisedStep(KeyedStep):
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         """Take in a row. A missing target is skipped; an impossible one raises `InputError`."""
         slot = self._slot(x)
-        if slot and self._plain and w == 1.0:
+        if slot >= 0 and self._plain and w == 1.0:
             self._target.learn(slot, y)
         elif not is_absent(y):
             details = (self._size(x), columns.weight(w), self._time(x))
             if math.isnan(sum(details)):
                 return
-            if self._target.learn(slot or self._next_slot(), y, details) and not slot:
+            if self._target.learn(slot if slot >= 0 else self.n_keys, y, details) and slot < 0:
                 self._open(x)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Take in rows, in order. If any is refused, none is taken."""
         frame, target = into_frame(X), self._target
         if isinstance(target, Numbers):
-            kept, checked, details = self._checked(frame, {TARGET: columns.numbers(y, TARGET)}, w)
-            values = checked[TARGET]
+            kept, checked = self._checked(frame, {TARGET: columns.numbers(y, TARGET)}, w)
+            rows = checked[TARGET]
         else:
-            codes, labels = columns.distinct(y)
-            gaps = np.array([math.nan if label is None else 0.0 for label in labels])
-            kept, _, details = self._checked(frame, {TARGET: gaps.take(codes)}, w)
-            values = target.places_of(codes[kept], labels)
-        if len(values):
-            target.learn_many(self._open_many(columns.rows_of(frame, kept)), values, details)
+            codes, labels = distinct(y)
+            gaps = np.array([math.nan if to_category(label) is None else 0.0 for label in labels])
+            kept, checked = self._checked(frame, {TARGET: gaps.take(codes)}, w)
+            rows = checked[TARGET]._replace(values=target.places_of(codes[kept], labels))
+        if len(rows.values):
+            target.learn_many(self._open_many(columns.rows_of(frame, kept)), rows)
+
+    def _restore(self, learned: State, slots: Ids) -> None:
+        if isinstance(target := self._target, Labels):
+            target.admit(learned["labels"])
+        tables = target.tables if isinstance(target, Labels) else [target]
+        for table, state in zip(tables, learned["tables"], strict=False):
+            table.restore(state, slots)

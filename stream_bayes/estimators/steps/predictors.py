@@ -11,6 +11,8 @@ from stream_bayes.estimators.posterior import tail
 from stream_bayes.estimators.steps.columns import Features, frame_like, gathered_like
 from stream_bayes.estimators.steps.keyed import SupervisedStep
 from stream_bayes.estimators.steps.targets import Labels, Numbers
+from stream_bayes.families.beta_binomial import BetaBinomialFamily
+from stream_bayes.families.capabilities import Averages, Predicts, needing
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.measures import open_ended
 
@@ -37,8 +39,12 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
     def _begin(self) -> None:
         if self._model.categorical:
             raise ConfigError("a regressor predicts numbers. For classes, use PosteriorClassifier")
-        self._target = Numbers(self._model, self._pooled)
-        self._waits = self._model.family.name == "gamma_exponential"
+        self._family: Predicts = needing(Predicts, self._model.family, "a regressor")
+        self._target = self._numbers()
+        # Whether the parameter is the reciprocal of a value, as a rate is of a wait.
+        self._waits: bool = (
+            isinstance(self._family, Averages) and self._family.parameter_of(2.0) != 2.0
+        )
 
     def predict_one(self, x: Features) -> float:
         mean = self._target.estimate(self._slot(x))[0]
@@ -58,7 +64,7 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
     def predict_dist_one(self, x: Features) -> Any:
         """The posterior predictive, as a frozen SciPy distribution."""
         params = self._target.parameters(np.array([self._slot(x)]))
-        return self._model.family.predictive(params[:, 0], self._size(x))
+        return self._family.predictive(params[:, 0], self._size(x))
 
     def predict_interval_one(self, x: Features, level: float = 0.95) -> tuple[float, float]:
         """Where the next target falls with this probability; infinite until that can be said."""
@@ -76,7 +82,7 @@ class PosteriorRegressor(SupervisedStep, base.Regressor):
         return frame_like(frame, {"lower": lower, "upper": upper})
 
     def _bounds(self, slots: Ids, sizes: Floats | float, level: float) -> list[Floats]:
-        family, params = self._model.family, self._target.parameters(slots)
+        family, params = self._family, self._target.parameters(slots)
         sizes = np.full(len(slots), sizes)
         unsized = np.isnan(sizes)  # such a row could come to anything
         sizes[unsized] = 0.0
@@ -108,11 +114,11 @@ class PosteriorClassifier(SupervisedStep, base.Classifier):
 
     def _begin(self) -> None:
         model = self._model
-        if model.family.name not in ("beta_binomial", self._default_family):
+        if not (model.categorical or isinstance(model.family, BetaBinomialFamily)):
             raise ConfigError("a classifier's model is a BetaBinomial or a DirichletCategorical")
         if self.size is not None:
             raise ConfigError("a row has one class. For counts, use PosteriorRegressor with `size`")
-        self._target = Labels(model, self._pooled, binary=not model.categorical)
+        self._target = self._labels()
 
     @property
     def _multiclass(self) -> bool:
@@ -157,6 +163,6 @@ class PosteriorClassifier(SupervisedStep, base.Classifier):
         return self._target.shares([table.estimates(slots)[0] for table in self._target.tables])
 
     def _bounds(self, slots: Ids, level: float) -> dict[Any, tuple[Floats, Floats]]:
-        quantile, q = self._model.family.quantile, tail(level)
+        quantile, q = self._model.family.shape.quantile, tail(level)
         each = self._target.parameters(slots).items()
         return {label: (quantile(params, q), quantile(params, 1 - q)) for label, params in each}

@@ -22,9 +22,9 @@ from stream_bayes.estimators.steps.least_squares import (
     UPPER,
     WEIGHT,
 )
-from stream_bayes.estimators.values import usable_values
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.normal_gamma import NormalGammaFamily
+from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.special import t_quantile
 from stream_bayes.support.types import Floats
 from stream_bayes.table.arrays import frozen
@@ -114,7 +114,7 @@ class BayesianRegression(base.Regressor):
         frame, targets = into_frame(X), columns.numbers(y, TARGET)
         columns.check_length(targets, len(frame), "targets")
         weights = columns.weights(w, len(frame))
-        targets = usable_values(_NORMAL, targets, weights=weights)
+        targets = checked_rows(_NORMAL, Observed(targets, weights=weights)).values
         if len(kept := np.flatnonzero(~np.isnan(targets))) < len(frame):
             frame, targets = frame[kept], targets[kept]
             weights = None if weights is None else weights[kept]

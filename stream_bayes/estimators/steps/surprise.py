@@ -12,9 +12,12 @@ from river.utils.dataframe import into_frame, to_native_series
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import Features, Frame
-from stream_bayes.estimators.steps.keyed import HasModel, KeyedStep, Names, listed
-from stream_bayes.estimators.steps.targets import Details, Numbers
-from stream_bayes.support.types import Floats
+from stream_bayes.estimators.steps.keyed import HasModel, KeyedStep, Names
+from stream_bayes.estimators.steps.targets import Numbers
+from stream_bayes.families.capabilities import Predicts, needing
+from stream_bayes.inputs.frames import listed
+from stream_bayes.rules.rows import Observed
+from stream_bayes.support.types import Floats, Ids, State
 
 _NUMBERS = (float, int, np.number, np.bool_, Decimal)
 
@@ -50,11 +53,12 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
         super().__init__(by, model, pooled=pooled, size=size, time=time)
         if self._model.categorical:
             raise ConfigError("SurpriseScorer watches numbers, so its model cannot be categorical")
+        needing(Predicts, self._model.family, "SurpriseScorer")
         self.on = on
         self._on = listed(on)
         self._others = {*self._by, size, time}
         self._features: dict[Hashable, Numbers] = {}
-        self._blank = Numbers(self._model, self._pooled)  # for features not yet learned
+        self._blank = self._numbers()  # for features not yet learned
 
     def learn_one(self, x: Features) -> None:
         self._warn_of_absent(x, self._on)
@@ -63,8 +67,8 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
             if math.isnan(details[-1]):
                 return
             for name, value in values.items():
-                self._feature(name).learn(slot or self._next_slot(), value, details)
-            if not slot:
+                self._feature(name).learn(slot if slot >= 0 else self.n_keys, value, details)
+            if slot < 0:
                 self._open(x)
 
     def score_one(self, x: Features) -> float:
@@ -77,12 +81,12 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
         """Take in rows, in order. If any is refused, none is taken."""
         frame = into_frame(X)
         self._warn_of_absent(frame.columns, self._on)
-        kept, features, details = self._checked(frame, self._columns(frame))
+        kept, features = self._checked(frame, self._columns(frame))
         if len(frame := columns.rows_of(frame, kept)):
             slots = self._open_many(frame)
-            for name, values in features.items():
-                if not np.isnan(values).all():
-                    self._feature(name).learn_many(slots, values, details)
+            for name, rows in features.items():
+                if not np.isnan(rows.values).all():
+                    self._feature(name).learn_many(slots, rows)
 
     def score_many(self, X: Any) -> Any:
         """Every row's score against what has been learned so far."""
@@ -90,13 +94,17 @@ class SurpriseScorer(KeyedStep, base.AnomalyDetector):
         (codes, slots), sizes = self._find(frame), self._sizes(frame)
         slots, scores = slots[codes], np.zeros(len(frame))
         for name, values in self._columns(frame).items():
-            values = self._usable(name, values, Details(sizes))
+            values = self._usable(name, Observed(values, sizes)).values
             self._features.get(name, self._blank).add_surprises(slots, values, sizes, scores)
         return to_native_series(scores, name="surprise", like=frame)
 
+    def _restore(self, learned: State, slots: Ids) -> None:
+        for name, state in learned["features"].items():
+            self._feature(name).restore(state, slots)
+
     def _feature(self, name: Hashable) -> Numbers:
         if name not in self._features:
-            self._features[name] = Numbers(self._model, self._pooled)
+            self._features[name] = self._numbers()
         return self._features[name]
 
     def _values(self, x: Features) -> dict[Hashable, float]:

@@ -4,88 +4,103 @@ import copy
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError
-from stream_bayes.estimators.steps import pool
-from stream_bayes.estimators.steps.columns import TARGET, number
+from stream_bayes.estimators.steps.columns import TARGET
 from stream_bayes.estimators.steps.kernels import (
-    FIRST_SLOT,
     KERNELS,
+    PRIOR,
     SETTINGS,
     TOTAL,
     WITHIN,
     RowDetails,
 )
-from stream_bayes.estimators.values import PLAIN, is_absent
+from stream_bayes.families import credibility
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
-from stream_bayes.support.types import Floats, Ids
+from stream_bayes.rules.rows import Observed, checked_row
+from stream_bayes.rules.values import PLAIN, to_category, to_column
+from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import frozen
+from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.model import Model
-from stream_bayes.table.slots import Table
+from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.rows import Layout
+from stream_bayes.table.slots import Slots
 
 MOST_CLASSES = 1_000
 _NONE = np.empty((0, 0))
 
 
-class Details(NamedTuple):
-    """What a batch's rows have besides a key and a value."""
-
-    sizes: Floats | None = None
-    weights: Floats | None = None
-    times: Floats | None = None
-
-
 class Numbers:
-    def __init__(self, model: Model, pooled: bool) -> None:
-        self.family = model.family
-        self._kind = f"{model.family.name} {model.memory}"
-        self._table = Table(model)
-        self._room(0, 0)
-        settings = (model.span, model.timed, model.survey, pooled)
-        self.states[SETTINGS] = (*model.family.prior, *settings)
+    """A table under the step's keys, with the prior that they pool."""
 
-    def _room(self, slot: int, rows: int) -> None:
-        arrays = self._table.room(max(slot + 1, FIRST_SLOT), rows)
-        self.states, self._queues, self._nodes = arrays
+    def __init__(self, model: Model, pooled: bool, index: KeyIndex) -> None:
+        self.family = model.family
+        self._kind = f"{model.family.name} {model.memory} {'survey' if model.survey else 'counts'}"
+        self._table = PosteriorTable.of_layout(Layout(model), index)
+        self._store = cast(Slots, self._table.store)
+        self.shared = np.zeros((4, max(8, len(model.family.prior))))
+        self.shared[PRIOR, : len(model.family.prior)] = model.family.prior
+        self.shared[SETTINGS, :3] = model.span, model.timed, pooled
+        self._room(0, 0)
+
+    def _room(self, slots: int, rows: int) -> tuple[Floats, ...]:
+        arrays = self._store.room(slots, rows)
+        self._states = arrays[0]
         # The slots that need no more room for a row. In a window every row does.
-        self._plain_slots = self._table.states.size * (self._table.model.memory != "window")
+        self._plain_slots = self._store.arrays["states"].size * (
+            self._store.model.memory != "window"
+        )
+        return (self.shared, *arrays)
+
+    def restore(self, state: State, slots: Ids) -> None:
+        """Take on what was learned before, each of its slots in one of these."""
+        earlier = Slots(self._store.model)
+        earlier.restore(state["store"])
+        # Spellings that were keys of their own may be one now. Where order counts, the first stays.
+        _, firsts = np.unique(slots, return_index=True)
+        model = self._store.model
+        self._store.absorb(earlier.extract(firsts), slots[firsts])
+        if model.memory != "window" and not model.depends_on_order:
+            later = np.setdiff1d(np.arange(len(slots)), firsts)
+            self._store.absorb(earlier.extract(later), slots[later])
+        self._room(0, 0)
+        self.shared[TOTAL:] = state["pool"]
 
     def checked(self, value: Any, size: float, name: Hashable = TARGET) -> float:
         """The value as a float, which is NaN if it is missing."""
-        value = number(value, name)
-        if not (self.family.accepts(value, size) or math.isnan(value)):
-            raise InputError(f"{name}: {value:g} {self.family.objection(value, size)}")
-        return float(value)
+        try:
+            row = checked_row(self.family, value, size, 1.0)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        return row[0] if row else math.nan
 
     def learn(self, slot: int, y: Any, details: RowDetails | None = None) -> bool:
         """Whether the row was taken in, and not skipped as missing."""
         if details is None and slot < self._plain_slots and type(y) in PLAIN:
-            learn_plain = KERNELS[self._kind].learn_plain.for_rows(1)
-            if learn_plain(self.states, slot, float(y)):
+            learn_plain = KERNELS[self._kind].learn_plain.for_one
+            if learn_plain(self.shared, self._states, slot, float(y)):
                 return True
         details = details or (1.0, 1.0, 0.0)
         if math.isnan(value := self.checked(y, details[0])):
             return False
-        if slot >= self._plain_slots:
-            self._room(slot, 1)
-        learn = KERNELS[self._kind].learn_one.for_rows(1)
-        learn(self.states, self._queues, self._nodes, slot, value, details)
+        arrays = self._room(slot + 1, 1)
+        KERNELS[self._kind].learn_one.for_one(*arrays, slot, value, details)
         return True
 
-    def learn_many(self, slots: Ids, values: Floats, details: Details) -> None:
-        self._room(int(slots.max(initial=0)), len(slots))
-        arrays, columns = (self.states, self._queues, self._nodes), map(frozen, (values, *details))
+    def learn_many(self, slots: Ids, rows: Observed) -> None:
+        arrays = self._room(int(slots.max(initial=-1)) + 1, len(slots))
         learn = KERNELS[self._kind].learn_many.for_rows(len(slots))
-        learn(*arrays, frozen(slots, np.int64), *columns)
+        learn(*arrays, frozen(slots, np.int64), *map(frozen, rows))
 
     def estimate(self, slot: int) -> tuple[float, float]:
         """The posterior's mean and standard deviation, both finite."""
-        return KERNELS[self._kind].estimate_one.for_rows(1)(self.states, slot)
+        return KERNELS[self._kind].estimate_one.for_one(self.shared, self._states, slot)
 
     def estimates(self, slots: Ids) -> Floats:
         out = np.empty((2, len(slots)))
@@ -99,76 +114,97 @@ class Numbers:
 
     def _describe(self, slots: Ids, estimates: Floats, parameters: Floats) -> None:
         describe = KERNELS[self._kind].describe_many.for_rows(len(slots))
-        describe(self.states, frozen(slots, np.int64), estimates, parameters)
+        describe(self.shared, self._states, frozen(slots, np.int64), estimates, parameters)
 
     def surprise(self, slot: int, value: float, size: float) -> float:
-        return KERNELS[self._kind].surprise_one.for_rows(1)(self.states, slot, value, size)
+        return KERNELS[self._kind].surprise_one.for_one(
+            self.shared, self._states, slot, value, size
+        )
 
     def add_surprises(self, slots: Ids, values: Floats, sizes: Floats | None, to: Floats) -> None:
         surprise = KERNELS[self._kind].surprise_many.for_rows(len(slots))
-        surprise(self.states, frozen(slots, np.int64), frozen(values), frozen(sizes), to)
+        surprise(
+            self.shared, self._states, frozen(slots, np.int64), frozen(values), frozen(sizes), to
+        )
 
     def recoded(self, *, opposite: bool) -> Self:
         """The same yes-or-no rows with each outcome the opposite, or else with each a no."""
-        twin = copy.deepcopy(self)
-        for rows in (twin.states[FIRST_SLOT:], twin._queues, twin._nodes):
+        index = self._table.index
+        twin = copy.deepcopy(self, {id(index): index})
+        for array in twin._store.arrays.values():
+            rows = array.rows  # which begin with n, successes and failures
             rows[:, 1:3] = rows[:, [2, 1]] if opposite else rows[:, :1] * (0.0, 1.0)
-        pooled, within = twin.states[TOTAL], twin.states[WITHIN]
+        total, within = twin.shared[TOTAL], twin.shared[WITHIN]
         if opposite:
-            pooled[pool.MEAN] = 1.0 - pooled[pool.MEAN]
+            total[credibility.MEAN] = 1.0 - total[credibility.MEAN]
         else:
-            pooled[pool.MEAN] = pooled[pool.SQUARES] = within[pool.RESIDUALS] = 0.0
+            total[credibility.MEAN] = total[credibility.SQUARES] = within[credibility.RESIDUALS] = 0
         return twin
 
 
 class Labels:
     """Each class's share is Beta against the rest. Two classes need only the first one's table.
 
-    Unlike the engine's table of categories, every key ranges over the classes of all keys.
+    Unlike a table of categories, every key ranges over the classes of all keys.
     """
 
-    def __init__(self, model: Model, pooled: bool, *, binary: bool = False) -> None:
+    def __init__(
+        self, model: Model, pooled: bool, index: KeyIndex, declared: Sequence[Any] | None
+    ) -> None:
+        """With no `declared` classes, not even an empty list, there are only True and False."""
         family = model.family
         self._dirichlet = family if isinstance(family, DirichletCategoricalFamily) else None
-        self.tables = [Numbers(replace(model, family=BetaBinomialFamily(family.prior)), pooled)]
-        self.places: dict[Any, int] = {}
+        yes_or_no = replace(model, family=BetaBinomialFamily(family.prior))
+        self.tables = [Numbers(yes_or_no, pooled, index)]
+        self.labels: list[Any] = []  # each class as it first came
+        self._places: dict[Any, int] = {}  # by each spelling, and by its text
         self._classes: list[Any] = []  # those that are given a probability
         self._binary = False
-        self.admit([True, False] if binary else list(getattr(family, "declared", ())))
-        self._binary = binary
+        self.admit([True, False] if declared is None else declared)
+        self._binary = declared is None
+
+    def _place(self, label: Any) -> int | None:
+        """-1 for a new class, and None for a missing label."""
+        if (place := self._places.get(label)) is not None:
+            return place
+        return None if (name := to_category(label)) is None else self._places.get(name, -1)
 
     def admit(self, labels: Sequence[Any]) -> None:
         """Make room for those of the labels that are new."""
-        new = [label for label in labels if label not in self.places]
+        if not self.labels and labels and isinstance(labels[0], bool | np.bool_):
+            labels = [True, False, *labels]
+        new: dict[str | None, Any] = {}
+        for label in dict.fromkeys(labels):
+            if self._place(label) == -1:
+                new.setdefault(to_category(label), label)
         if new and self._binary:
             raise InputError(
-                f"the label {new[0]!r} is neither True nor False. For other labels, make the "
-                "model a DirichletCategorical or leave it out"
+                f"the label {next(iter(new.values()))!r} is neither True nor False. For other "
+                "labels, make the model a DirichletCategorical or leave it out"
             )
-        if len(self.places) + len(new) > MOST_CLASSES:
+        if len(self.labels) + len(new) > MOST_CLASSES:
             raise InputError(f"more than {MOST_CLASSES:,} classes. Is the target a number?")
-        if new and not self.places and isinstance(new[0], bool | np.bool_):
-            new = [True, False, *new]
-        for label in new:
-            self.places.setdefault(label, len(self.places))
-        self._classes = list(self.places)
+        for name, label in new.items():
+            self._places[name] = self._places[label] = len(self.labels)
+            self.labels.append(label)
+        self._classes = list(self.labels)
         if self._classes in ([0], [1]):  # the other is all but sure to come, so it is not ruled out
             self._classes.append(1 - self._classes[0])
-        while len(self.places) > 2 and len(self.tables) < len(self.places):
+        while len(self.labels) > 2 and len(self.tables) < len(self.labels):
             self.tables.append(self.tables[0].recoded(opposite=len(self.tables) == 1))
         if family := self._dirichlet:
-            counts = [family.declared.get(label, family.alpha) for label in self.places]
+            counts = [family.declared.get(to_category(k), family.alpha) for k in self.labels]
             counts = counts or [family.alpha]
             for table, count in zip(self.tables, counts, strict=False):
-                table.states[SETTINGS, :2] = count, sum(counts) - count or family.alpha
+                table.shared[PRIOR, :2] = count, sum(counts) - count or family.alpha
 
     def learn(self, slot: int, y: Any, details: RowDetails | None = None) -> bool:
-        place = self.places.get(y)
+        place = self._places.get(y)
         if place is None:
-            if is_absent(y):
+            if self._place(y) == -1:
+                self.admit([y])
+            if (place := self._place(y)) is None:
                 return False
-            self.admit([y])
-            place = self.places[y]
         for table in self.tables:
             table.learn(slot, 0.0 if place else 1.0, details)
             place -= 1
@@ -176,13 +212,13 @@ class Labels:
 
     def places_of(self, codes: Ids, labels: list[Any]) -> Floats:
         """Each row's class, given its place among `labels`. New classes are admitted."""
-        if any(label not in self.places for label in labels):
+        if -1 in map(self._place, labels):
             self.admit([labels[code] for code in pl.Series(codes).unique(maintain_order=True)])
-        return np.array([self.places.get(label, -1) for label in labels], float).take(codes)
+        return np.array(list(map(self._place, labels)), float).take(codes)
 
-    def learn_many(self, slots: Ids, places: Floats, details: Details) -> None:
+    def learn_many(self, slots: Ids, rows: Observed) -> None:
         for place, table in enumerate(self.tables):
-            table.learn_many(slots, (places == place).astype(float), details)
+            table.learn_many(slots, rows._replace(values=(rows.values == place).astype(float)))
 
     def shares(self, means: Sequence[Any]) -> dict[Any, Any]:
         """Each class's probability, from each table's mean: floats or arrays alike."""
@@ -190,7 +226,7 @@ class Labels:
             first, second = self._classes
             return {first: means[0], second: 1.0 - means[0]}
         total = sum(means)
-        return {label: mean / total for label, mean in zip(self.places, means, strict=False)}
+        return {label: mean / total for label, mean in zip(self.labels, means, strict=False)}
 
     def shares_of(self, slot: int) -> dict[Any, float]:
         return self.shares([table.estimate(slot)[0] for table in self.tables])
@@ -206,3 +242,13 @@ class Labels:
     def parameters(self, slots: Ids) -> dict[Any, Floats]:
         each = [table.parameters(slots) for table in self.tables]
         return dict(zip(self._classes, [*each, each[0][::-1]], strict=False))
+
+
+def distinct(column: Any) -> tuple[Ids, list[Any]]:
+    """Each row's place among the distinct values, and those values."""
+    column = to_column(column)
+    if isinstance(column, pl.Series) and len(column):
+        index = KeyIndex()
+        return index.ids(column.to_frame()), index.keys.to_series().to_list()
+    places: dict[Any, int] = {}
+    return np.array([places.setdefault(value, len(places)) for value in column], int), list(places)

@@ -5,7 +5,6 @@ import datetime as dt
 import math
 import numbers
 import sys
-import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import InputError
-from stream_bayes.families.base import LARGEST, Family
+from stream_bayes.errors import InputError, RowError
+from stream_bayes.rules.keys import as_text, to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS, read_numbers
 from stream_bayes.rules.times import DAY, TimeParser
 from stream_bayes.support.text import printable
@@ -22,17 +21,6 @@ from stream_bayes.support.types import Floats
 
 PLAIN = frozenset({float, int, bool, np.float64, np.int64})
 _EPOCH = dt.datetime(1970, 1, 1)
-
-
-class RowError(InputError):
-    """A value that cannot be, at an index of a batch. `part` is value, size, weight or time."""
-
-    def __init__(self, index: int, part: str, reason: str) -> None:
-        super().__init__(index, part, reason)
-        self.index, self.part, self.reason = index, part, reason
-
-    def __str__(self) -> str:
-        return f"at index {self.index}: {self.reason}"
 
 
 def shown(value: Any) -> str:
@@ -73,16 +61,21 @@ def to_number(value: Any) -> float:
     raise InputError(f"{shown(value)} is not a number")
 
 
-def to_label(value: Any) -> Hashable | None:
-    """None for a missing category."""
-    if isinstance(value, str):
-        text = unicodedata.normalize("NFC", value.strip())
-        return None if text.lower() in MISSING_WORDS else text
-    if is_absent(value):
-        return None
-    if not isinstance(value, Hashable):
+def to_key(value: Any) -> str:
+    """One value as `to_keys` reads it. The usual kinds are spared the making of a column."""
+    if type(value) is str and value.isascii() and value.isprintable():
+        return value.strip()
+    if type(value) is int:
+        return str(value)
+    return "" if is_absent(value) else str(to_keys(to_series([value])).item())
+
+
+def to_category(value: Any) -> str | None:
+    """A category is known by its text, as a key is. None if it is missing."""
+    if not isinstance(value, Hashable) and not is_absent(value):
         raise InputError(f"{shown(value)} cannot be a category")
-    return value.item() if isinstance(value, np.generic) else value
+    name = to_key(value)
+    return None if name.lower() in MISSING_WORDS else name
 
 
 def to_second(time: Any, parser: TimeParser) -> float:
@@ -131,13 +124,25 @@ def to_series(values: Any) -> pl.Series:
     if isinstance(column, pl.Series):
         return column
     if not set(map(type, column)) <= {str, type(None)}:
-        column = [None if is_absent(value) else value for value in column]
+        column = [None if is_absent(value) else _plain(value) for value in column]
     kinds = set(map(type, column)) - {type(None)}
     if kinds <= PLAIN or (len(kinds) == 1 and issubclass(kinds.pop(), str | dt.date)):
         series = pl.Series(column, strict=False)
         if series.null_count() == column.count(None):  # an integer may be too long for it
             return series
-    return pl.Series([None if value is None else str(value) for value in column], dtype=pl.String)
+    return pl.Series([None if value is None else _text(value) for value in column], dtype=pl.String)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.bool_ | np.integer | np.floating) else value
+
+
+def _text(value: Any) -> str:
+    return (
+        as_text(pl.Series([value])).item()
+        if isinstance(value, bool | float | dt.date)
+        else str(value)
+    )
 
 
 def to_numbers(values: Any, part: str = "value") -> Floats:
@@ -172,29 +177,3 @@ def to_seconds(times: Any, parser: TimeParser) -> Floats:
         index = int(bad.argmax())
         raise RowError(index, "time", f"{shown(column[index])} {parser.objection()}")
     return seconds
-
-
-def weight_objection(weight: float) -> str:
-    return f"{shown(weight)} is not a weight from 0 to {LARGEST:g}"
-
-
-def usable_values(
-    family: Family,
-    values: Floats,
-    sizes: Floats | None = None,
-    weights: Floats | None = None,
-    times: Floats | None = None,
-) -> Floats:
-    """The values, with NaN in each row that lacks any part. Refuses a row that cannot be."""
-    for part in (sizes, weights, times):
-        if part is not None and (absent := np.isnan(part)).any():
-            values = np.where(absent, np.nan, values)
-    accepted = family.accepts(values, 1.0 if sizes is None else sizes)
-    if not accepted.all() and (refused := ~accepted & ~np.isnan(values)).any():
-        index = int(refused.argmax())
-        value, size = values.item(index), 1.0 if sizes is None else sizes.item(index)
-        raise RowError(index, "value", f"{shown(value)} {family.objection(value, size)}")
-    if weights is not None and (refused := (weights < 0) | (weights > LARGEST)).any():
-        index = int(refused.argmax())
-        raise RowError(index, "weight", weight_objection(weights.item(index)))
-    return values

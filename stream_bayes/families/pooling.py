@@ -15,9 +15,10 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit, gammaln
 
-from stream_bayes.analysis.shapes import BETA, GAMMA, shape_of
-from stream_bayes.families.base import Family, Params
-from stream_bayes.support.types import Floats
+from stream_bayes.families.base import Family
+from stream_bayes.special.shapes.beta import Beta
+from stream_bayes.special.shapes.gamma import Gamma
+from stream_bayes.support.types import Floats, Params
 
 _FEWEST_KEYS = 3
 _SLACK = 1.92  # in log likelihood: the end of a 95% interval
@@ -41,19 +42,19 @@ class _Search:
 
 def fit_prior(family: Family, stats: Floats) -> Family | None:
     """From each key's n and two statistics, in columns. None if they are too few or too alike."""
-    shape = shape_of(family)
-    stats = np.ascontiguousarray(stats[:, stats[2 if shape == GAMMA else 0] > 0])
+    shape = type(family.shape)
+    stats = np.ascontiguousarray(stats[:3, stats[2 if shape is Gamma else 0] > 0])
     if stats.shape[1] < _FEWEST_KEYS:
         return None
-    search = {BETA: _of_shares, GAMMA: _of_rates}.get(shape, _of_means)(*stats)
+    search = {Beta: _of_shares, Gamma: _of_rates}.get(shape, _of_means)(*stats)
     if search is None:
         return None
     keys = stats.shape[1]
     point = _climb(search, search.start, keys)
     for axis, floor in search.strengths.items():
         point = _loosen(search, point, axis, floor, keys)
-    a, b, c, d = map(float, search.prior(point))
-    return type(family)((a, b, c, d)) if math.isfinite(a + b + c + d) else None
+    prior = tuple(map(float, search.prior(point)))
+    return type(family)(prior) if math.isfinite(sum(prior)) else None
 
 
 def _moved(point: Floats, axis: int, value: float) -> Floats:
@@ -120,7 +121,7 @@ def _of_shares(trials: Floats, successes: Floats, failures: Floats) -> _Search |
     rising = [_log_rising(counts) for counts in (successes, failures, trials)]
     centre = math.log(successes.sum() / failures.sum())
     return _Search(
-        lambda p: (math.exp(p[1]) * expit(p[0]), math.exp(p[1]) * expit(-p[0]), 0.0, 0.0),
+        lambda p: (math.exp(p[1]) * expit(p[0]), math.exp(p[1]) * expit(-p[0])),
         lambda prior: rising[0](prior[0]) + rising[1](prior[1]) - rising[2](prior[0] + prior[1]),
         [(centre - 20, centre + 20), (_WEAKEST, _strongest(trials.sum()))],
         np.array([centre, 0.0]),
@@ -139,7 +140,7 @@ def _of_rates(_: Floats, events: Floats, exposures: Floats) -> _Search | None:
         return float(rising(alpha) - fading - events.sum() * math.log(beta * rate))
 
     return _Search(
-        lambda p: (math.exp(p[1]), math.exp(p[1] - p[0]) / rate, 0.0, 0.0),
+        lambda p: (math.exp(p[1]), math.exp(p[1] - p[0]) / rate),
         log_likelihood,
         [(-20, 20), (_WEAKEST, _strongest(events.sum()))],
         np.zeros(2),

@@ -1,0 +1,54 @@
+"""Logs of factorials and of Gamma integrals, accurate at any count."""
+
+import math
+
+import numpy as np
+
+from stream_bayes.support.compiled import jitable
+
+_TABULATED = 1024
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1.0) for count in range(_TABULATED)])
+
+
+@jitable
+def log_factorial(count: float) -> float:
+    # Compiled, lgamma costs more than the rest of a row's update together.
+    if 0.0 <= count < _TABULATED and count == int(count):
+        return float(_LOG_FACTORIALS[int(count)])
+    return math.lgamma(count + 1.0)
+
+
+@jitable
+def log_rise(start: float, steps: float) -> float:
+    """lgamma(start + steps) - lgamma(start), by Stirling's series where those two would cancel."""
+    end = start + steps
+    if start < _TABULATED:
+        return math.lgamma(end) - math.lgamma(start)
+    leading = (start - 0.5) * math.log1p(steps / start) + steps * (math.log(end) - 1.0)
+    return leading - steps / end / (12.0 * start)
+
+
+@jitable
+def log_gamma_integral(alpha: float, beta: float) -> float:
+    """Of x^(alpha - 1) exp(-beta x); NaN where that has none."""
+    if alpha <= 0.0 or beta <= 0.0:
+        return math.nan
+    return math.lgamma(alpha) - alpha * math.log(beta)
+
+
+@jitable
+def log_gamma_gain(alpha: float, beta: float, more_alpha: float, more_beta: float) -> float:
+    """What `log_gamma_integral` gains when its arguments grow by so much."""
+    of_rate = alpha * math.log1p(more_beta / beta) + more_alpha * math.log(beta + more_beta)
+    return log_rise(alpha, more_alpha) - of_rate
+
+
+@jitable
+def count_deviance(seen: float, expected: float) -> float:
+    """Twice the log likelihood ratio of a Poisson count against its expectation."""
+    if seen <= 0.0 or expected <= 0.0:
+        return 2.0 * expected if seen <= 0.0 else math.inf
+    excess = seen / expected - 1.0
+    if abs(excess) < 1e-4:  # the logarithm's terms would cancel
+        return expected * excess * excess * (1.0 - excess / 3.0)
+    return 2.0 * (seen * (math.log(seen) - math.log(expected)) - seen + expected)

@@ -1,0 +1,74 @@
+"""What every posterior distribution of one parameter can do."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.support.types import Floats, Params
+
+TAIL = 0.025  # on each side of a 95% range
+WIDEST_DRAW = 1e150  # of an improper posterior
+
+
+class Shape(ABC):
+    """`params` is one posterior's parameters, or an array with a column for each posterior.
+    Where a posterior is improper, its figures are NaN."""
+
+    support: ClassVar[tuple[float, float]]
+
+    @staticmethod
+    @abstractmethod
+    def link(value: float, /) -> float:
+        """The value on a scale without ends, such as the log odds. Jitable, like the next two."""
+
+    @staticmethod
+    @abstractmethod
+    def unlink(level: float, /) -> float: ...
+
+    @staticmethod
+    @abstractmethod
+    def slope(value: Any, /) -> Any:
+        """How fast the value changes with its link. It takes arrays too."""
+
+    @abstractmethod
+    def quantile(self, params: Floats, q: float) -> Floats: ...
+
+    def bounds(self, params: Floats, tail: float) -> tuple[Floats, Floats]:
+        """The quantiles that leave out `tail` on each side."""
+        return self.quantile(params, tail), self.quantile(params, 1 - tail)
+
+    @abstractmethod
+    def past(self, params: Floats, line: float, *, above: bool) -> Floats:
+        """The probability beyond a line. Each side is worked out apart, to keep a tiny tail."""
+
+    @abstractmethod
+    def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
+        """The parameters that give these moments. Only a t needs its degrees of `freedom`."""
+
+    @abstractmethod
+    def with_range(self, lower: float, upper: float) -> Params:
+        """The parameters that put 95% between these ends."""
+
+    @abstractmethod
+    def frozen(self, params: Any) -> Any:
+        """As a frozen SciPy distribution."""
+
+    @abstractmethod
+    def mode(self, params: Params) -> float: ...
+
+    @abstractmethod
+    def draw(self, params: Params, generator: random.Random) -> float:
+        """An improper posterior gives draws up to `WIDEST_DRAW`."""
+
+
+def solve_positive(excess: Callable[[float], float]) -> float:
+    """The positive root of a monotonic function, searched for over many orders of magnitude."""
+    from scipy.optimize import brentq
+
+    try:
+        return math.exp(brentq(lambda log: excess(math.exp(log)), -4.0, 32.0, xtol=1e-13))
+    except ValueError:
+        raise ConfigError("no prior of this family has that range") from None

@@ -1,0 +1,82 @@
+"""Student's t, for a mean, given as its Normal-Gamma (mu, kappa, alpha, beta)."""
+
+import math
+import random
+from typing import Any
+
+import numpy as np
+
+from stream_bayes.special.quantiles import t_quantile
+from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats, Params
+
+
+def t_parts(params: Any, noise_share: float = 0.0) -> tuple[Any, Any, Any]:
+    """Degrees of freedom, centre and scale: of the mean or, with a `noise_share` of 1, of the next
+    value. An improper posterior has only a centre."""
+    mu, kappa, alpha, beta = (np.asarray(param) for param in params)
+    alpha = np.where((kappa > 0) & (alpha > 0) & (beta > 0), alpha, np.nan)
+    with np.errstate(all="ignore"):
+        return 2 * alpha, mu, np.sqrt(beta / alpha * (1 / kappa + noise_share))
+
+
+class Student(Shape):
+    support = (-math.inf, math.inf)
+
+    @staticmethod
+    @jitable
+    def link(value: float) -> float:
+        return value
+
+    unlink = link
+
+    @staticmethod
+    @jitable
+    def slope(value: Any) -> Any:
+        return 1.0
+
+    def quantile(self, params: Floats, q: float) -> Floats:
+        freedom, centre, scale = t_parts(params)
+        quantiles: Floats = centre + scale * t_quantile(freedom, q)
+        return quantiles
+
+    def bounds(self, params: Floats, tail: float) -> tuple[Floats, Floats]:
+        freedom, centre, reach = t_parts(params)
+        reach *= t_quantile(freedom, 1 - tail)
+        return centre - reach, centre + reach
+
+    def past(self, params: Floats, line: float, *, above: bool) -> Floats:
+        from scipy.special import stdtr
+
+        freedom, centre, scale = t_parts(params)
+        with np.errstate(all="ignore"):
+            lead = (centre - line) / scale
+        return np.asarray(stdtr(freedom, lead if above else -lead), np.float64)
+
+    def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
+        alpha = np.minimum(freedom, 1e15) / 2
+        return np.array([mean, np.ones_like(mean), alpha, variance * (alpha - 1)])
+
+    def with_range(self, lower: float, upper: float) -> Params:
+        # Two degrees of freedom, so that a few rows outweigh a poor guess at the noise.
+        scale = (upper - lower) / 2 / float(t_quantile(np.array([2.0]), 1 - TAIL)[0])
+        return ((lower + upper) / 2, 1.0, 1.0, scale**2)
+
+    def frozen(self, params: Any) -> Any:
+        from scipy import stats
+
+        return stats.t(*t_parts(params))
+
+    def mode(self, params: Params) -> float:
+        return params[0]
+
+    def draw(self, params: Params, generator: random.Random) -> float:
+        mu, kappa, alpha, beta = params
+        if kappa <= 0.0 or alpha <= 0.0 or beta <= 0.0:
+            # Nothing gives the noise a scale. After n equal values the next differs about one
+            # time in n, and so often the draw could be anything.
+            unknown = alpha <= 0.0 or generator.random() * kappa < 1.0
+            return generator.uniform(-WIDEST_DRAW, WIDEST_DRAW) if unknown else mu
+        precision = max(generator.gammavariate(alpha, 1.0), 1e-300)
+        return generator.gauss(mu, math.sqrt(beta / kappa) / math.sqrt(precision))

@@ -1,0 +1,23 @@
+"""The way up from format 1, and the only place that knows it.
+
+`upgraded` turns a stored tree into today's. Each analysis whose state has changed has a file here,
+and a line in `_STAGES`. `pickles` does the same for objects that were pickled.
+"""
+
+from collections.abc import Callable
+
+from stream_bayes.storage.format1 import posteriors
+from stream_bayes.support.types import State
+
+# By section: from (its state, the whole tree in format 1) to its state now.
+_STAGES: dict[str, Callable[[State, State], State]] = {}
+
+
+def upgraded(tree: State) -> State:
+    new = dict(tree)
+    if "posteriors" in tree:
+        new["posteriors"] = posteriors.table(tree["posteriors"], tree.get("estimator", {}))
+    if "stages" in tree:
+        stages = tree["stages"].items()
+        new["stages"] = {n: _STAGES[n](own, tree) if n in _STAGES else own for n, own in stages}
+    return new

@@ -1,0 +1,168 @@
+"""How rows and keys from Python enter a table, and how its keys get their types back."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import ConfigError, InputError, RowError
+from stream_bayes.inputs.frames import Frame, Parts
+from stream_bayes.rules.keys import in_type, to_keys
+from stream_bayes.rules.rows import Observed, Row, RowReader, checked_rows
+from stream_bayes.rules.times import TimeParser
+from stream_bayes.rules.values import shown, to_category, to_series
+from stream_bayes.support.types import Flags, Floats, State
+from stream_bayes.table.categories import Categories
+from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.measures import check_columns, measure_names
+from stream_bayes.table.model import Model
+from stream_bayes.table.rows import Layout
+from stream_bayes.table.store import Store
+
+BUFFERED_ROWS = 4096
+
+
+class Template(Protocol):
+    """An estimator, as far as a table needs to know one."""
+
+    model: Model
+
+    @property
+    def n_samples(self) -> float: ...
+
+    def clone(self) -> Self: ...
+
+    def holding(self, model: Model, store: Store, reader: RowReader) -> Self: ...
+
+    def options(self) -> State: ...
+
+
+def check_output(model: Model, leading: Sequence[Any], columns: Sequence[str]) -> None:
+    check_columns(columns, measure_names(model.family))
+    for name in leading:
+        if name in columns or leading.count(name) > 1:
+            raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
+
+
+def frame_values(frame: Frame, value: Any, store: Store) -> Floats:
+    if isinstance(store, Categories):
+        return store.values_of(frame.categories(value))
+    return frame.numbers(value)
+
+
+def refuse_late(late: Flags) -> None:
+    if late.any():
+        reason = "is earlier than a row of its key before it, and this model follows their order"
+        raise RowError(int(late.argmax()), "time", f"the time {reason}. Sort by time.")
+
+
+class Entry:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.reader = RowReader(layout.model.family, timed=layout.model.timed)
+        self._types: list[pl.DataType] = [pl.Null()] * len(layout.by)  # of each column's first key
+        self._untyped = bool(layout.by)
+        # Rows that have been checked. They are taken in together, before anything is read.
+        self._slots: list[int] = []
+        self._rows: list[Row] = []
+
+    def id_of(self, index: KeyIndex, key: Any, *, admit: bool = False) -> int:
+        by = self._layout.by
+        if len(by) == 1 and type(key) is not tuple:
+            return index.id_of(key, admit=admit)
+        parts = tuple(key) if isinstance(key, tuple | list) else () if key is None else (key,)
+        if len(parts) != len(by):
+            needs = f"a `key` with a value for {', '.join(map(str, by))}" if by else "no `key`"
+            raise InputError(f"this takes {needs}, not {shown(key)}")
+        return index.id_of(parts if len(by) > 1 else parts[0], admit=admit) if by else 0
+
+    def add_row(
+        self, index: KeyIndex, store: Store, key: Any, x: Any, details: Mapping[str, Any]
+    ) -> None:
+        if isinstance(store, Categories):
+            x = store.value_of(to_category(x))
+        if (row := self.reader.row(x, details)) is None:
+            return
+        self._slots.append(self.id_of(index, key, admit=True))
+        self._rows.append(row)
+        if self._untyped:
+            parts = key if isinstance(key, tuple | list) else [key]
+            self._note_types([to_series([part]) for part in parts])
+        if len(self._rows) >= BUFFERED_ROWS:
+            self.flush(store)
+
+    def add_frame(
+        self, index: KeyIndex, store: Store, frame: Frame, parts: Parts, time_format: str | None
+    ) -> None:
+        model, keys = store.model, frame.keys(self._layout.by)
+        reader = copy.deepcopy(self.reader)  # a refused frame settles nothing
+        times = TimeParser(time_format) if time_format or not reader.times else reader.times
+        with frame.naming_rows(parts):
+            used = parts._replace(time=None) if model.memory == "all" else parts
+            rows = frame.observed(frame_values(frame, parts.value, store), used, times)
+            rows = checked_rows(model.family, rows)
+            if rows.times is not None and model.depends_on_order:
+                refuse_late(_late(keys, rows))
+        if reader.times and times is not reader.times:
+            given = RowReader(model.family, timed=True)
+            given.times = TimeParser(state=times.state())
+            reader.join(given)
+        if (missing := np.isnan(rows.values)).any():
+            rows, keys = (
+                rows.part(~missing),
+                keys.filter(pl.Series(~missing)) if keys.width else keys,
+            )
+        store.update(index.ids(keys) if keys.width else np.zeros(len(rows.values), np.int64), rows)
+        self.reader = reader
+        self._note_types(keys.get_columns())
+
+    def flush(self, store: Store) -> None:
+        if self._rows:
+            store.take(self._slots, self._rows)
+            self._slots, self._rows = [], []
+        if self.reader.times:
+            self._layout.adopt_time_kind(self.reader.times.kind)
+
+    def typed(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """Under the `by` names, and in the types that they came in."""
+        names, types = map(str, self._layout.by), self._types
+        texts = keys.get_columns() or [pl.Series(dtype=pl.String)] * len(types)
+        return pl.DataFrame(dict(zip(names, map(in_type, texts, types), strict=True)))
+
+    def join(self, other: Self) -> None:
+        self.reader.join(other.reader)
+        self._settle(other._types)
+
+    def state(self) -> State:
+        types = pl.DataFrame(schema={str(at): dtype for at, dtype in enumerate(self._types)})
+        return {"key_types": types, "times": self.reader.times and self.reader.times.state()}
+
+    def restore(self, state: State) -> None:
+        self._settle(state["key_types"].dtypes or self._types)
+        if self.reader.times:
+            # A run's state tells only which kind of time it has.
+            pattern = {"number": "days"}.get(str(self._layout.time_kind))
+            self.reader.times = TimeParser(None if state["times"] else pattern, state["times"])
+
+    def _note_types(self, columns: Sequence[pl.Series]) -> None:
+        self._settle([c.dtype if c.null_count() < len(c) else pl.Null() for c in columns])
+
+    def _settle(self, types: Sequence[pl.DataType]) -> None:
+        pairs = zip(self._types, types, strict=True)
+        self._types = [new if known == pl.Null else known for known, new in pairs]
+        self._untyped = pl.Null in self._types
+
+
+def _late(keys: pl.DataFrame, rows: Observed) -> Flags:
+    assert rows.times is not None
+    ids = KeyIndex(to_keys).ids(keys) if keys.width else 0
+    times = pl.Series(np.where(np.isnan(rows.values), np.nan, rows.times), nan_to_null=True)
+    late = pl.col("time") < pl.col("time").cum_max().over("key")
+    return (
+        pl.DataFrame({"time": times, "key": ids})
+        .select(late.fill_null(False))
+        .to_series()
+        .to_numpy()
+    )
