@@ -20,6 +20,7 @@ from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.watch import Watch
 from stream_bayes.support.status import Counts
+from stream_bayes.support.text import digest
 from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Intake:
         extractor = make_extractor(plan.config, name, state["extractor"])
         saved = plan.config.save is not None and self._settings.type == "file"
         source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed or saved)
+        if folder := plan.info.checkpoint_folder:
+            source.keep_in(folder / f"source-{digest(name)}")
         self.watch: Watch | None = None
         if self._settings.live:
             where = parse_where(self._settings.where)
@@ -126,8 +129,7 @@ class Intake:
         if self.watch:
             self.watch.note(delivery.batch, counts, time.monotonic())
         # The first position pins where a source that starts at its end began.
-        first = self.resume["position"] is None and self._settings.live
-        if first or self.feed.source.awaits_checkpoint:
+        if self.resume["position"] is None and self._settings.live:
             plan.info.checkpoint_soon.set()
         self.unsaved |= bool(extracted.read) or delivery.state != self.resume
         self.resume, self.arrived = delivery.state, delivery.arrived

@@ -16,8 +16,8 @@ from stream_bayes.support.types import State
 class Source(ABC):
     """Delivers batches in a thread of its own. Bounded queues slow it to the run's pace."""
 
-    # Whether it can deliver little more until `committed` is called.
-    awaits_checkpoint = False
+    def keep_in(self, folder: Path) -> None:  # noqa: B027
+        """With a checkpoint, before `batches`: a folder in it that this source may make and use."""
 
     @abstractmethod
     def batches(self, position: State | None, stop: threading.Event) -> Iterator[Batch]:

@@ -34,7 +34,7 @@ class MqttSource(LiveSource):
     def __init__(self, settings: MqttSettings, needs: Needs, checkpointed: bool) -> None:
         super().__init__(needs)
         self._settings, self._link = settings, MqttLink(settings, lasting=checkpointed)
-        self._receiver = Receiver(self._link, checkpointed)
+        self._receiver = Receiver(self._link)
         self._records = RecordReader(needs, f"topic {', '.join(settings.topic)}")
         self._widened = set(subscriptions(settings.topic)) - set(settings.topic)
         self._stamps, self._warn = Stamps(), RareWarning()
@@ -89,7 +89,6 @@ class MqttSource(LiveSource):
         if payloads:
             batch = read_messages(self._records, payloads, self._rows + 1)
             self._rows += len(payloads)
-        self.awaits_checkpoint = self._receiver.awaits_checkpoint
         return self.at(self._position(), batch, caught_up=self._receiver.is_empty)
 
     def _report_drops(self) -> None:

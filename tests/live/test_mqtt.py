@@ -24,12 +24,20 @@ both_protocols = pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 
 
 @pytest.fixture
-def subscribe(tap):
+def subscribe(tap, tmp_path, monkeypatch):
+    opening = MqttSettings.open
+
+    def open_with_folder(*arguments, **options):
+        source = opening(*arguments, **options)
+        source.keep_in(tmp_path / "journal")
+        return source
+
     def subscribed(server, **more):
         source = tap(**{"type": "mqtt", "url": server.url, "topic": "events"} | more)
         assert source.until(lambda: source.position["subscribed"]) == []
         return source
 
+    monkeypatch.setattr(MqttSettings, "open", open_with_folder)
     return subscribed
 
 
@@ -143,30 +151,11 @@ def test_a_brokers_small_window_does_not_stall_a_run(mosquitto, tmp_path, protoc
         wait_until(lambda: count_lines(output) >= before + 300)
 
 
-@pytest.fixture
-def journaled(subscribe, tmp_path, monkeypatch):
-    """As `subscribe`, with a folder for the journal and a first checkpoint taken."""
-    opening = MqttSettings.open
-
-    def open_with_folder(*arguments, **options):
-        source = opening(*arguments, **options)
-        source.keep_in(tmp_path / "journal")
-        return source
-
-    def subscribed(server, **more):
-        source = subscribe(server, **more)
-        source.source.committed(source.position)
-        return source
-
-    monkeypatch.setattr(MqttSettings, "open", open_with_folder)
-    return subscribed
-
-
 @both_protocols
-def test_a_default_broker_waits_for_neither_the_run_nor_a_checkpoint(journaled, tmp_path, protocol):
+def test_a_default_broker_waits_for_neither_the_run_nor_a_checkpoint(subscribe, tmp_path, protocol):
     with Mosquitto(tmp_path, "allow_anonymous true", queue=1000) as server:
-        source = journaled(server, protocol=protocol)
-        stored = source.position
+        source = subscribe(server, protocol=protocol)
+        source.source.committed(stored := source.position)
         for start in range(0, 2500, 500):
             server.send(records(range(start, start + 500)))
             wait_until(lambda sent=start + 500: source.source._receiver._count > sent)

@@ -9,19 +9,18 @@ from stream_bayes.brokers.mqtt.link import MqttLink
 
 _MOST_HELD_BYTES = 64 << 20
 _WAIT_SECONDS = 0.1
-_SMALLEST_WINDOW = 10  # a broker may allow far fewer than are asked for, and does not say
 
 
 class Receiver:
-    """With a checkpoint, a message is acknowledged only once it is on the disk."""
+    """With a journal, a message is acknowledged only once it is on the disk."""
 
-    def __init__(self, link: MqttLink, checkpointed: bool) -> None:
-        self._link, self._checkpointed = link, checkpointed
+    def __init__(self, link: MqttLink) -> None:
+        self._link = link
         self.journal: Journal | None = None
         self.covered: int | None = None  # the last event in a checkpoint, if there is one yet
         self._count = self._held_bytes = 0
         self._held: deque[Arrival] = deque()
-        self._unacknowledged: deque[tuple[int, int]] = deque()  # event's number and packet id
+        self._unacknowledged: deque[int] = deque()  # packet ids
         self._failure: Exception | None = None
         self._changed, self._halted = threading.Condition(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
@@ -35,11 +34,6 @@ class Receiver:
     @property
     def is_empty(self) -> bool:
         return not self._held
-
-    @property
-    def awaits_checkpoint(self) -> bool:
-        is_full = len(self._unacknowledged) >= _SMALLEST_WINDOW
-        return is_full and self._checkpointed and not self.journal
 
     def take(self, most_bytes: int) -> list[Arrival]:
         """What has arrived, or arrives shortly."""
@@ -84,18 +78,15 @@ class Receiver:
             self._release()
             if self._held_bytes > _MOST_HELD_BYTES:
                 self._halted.wait(0.01)
-            elif events := self._link.receive(0.002 if self.awaits_checkpoint else _WAIT_SECONDS):
+            elif events := self._link.receive(_WAIT_SECONDS):
                 self._keep(Arrival(self._count + len(events), events))
 
     def _keep(self, arrival: Arrival) -> None:
-        self._unacknowledged.extend(
-            (number, event.packet_id)
-            for number, event in enumerate(arrival.events, self._count + 1)
-            if isinstance(event, Message) and event.packet_id
-        )
         self._hold(arrival)
         if self.journal:
             self.journal.append(arrival)
+        messages = (event for event in arrival.events if isinstance(event, Message))
+        self._unacknowledged.extend(message.packet_id for message in messages if message.packet_id)
 
     def _hold(self, arrival: Arrival) -> None:
         with self._changed:
@@ -105,11 +96,9 @@ class Receiver:
 
     def _release(self) -> None:
         """Let the broker and the journal forget what is safe without them."""
-        covered, waiting = self.covered, self._unacknowledged
-        if self._checkpointed and (covered is None or self._failure):
-            return  # a restart would not find these messages in the journal
-        safe = covered if self._checkpointed and not self.journal else self._count
-        while waiting and waiting[0][0] <= (safe or 0):
-            self._link.acknowledge(waiting.popleft()[1])
-        if self.journal and covered:
-            self.journal.forget(covered)
+        if self.journal and self.covered is None:
+            return  # without a first checkpoint, a restart would discard the journal
+        while self._unacknowledged:
+            self._link.acknowledge(self._unacknowledged.popleft())
+        if self.journal and self.covered:
+            self.journal.forget(self.covered)
