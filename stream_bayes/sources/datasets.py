@@ -1,5 +1,6 @@
 """Which of the files in a data set's folder hold its rows, each once."""
 
+import glob
 import json
 import logging
 import re
@@ -22,6 +23,28 @@ _BOOKKEEPING = re.compile(
     r"|_(committed|started)_\w+|__MACOSX|.*\._COPYING_"
 )
 _DELTA_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
+
+
+def natural_order(path: Path) -> list[tuple[str, int]]:
+    return [
+        (text.casefold(), int(digits or -1))
+        for text, digits in re.findall(r"([^0-9]*)([0-9]*)", str(path))
+    ]
+
+
+def matching_files(path: Path) -> dict[str, Path]:
+    """The files that a path or pattern means, in order, by names that hold no full path."""
+    if path.exists() and not path.is_dir():
+        return {"": path}
+    # The folders that exist are taken as they are spelt, even with brackets in their names.
+    folder = next(parent for parent in (path, *path.parents) if parent.is_dir())
+    pattern = "**/*.parquet" if folder == path else str(path.relative_to(folder))
+    names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    files = [Path(name) for name in sorted(names) if not Path(name).name.startswith("~$")]
+    files = [name for name in sorted(files, key=natural_order) if not (folder / name).is_dir()]
+    return {
+        name.as_posix(): folder / name for name in data_files(folder, files, Path(pattern).parts)
+    }
 
 
 def data_files(folder: Path, names: list[Path], spelt: Iterable[str]) -> list[Path]:

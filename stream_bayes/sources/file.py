@@ -1,6 +1,5 @@
 """The `file` source: replays one file, or those that a pattern matches, in order."""
 
-import glob
 import gzip
 import logging
 import re
@@ -21,7 +20,7 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.sources.datasets import data_files, in_delta_table
+from stream_bayes.sources.datasets import in_delta_table, matching_files
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
@@ -62,30 +61,8 @@ class FileSourceSettings(SourceSettings, TextFormat):
         if self.follow:
             from stream_bayes.sources.follow import Follower
 
-            return Follower(self, needs, checkpointed=checkpointed)
+            return Follower(self.path, self, needs, from_end=self.start == "end")
         return Replay(self, needs, checkpointed=checkpointed)
-
-
-def natural_order(path: Path) -> list[tuple[str, int]]:
-    return [
-        (text.casefold(), int(digits or -1))
-        for text, digits in re.findall(r"([^0-9]*)([0-9]*)", str(path))
-    ]
-
-
-def matching_files(path: Path) -> dict[str, Path]:
-    """The files that a path or pattern means, in order, by names that hold no full path."""
-    if path.exists() and not path.is_dir():
-        return {"": path}
-    # The folders that exist are taken as they are spelt, even with brackets in their names.
-    folder = next(parent for parent in (path, *path.parents) if parent.is_dir())
-    pattern = "**/*.parquet" if folder == path else str(path.relative_to(folder))
-    names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-    files = [Path(name) for name in sorted(names) if not Path(name).name.startswith("~$")]
-    files = [name for name in sorted(files, key=natural_order) if not (folder / name).is_dir()]
-    return {
-        name.as_posix(): folder / name for name in data_files(folder, files, Path(pattern).parts)
-    }
 
 
 def no_such_file(path: Path) -> InputError:

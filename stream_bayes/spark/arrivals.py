@@ -10,7 +10,8 @@ from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.base import SourceSettings
-from stream_bayes.sources.file import FileSourceSettings, matching_files
+from stream_bayes.sources.datasets import matching_files
+from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.splits import Split, whole_file
 from stream_bayes.support.text import printable

@@ -20,7 +20,8 @@ from stream_bayes.pipeline.intake import make_extractor, try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress
 from stream_bayes.pipeline.unused import no_row_used
-from stream_bayes.sources.file import FileSourceSettings, Replay, explained, matching_files
+from stream_bayes.sources.datasets import matching_files
+from stream_bayes.sources.file import FileSourceSettings, Replay, explained
 from stream_bayes.spark.chain import Chain
 from stream_bayes.spark.results import (
     Results,

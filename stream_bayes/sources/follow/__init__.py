@@ -7,16 +7,14 @@ works out which file is which, and `reader` turns what is new in one of them int
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.decode import TextFormat
 from stream_bayes.sources.follow.listing import Moved
 from stream_bayes.sources.follow.tracker import Tracker
 from stream_bayes.sources.live import LiveSource
 from stream_bayes.support.types import State
-
-if TYPE_CHECKING:
-    from stream_bayes.sources.file import FileSourceSettings
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.005, 0.1
 _SHORTEST_LISTING_WAIT = 0.02
@@ -26,13 +24,16 @@ _LISTING_SHARE_BUSY, _LISTING_SHARE_IDLE = 30, 400
 
 
 class Follower(LiveSource):
-    def __init__(self, settings: "FileSourceSettings", needs: Needs, *, checkpointed: bool) -> None:
+    def __init__(
+        self, path: Path, text_format: TextFormat, needs: Needs, *, from_end: bool
+    ) -> None:
         super().__init__(needs)
-        self._tracker = Tracker(settings, needs)
+        self._tracker, self._from_end = Tracker(path, text_format, needs), from_end
 
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:
         tracker = self._tracker
         tracker.restore(position)
+        tracker.skips_to_end = self._from_end and not position
         listed_at, active_at, stale = 0.0, time.monotonic(), True
         try:
             while not stop.is_set():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.errors import StateError
-from stream_bayes.sources.file import matching_files
+from stream_bayes.sources.datasets import matching_files
 from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from stream_bayes.errors import InputError
-from stream_bayes.sources.file import natural_order
+from stream_bayes.sources.datasets import natural_order
 from stream_bayes.sources.follow.names import PACKED, generation_number, origins, packed_from
 from stream_bayes.support.text import printable
 

@@ -5,10 +5,11 @@ import heapq
 import logging
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
+from stream_bayes.inputs.decode import TextFormat
 from stream_bayes.sources.follow.content import Content, Mark, Unreadable
 from stream_bayes.sources.follow.handover import marks_of_replay
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, version
@@ -24,9 +25,6 @@ from stream_bayes.support.backoff import RareWarning
 from stream_bayes.support.text import printable, redact, reveal
 from stream_bayes.support.types import State
 
-if TYPE_CHECKING:
-    from stream_bayes.sources.file import FileSourceSettings
-
 log = logging.getLogger(__name__)
 LINGER_SECONDS = 30.0  # how long a deleted or moved file stays open for late writes
 COPY_SECONDS = 5.0  # from the end of a copy to the truncation, and a second more for each 10 MB
@@ -35,12 +33,12 @@ _LOST_REMEMBERED = 64
 
 
 class Tracker:
-    def __init__(self, settings: "FileSourceSettings", needs: Needs) -> None:
+    def __init__(self, path: Path, text_format: TextFormat, needs: Needs) -> None:
         self.listing_cost = 0.0  # seconds of processor time
         self.skips_to_end = False  # while the rows that are there already are passed over
-        self._settings, self._needs = settings, needs
-        self._listing = Listing(settings.path)
-        pattern = str(settings.path.relative_to(self._listing.root))
+        self._path, self._format, self._needs = path, text_format, needs
+        self._listing = Listing(path)
+        pattern = str(path.relative_to(self._listing.root))
         self._names_are_secret = redact(pattern) != pattern
         self._warn = RareWarning()
         self._readers: list[Reader] = []  # oldest generation first
@@ -55,10 +53,9 @@ class Tracker:
 
     def restore(self, position: State) -> None:
         self._is_first_run = "followed" not in position
-        self.skips_to_end = not position and self._settings.start == "end"
         self._restored = [_loaded(mark) for mark in position.get("followed", ())]
         if "files" in position:
-            self._restored = list(marks_of_replay(self._settings.path, position["files"]))
+            self._restored = list(marks_of_replay(self._path, position["files"]))
         self._lost = [_loaded(mark) for mark in position.get("lost", ())]
         self._note_known(self._restored)
 
@@ -276,7 +273,7 @@ class Tracker:
         if not wanted:
             seen = version(entry.status)
             mark = mark.advanced(head, len(head), ignored=True, copied=is_copy, version=seen)
-        reader = Reader(mark, entry, self._settings, self._needs, self._warn)
+        reader = Reader(mark, entry, self._format, self._needs, self._warn)
         reader.expected = head
         reader.held = wanted and is_copy and undecided
         self._unsettled |= reader.held
@@ -296,7 +293,7 @@ class Tracker:
         for inode, entry in survey.entries.items():
             if inode in survey.placed:
                 mark, known = survey.placed[inode]
-                reader = known or Reader(mark, entry, self._settings, self._needs, self._warn)
+                reader = known or Reader(mark, entry, self._format, self._needs, self._warn)
                 reader.place(mark, entry)
                 readers.append(reader)
         # A file that was renamed to something unrelated comes before its successor.
@@ -317,7 +314,7 @@ class Tracker:
         self._readers, self._watched = readers, [r for r in readers if r.watched]
         self._restored, self._lost = [], survey.lost[-_LOST_REMEMBERED:]
         if self._is_first_run and not readers:
-            log.info("There is no %s yet. Waiting for it.", printable(str(self._settings.path)))
+            log.info("There is no %s yet. Waiting for it.", printable(str(self._path)))
         self._is_first_run = False
         self._note_known(self._marks())
         for gap in survey.gaps:
