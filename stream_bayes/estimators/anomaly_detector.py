@@ -11,7 +11,6 @@ from stream_bayes.analysis.anomalies.histories import THRESHOLD, Histories
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import Features, Frame
-from stream_bayes.estimators.steps.kernels import FIRST_SLOT
 from stream_bayes.estimators.steps.keyed import HasModel, Names
 from stream_bayes.estimators.steps.surprise import SurpriseScorer
 from stream_bayes.support.types import Flags, Floats
@@ -88,34 +87,34 @@ class AnomalyDetector(SurpriseScorer):
 
     def _watch_one(self, x: Features, *, learns: bool) -> tuple[bool, float]:
         values, slot, time = self._values(x), self._slot(x), self._time(x)
-        if not values or math.isnan(time) or not (slot or learns):
+        if not values or math.isnan(time) or not (slot >= 0 or learns):
             return False, 0.0
-        if not slot:
-            slot = self._next_slot()
+        if slot < 0:
+            slot = self.n_keys
             self._open(x)
         opens, highest, size = False, 0.0, self._size(x)
         for name, value in values.items():
             if learns or name in self._histories:
                 watch = self._histories_of(name).watch_one
-                anomaly, surprise = watch(slot - FIRST_SLOT, (value, size, time), learns=learns)
+                anomaly, surprise = watch(slot, (value, size, time), learns=learns)
                 opens, highest = opens or anomaly, max(highest, surprise)
         return opens, highest
 
     def _watch_many(self, frame: Frame, *, learns: bool) -> tuple[Flags, Floats]:
         opens, highest = np.zeros(len(frame), np.bool_), np.zeros(len(frame))
-        kept, features, details = self._checked(frame, self._columns(frame))
+        kept, features = self._checked(frame, self._columns(frame))
         frame = columns.rows_of(frame, kept)
         if learns:
             slots = self._open_many(frame)
         else:
             codes, slots = self._find(frame)
             slots = slots[codes]
-        known = slots >= FIRST_SLOT
-        for name, values in features.items():
+        known = slots >= 0
+        for name, details in features.items():
             if known.any() and (learns or name in self._histories):
                 keys, values = (
-                    np.where(known, slots - FIRST_SLOT, 0),
-                    np.where(known, values, np.nan),
+                    np.where(known, slots, 0),
+                    np.where(known, details.values, np.nan),
                 )
                 anomalies, surprises = self._histories_of(name).watch_many(
                     keys, None, values, details.sizes, details.times, learns=learns

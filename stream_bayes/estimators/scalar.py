@@ -202,7 +202,7 @@ class ScalarEstimator(Estimator):
 
     @property
     def _predicting(self) -> Predicts:
-        return needing(Predicts, self.model.family, "this")
+        return cast(Predicts, needing(Predicts, self.model.family, "a prediction"))
 
     @property
     def _can_revert(self) -> bool:

@@ -66,7 +66,7 @@ def hash_keys(keys: pl.DataFrame) -> Hashes:
             kind = 0 if column.dtype == pl.String else zlib.crc32(str(column.dtype).encode())
             own = column.hash(seed + place + kind).to_numpy()
             combined = own if combined is None else pl.Series(combined).hash(seed).to_numpy() + own
-        return np.asarray(combined).view(np.int64)
+        return np.asarray(combined, np.uint64).view(np.int64)
 
     return hashed(_SEEDS[0]), hashed(_SEEDS[1])
 

@@ -10,7 +10,7 @@ from stream_bayes.analysis.anomalies.histories import THRESHOLD, Histories
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
 from stream_bayes.support.types import Flags, Floats, Ids, State
-from stream_bayes.table.posteriors import Posteriors
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
 
@@ -23,7 +23,7 @@ class AnomalySettings(StageSettings):
         description="The `surprise` that opens an episode. It has no unit.",
     )
 
-    def open(self, posteriors: Posteriors, columns: Sequence[str]) -> Stage:
+    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
         if posteriors.layout.model.categorical:
             raise ConfigError(
                 "anomalies need a rate or a mean. To watch one category, use beta_binomial with a "
