@@ -13,6 +13,7 @@ from stream_bayes.estimators.steps import columns
 from stream_bayes.estimators.steps.columns import Features, Frame
 from stream_bayes.estimators.steps.keyed import HasModel, Names
 from stream_bayes.estimators.steps.surprise import SurpriseScorer
+from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.support.types import Flags, Floats
 from stream_bayes.table.model import Model
 
@@ -48,8 +49,11 @@ class AnomalyDetector(SurpriseScorer):
         time: Hashable = None,
         threshold: float = THRESHOLD,
     ) -> None:
+        fades = False
+        if isinstance(found := getattr(model, "model", None), Model):
+            needing(Averages, found.family, "AnomalyDetector")
+            fades = found.timed
         # Here `time` places a row in the day and the week, so it needs no half-life.
-        fades = isinstance(found := getattr(model, "model", None), Model) and found.timed
         super().__init__(on, by, model, size=size, time=time if fades else None)
         self.time = time
         self._others.add(time)
@@ -109,13 +113,10 @@ class AnomalyDetector(SurpriseScorer):
         else:
             codes, slots = self._find(frame)
             slots = slots[codes]
-        known = slots >= 0
+        known, keys = slots >= 0, np.maximum(slots, 0)
         for name, details in features.items():
             if known.any() and (learns or name in self._histories):
-                keys, values = (
-                    np.where(known, slots, 0),
-                    np.where(known, details.values, np.nan),
-                )
+                values = np.where(known, details.values, np.nan)
                 anomalies, surprises = self._histories_of(name).watch_many(
                     keys, None, values, details.sizes, details.times, learns=learns
                 )

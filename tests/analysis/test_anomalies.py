@@ -171,7 +171,7 @@ def test_it_passes_every_check_of_river(monkeypatch):
 
 
 def test_what_cannot_be_watched_is_refused():
-    with pytest.raises(ConfigError, match="categorical"):
+    with pytest.raises(ConfigError, match="AnomalyDetector needs a rate or a mean"):
         AnomalyDetector(DirichletCategorical())
     with pytest.raises(ConfigError, match="beta_binomial"):
         replay(two_keys(), MEANS | {"type": "dirichlet_categorical"}, ["n"], anomalies=True)

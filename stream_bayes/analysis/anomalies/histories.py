@@ -33,7 +33,7 @@ class Histories:
         """Whether the row opens an episode, and its surprise."""
         if key >= self._notes.size:
             self._room(key + 1)
-        return loop.watch_one.for_rows(1)(
+        return loop.watch_one.for_one(
             self._notes.rows,
             self._tails.rows,
             self._pairs.rows,

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from stream_bayes.analysis.anomalies.histories import THRESHOLD, Histories
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.errors import ConfigError
-from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.families.capabilities import Averages
+from stream_bayes.support.types import Flags, Floats
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
@@ -23,13 +23,11 @@ class AnomalySettings(StageSettings):
         description="The `surprise` that opens an episode. It has no unit.",
     )
 
-    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
-        if posteriors.layout.model.categorical:
-            raise ConfigError(
-                "anomalies need a rate or a mean. To watch one category, use beta_binomial with a "
-                "condition as its value, such as `level == 'error'`."
-            )
-        return Anomalies(self.threshold, posteriors.layout)
+    title_in_messages = "`anomalies`"
+    needs = (Averages,)
+
+    def open(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
+        return Anomalies(self.threshold, table.layout)
 
 
 class Anomalies(Stage):
@@ -53,17 +51,6 @@ class Anomalies(Stage):
 
     def annotate_final(self, rows: Rows) -> Rows:
         return _with_columns(rows, *self._histories.latest(rows.key_ids, rows.source_ids))
-
-    def retain(self, kept: Ids) -> None:
-        for array in self.keyed.values():
-            array.retain(kept)
-
-    def state(self) -> State:
-        return {name: array.used for name, array in self.keyed.items()}
-
-    def restore(self, state: State) -> None:
-        for name, array in self.keyed.items():
-            array.restore(state[name])
 
 
 def _with_columns(rows: Rows, anomalies: Flags, surprises: Floats) -> Rows:
