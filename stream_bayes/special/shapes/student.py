@@ -11,6 +11,8 @@ from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
+_SPARSE = 20.0  # rows for each value that is not 0
+
 
 def t_parts(params: Any, noise_share: float = 0.0) -> tuple[Any, Any, Any]:
     """Degrees of freedom, centre and scale: of the mean or, with a `noise_share` of 1, of the next
@@ -74,9 +76,19 @@ class Student(Shape):
     def draw(self, params: Params, generator: random.Random) -> float:
         mu, kappa, alpha, beta = params
         if kappa <= 0.0 or alpha <= 0.0 or beta <= 0.0:
-            # Nothing gives the noise a scale. After n equal values the next differs about one
-            # time in n, and so often the draw could be anything.
-            unknown = alpha <= 0.0 or generator.random() * kappa < 1.0
+            unknown = alpha <= 0.0 or generator.random() * _sureness(kappa, mu) < 1.0
             return generator.uniform(-WIDEST_DRAW, WIDEST_DRAW) if unknown else mu
-        precision = max(generator.gammavariate(alpha, 1.0), 1e-300)
-        return generator.gauss(mu, math.sqrt(beta / kappa) / math.sqrt(precision))
+        scale = math.sqrt(beta / alpha) / math.sqrt(kappa)
+        # If a few values above 0 stand among zeros, this is about their number. They alone show
+        # the noise, and a normal tail would let one small sale rule out an arm for good.
+        events = mu / scale * abs(mu / scale) if scale else 0.0
+        if 0.9 < events < kappa / _SPARSE:
+            alpha = min(alpha, events / 4.0)
+        precision = max(generator.gammavariate(alpha, 1.0) / alpha, 1e-300)
+        return generator.gauss(mu, scale / math.sqrt(precision))
+
+
+def _sureness(count: float, value: float) -> float:
+    """After so many equal values nothing gives the noise a scale, and one draw in this many could
+    be anything. Zeros say less: they are also what a rare event looks like before it happens."""
+    return count if value else max(math.sqrt(count) / 2.0, count / 60.0)
