@@ -10,7 +10,7 @@ from scipy import signal, stats
 
 from scripts.simulation import print_table
 from stream_bayes.support.compiled import jitable
-from stream_bayes.table.dependence import Dependence, widening
+from stream_bayes.table.dependence.tracker import Dependence, widening
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 

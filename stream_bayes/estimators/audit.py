@@ -20,7 +20,7 @@ from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Floats
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import DEFAULT_MEASURES, Measurer
+from stream_bayes.table.measures import EXACT_MEASURES, Measurer
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Layout
 from stream_bayes.table.store import CACHED_ROWS
@@ -28,7 +28,7 @@ from stream_bayes.table.store import CACHED_ROWS
 _MOST_SOURCES = 255
 _PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
 _FUSED_MEASURES = ("mean", "variance", "lower", "upper")
-_REPORTED = (*DEFAULT_MEASURES, *AuditStage.columns, *(f"{FUSED}_{n}" for n in _FUSED_MEASURES))
+_REPORTED = (*EXACT_MEASURES, *AuditStage.columns, *(f"{FUSED}_{n}" for n in _FUSED_MEASURES))
 
 
 class _Run:
@@ -54,7 +54,7 @@ class _Run:
             if out is not None:
                 part = {name: column[start : start + CACHED_ROWS] for name, column in out.items()}
                 Measurer(rows.model, rows.states).fill(
-                    {name: part[name] for name in DEFAULT_MEASURES}
+                    {name: part[name] for name in EXACT_MEASURES}
                 )
                 columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
                 for name in columns.keys() & part.keys():
@@ -146,7 +146,7 @@ class Audit:
         self._flush()
         rows = self._run.stage.annotate_final(self._run.posteriors.final())
         rows.time_text = None
-        frame = rows.frame((*DEFAULT_MEASURES, *AuditStage.columns))
+        frame = rows.frame((*EXACT_MEASURES, *AuditStage.columns))
         return frame.rename({names.key_column(0): "key"})
 
     def _place(self, source: str) -> int:

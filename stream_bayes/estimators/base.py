@@ -6,18 +6,19 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 
 from stream_bayes.errors import ConfigError, InputError, StateError, suggestion
-from stream_bayes.estimators.posterior import Posterior
+from stream_bayes.estimators.posterior import Posterior, tail
 from stream_bayes.families.base import Family
 from stream_bayes.rules.rows import Row, RowReader
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.storage import archive
 from stream_bayes.storage.format1 import pickles
-from stream_bayes.support.types import State
+from stream_bayes.support.types import Floats, State
+from stream_bayes.table.dependence.tracker import widening
 from stream_bayes.table.entry import BUFFERED_ROWS
 from stream_bayes.table.model import Model
 from stream_bayes.table.posteriors import PosteriorTable, new_store
@@ -137,8 +138,34 @@ class Estimator(Posterior):
         self._flush()
         return self._store
 
+    @property
+    def design_effect(self) -> float:
+        """The estimate's variance as the stream shows it, over what the model assumes."""
+        return self._effects().item(0)
+
+    def widening(self, level: float = 0.95) -> float:
+        """How many times wider than `interval` the robust one is."""
+        effect, freedom = self._effects().T
+        return widening(effect, freedom, 1 - 2 * tail(level)).item()
+
+    @abstractmethod
+    def robust_interval(self, level: float = 0.95) -> Any:
+        """The interval that allows for the design effect."""
+
+    @property
+    def robust_lower(self) -> Any:
+        return _end(self.robust_interval(), 0)
+
+    @property
+    def robust_upper(self) -> Any:
+        return _end(self.robust_interval(), 1)
+
+    def _effects(self) -> Floats:
+        return cast(Floats, self.store.effects(ONE_SLOT))
+
     def _adopt(self, store: Store) -> None:
         self._store = store
+        store.track()
 
     def holding(self, model: Model, store: Store, reader: RowReader) -> Self:
         """An estimator like this one, with that model's prior, that goes on from these rows."""
@@ -244,12 +271,20 @@ class Estimator(Posterior):
         )
 
 
+def _end(interval: Any, side: int) -> Any:
+    """Of one interval, or of each category's."""
+    return (
+        {k: v[side] for k, v in interval.items()} if isinstance(interval, dict) else interval[side]
+    )
+
+
 def open_saved(path: str | os.PathLike[str], key: Any, source: str | None) -> Any:
     state = archive.load_saved(Path(path))
     table = PosteriorTable.from_state(state["posteriors"])
     model, sources = table.layout.model, table.layout.sources
     if model.family.name not in CLASSES:
         raise StateError(f"{path} holds a {model.family.name}. Import its estimator first.")
+    table.store.track()
     options = state.get("estimator") or state.get("table", {})
     table.template = template = CLASSES[model.family.name].of_model(model, options)
     if "estimator" in state and key is None:

@@ -131,9 +131,15 @@ class DirichletCategorical(Estimator):
         return self.mode
 
     def interval(self, level: float = 0.95) -> dict[Any, tuple[float, float]]:
-        (labels, states), q = self._states(), tail(level)
-        params = Measurer(self.model, states).parameters()
-        bounds = (ends.tolist() for ends in self.family.shape.bounds(params, q))
+        return self._intervals(level, robust=False)
+
+    def robust_interval(self, level: float = 0.95) -> dict[Any, tuple[float, float]]:
+        return self._intervals(level, robust=True)
+
+    def _intervals(self, level: float, *, robust: bool) -> dict[Any, tuple[float, float]]:
+        labels, states = self._states()
+        measurer = Measurer(self.model, states, effects=self._effects().repeat(len(labels), 0))
+        bounds = (ends.tolist() for ends in measurer.interval(1 - 2 * tail(level), robust=robust))
         return dict(zip(labels, zip(*bounds, strict=True), strict=True))
 
     def to_scipy(self, category: Any = None) -> Any:

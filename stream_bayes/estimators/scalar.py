@@ -22,7 +22,7 @@ from stream_bayes.rules.values import PLAIN
 from stream_bayes.support.types import Floats, Params, State, Stats
 from stream_bayes.table.arrays import frozen
 from stream_bayes.table.entry import BUFFERED_ROWS
-from stream_bayes.table.measures import open_ended
+from stream_bayes.table.measures import Measurer, open_ended
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.slots import FEW_ROWS, Slots
 from stream_bayes.table.store import Store
@@ -142,6 +142,11 @@ class ScalarEstimator(Estimator):
         lower, upper = self.family.shape.bounds(params, q)
         return open_ended(lower, q).item(), open_ended(upper, 1 - q).item()
 
+    def robust_interval(self, level: float = 0.95) -> tuple[float, float]:
+        measurer = Measurer(self.model, self.store.progress(1), effects=self._effects())
+        lower, upper = measurer.interval(1 - 2 * tail(level), robust=True)
+        return lower.item(), upper.item()
+
     def to_scipy(self) -> Any:
         """The parameter's posterior as a frozen SciPy distribution."""
         return self.family.shape.frozen(self.posterior_params)
@@ -222,7 +227,7 @@ class ScalarEstimator(Estimator):
         return open_ended(self._predicting.predictive_quantile(params, sizes, q), q).item()
 
     def _adopt(self, store: Store) -> None:
-        self._store = cast(Slots, store)
+        super()._adopt(store)
         self._refresh()
         self._ledger = None  # only rounded statistics are known of these rows
 
@@ -274,7 +279,10 @@ class ScalarEstimator(Estimator):
         rest = [a - b for a, b in zip(own, family.lift(*row[:3]), strict=True)][len(leading) :]
         state[:STEP] = [*leading, *rest, *[mean_weight] * survey] if rows_left else 0.0
         state[STEP] = rows_left
-        self._ledger = self._ledger if rows_left else Ledger()
+        if not rows_left:
+            self._ledger = Ledger()
+            if dependence := self._store.dependence:
+                dependence.restart(0)
         self._refresh()
 
     def _absorb(self, other: Self) -> None:

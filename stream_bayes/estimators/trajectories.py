@@ -18,7 +18,7 @@ from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Ids
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import check_output, frame_values, refuse_late
-from stream_bayes.table.measures import DEFAULT_MEASURES, Measurer
+from stream_bayes.table.measures import DEFAULT_MEASURES, Measurer, needs_design_effect
 from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
@@ -62,6 +62,7 @@ def trajectory(
         table.start_from(model.store, model.reader)
         if model.model.depends_on_order:  # no row is late beside rows that came without times
             table.clocks()[:] = -np.inf
+    table.store.track(needs_design_effect(columns))
     out = {name: np.empty(len(given), np.int64 if name == "step" else float) for name in columns}
     with given.naming_rows(parts):
         values = frame_values(given, value, table.store)
@@ -132,7 +133,7 @@ def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[
         if len(trace.before):
             surprise = Measurer(model, trace.before).log_predictive(part.values, part.sizes)
             columns.pop("log_predictive")[:] = surprise
-        Measurer(model, trace.after).fill(columns)
+        Measurer(model, trace.after, effects=trace.effects).fill(columns)
 
     def work() -> None:
         room = store.trace(min(count, CACHED_ROWS), out.keys())

@@ -10,7 +10,12 @@ from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.text import digest, redact
 from stream_bayes.support.types import State
-from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.measures import (
+    EXACT_MEASURES,
+    ROBUST_MEASURES,
+    measure_names,
+    needs_design_effect,
+)
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
@@ -28,7 +33,7 @@ class Plan:
         self.posteriors = PosteriorTable.of_layout(self.layout)
         self.status = Status({name: Counts() for name in sources})
 
-        columns, default_columns = list(measure_names(model.family)), list(DEFAULT_MEASURES)
+        columns, default_columns = list(measure_names(model.family)), list(EXACT_MEASURES)
         self.stages: dict[str, Stage] = {}
         for name, settings in config.stages.items():
             stage = self.stages[name] = settings.stage_for(self.posteriors, tuple(columns))
@@ -37,6 +42,11 @@ class Plan:
         stages = self.stages.values()
         fractions = (config.model.weight, config.model.trials, *(s.splits_rows for s in stages))
         self.layout.whole_n = model.memory != "fading" and not any(fractions)
+        # Without sinks, the final rows are the result, and they have the default columns.
+        shown = [sink.shown for sink in config.sinks] or [None]
+        asked = [*(s.measures for s in stages), *(names or ROBUST_MEASURES for names in shown)]
+        self.posteriors.store.track(robust := any(map(needs_design_effect, asked)))
+        default_columns += ROBUST_MEASURES * robust
         key_bytes = self.posteriors.key_bytes + sum(stage.key_bytes for stage in stages)
         self.posteriors.index.limit = config.max_keys or min(_MOST_KEYS, _MOST_BYTES // key_bytes)
         self._rename_colliding(["source", *columns, *["category"] * model.categorical])

@@ -10,7 +10,7 @@ from stream_bayes.sinks.base import RunInfo
 from stream_bayes.storage import archive
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import State
-from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.measures import EXACT_MEASURES, ROBUST_MEASURES, measure_names
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
@@ -22,14 +22,14 @@ def load_posteriors(path: Path) -> PosteriorTable:
 def final_rows(state: State) -> tuple[Rows, list[str]]:
     """As the run that stored the state would have given them, with its default columns."""
     posteriors = PosteriorTable.from_state(state["posteriors"])
-    rows, shown = posteriors.final(), list(DEFAULT_MEASURES)
+    rows, shown = posteriors.final(), list(EXACT_MEASURES)
     for name, settings in state.get("analyses", {}).items():
         stage = STAGES[name].model_validate(settings).stage_for(posteriors, tuple(rows.extras))
         if name in state["stages"]:
             stage.restore(state["stages"][name])
         rows = stage.annotate_final(rows)
         shown += stage.default_columns
-    return rows, shown
+    return rows, [*shown, *ROBUST_MEASURES * (rows.effects is not None)]
 
 
 def show_rows(rows: Rows, columns: Sequence[str], output: Path | None = None) -> None:

@@ -14,7 +14,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.support.settings import Count, Names, Settings
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.measures import check_columns
+from stream_bayes.table.measures import ROBUST_MEASURES, check_columns
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.rows import Layout, Rows
 
@@ -99,6 +99,11 @@ class SinkSettings(Settings):
     def outputs(self) -> list[Path]:
         return []
 
+    @property
+    def shown(self) -> tuple[str, ...] | None:
+        """The measures that it asks for by name, or None for the default ones."""
+        return None
+
 
 class RowSinkSettings(SinkSettings):
     """For sinks that pass on the rows themselves."""
@@ -119,6 +124,16 @@ class RowSinkSettings(SinkSettings):
         chosen = run.layout.measures_among(self.columns or run.default_columns)
         check_columns(chosen, run.columns)
         return chosen
+
+    @property
+    def shown(self) -> tuple[str, ...] | None:
+        return self.columns
+
+    def resumed_columns(self, chosen: tuple[str, ...], state: State | None) -> tuple[str, ...]:
+        """An output that was begun without the robust columns goes on without them."""
+        if self.columns or state is None:
+            return chosen
+        return tuple(n for n in chosen if n not in ROBUST_MEASURES or n in state.get("columns", ()))
 
     def select(self, rows: Rows) -> Rows:
         """The rows to write as they pass."""

@@ -1,10 +1,13 @@
 """The console sink where it prints line after line: on a replay, or into a pipe."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import polars as pl
 
 from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
 from stream_bayes.support.text import printable
+from stream_bayes.table.measures import ROBUST_MEASURES
 from stream_bayes.table.rows import Rows
 from stream_bayes.views import table
 
@@ -33,11 +36,20 @@ class Console(Sink):
         # Printed last of all, so that a reader who has gone (`| head`) costs no sink its file.
         if self._published and self._last is not None:
             self._print(self._last)
+            if note := table.dependence_note(self._last):
+                print(note)
             if "biased" in self._last.extras:
                 _print_verdicts(self._last)
 
     def _print(self, final: Rows) -> None:
-        table.print_rows(final, self._columns, self._max_rows, _HINT)
+        table.print_rows(final, self._worth_showing(final.frame), self._max_rows, _HINT)
+
+    def _worth_showing(self, frame: Callable[[list[str]], pl.DataFrame]) -> Sequence[str]:
+        """By default the robust columns are left out where they only repeat the exact ones."""
+        if self._settings.columns or "design_effect" not in self._columns:
+            return self._columns
+        idle = not (frame(["design_effect"])["design_effect"] > 1).any()
+        return [name for name in self._columns if not (idle and name in ROBUST_MEASURES)]
 
 
 def _print_verdicts(final: Rows) -> None:
@@ -72,7 +84,9 @@ class ReplayConsole(Console):
 
     def _print(self, final: Rows) -> None:
         if self._held:
-            table.print_frame(pl.concat(self._held, how="vertical_relaxed"), self._columns)
+            held = pl.concat(self._held, how="vertical_relaxed")
+            columns = self._worth_showing(held.select)
+            table.print_frame(held.drop(set(self._columns) - set(columns)), columns)
         else:
             super()._print(final)
 

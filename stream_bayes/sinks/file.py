@@ -49,6 +49,7 @@ class FileSink(Sink):
         self._output: Output = StandardOutput(self._kind)
 
     def start(self, state: State | None) -> None:
+        self._columns = self._settings.resumed_columns(self._columns, state or self._appended_to())
         if state and state["columns"] != list(self._columns) and self._settings.path.exists():
             raise StateError(
                 f"{self._settings.path} was begun with the columns {', '.join(state['columns'])}. "
@@ -56,6 +57,15 @@ class FileSink(Sink):
             )
         in_place = self._run.live or self._run.checkpointed
         self._open(in_place=in_place, state=state["output"] if state else None)
+
+    def _appended_to(self) -> State | None:
+        """The columns of an earlier CSV, to which a live run with no checkpoint adds."""
+        path, run = self._settings.path, self._run
+        if self._kind != "csv" or not run.endless or run.checkpointed or not path.is_file():
+            return None
+        with path.open(encoding="utf-8", errors="replace") as file:
+            header = file.readline(1 << 16)
+        return {"columns": header.rstrip().split(",")} if header else None
 
     def _open(self, *, in_place: bool, state: State | None = None) -> None:
         if not self._settings.to_standard_output:
@@ -109,6 +119,7 @@ class FinalRows(FileSink):
         self._due, self._rows_shown = 0.0, 0
 
     def start(self, state: State | None) -> None:
+        self._columns = self._settings.resumed_columns(self._columns, state)
         self._open(in_place=False)
 
     def tick(self) -> None:
@@ -134,7 +145,7 @@ class FinalRows(FileSink):
             self.start(None)
 
     def commit(self) -> State:
-        return {}
+        return {"columns": list(self._columns)}
 
     def finish(self, final: Rows) -> None:
         for start in range(0, len(final), _FINAL_ROWS_AT_ONCE):

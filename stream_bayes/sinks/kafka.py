@@ -42,6 +42,7 @@ class KafkaSink(Sink):
         self._refusal: str | None = None
 
     def start(self, state: State | None) -> None:
+        self._columns = self._settings.resumed_columns(self._columns, state)
         self._producer = self._link.client("Producer", _DEFAULTS | {"on_delivery": self._refused})
 
     def write(self, rows: Rows) -> None:
@@ -52,7 +53,7 @@ class KafkaSink(Sink):
 
     def commit(self) -> State:
         self._wait_until_queued(0)
-        return {}
+        return {"columns": list(self._columns)}
 
     def finish(self, final: Rows) -> None:
         if self._settings.rows == "final":

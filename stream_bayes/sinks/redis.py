@@ -87,6 +87,7 @@ class RedisSink(Sink):
         self._warn = RareWarning()
 
     def start(self, state: State | None) -> None:
+        self._columns = self._settings.resumed_columns(self._columns, state)
         if state:
             self._writer, self._sent = state["writer"], state["sent"]
             self._send(state["held"])
@@ -106,7 +107,8 @@ class RedisSink(Sink):
 
     def commit(self) -> State:
         self._covered = len(self._held)
-        return {"writer": self._writer, "sent": self._sent, "held": bytes(self._held)}
+        position = {"writer": self._writer, "sent": self._sent, "held": bytes(self._held)}
+        return position | {"columns": list(self._columns)}
 
     def committed(self) -> None:
         if self._covered:

@@ -126,6 +126,7 @@ class Webhook(Sink):
         self._asked_to_wait_until = 0.0
 
     def start(self, state: State | None) -> None:
+        self._columns = self._settings.resumed_columns(self._columns, state)
         if state:
             self._writer, answered = state["writer"], 0
             with contextlib.suppress(OSError, ValueError):  # without it, some are sent again
@@ -145,7 +146,8 @@ class Webhook(Sink):
     def commit(self) -> State:
         with self._changed:
             self._covered = self._made
-            return {"writer": self._writer, "made": self._made, "pending": list(self._pending)}
+            position = {"writer": self._writer, "made": self._made, "pending": list(self._pending)}
+        return position | {"columns": list(self._columns)}
 
     def committed(self) -> None:
         self._release(self._covered)

@@ -25,7 +25,7 @@ from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, mergeable, settle
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
 from stream_bayes.storage import archive
 from stream_bayes.support.text import printable
-from stream_bayes.table.measures import DEFAULT_MEASURES
+from stream_bayes.table.measures import DEFAULT_MEASURES, needs_design_effect
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
@@ -150,14 +150,14 @@ class _Work:
     def trace(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         parcels = (row for batch in batches for row in batch.to_pylist())
         for _, own in itertools.groupby(parcels, itemgetter("bucket")):
-            table = PosteriorTable.of_layout(replace(self.layout))
+            table = self._new_table()
             for frame in self._take(table, map(itemgetter("payload"), own)):
                 yield from frame.to_batches()
 
     def step(
         self, key: tuple[int], parcels: Iterable["pd.DataFrame"], state: GroupState
     ) -> Iterator["pd.DataFrame"]:
-        table = PosteriorTable.of_layout(replace(self.layout))
+        table = self._new_table()
         settings = [self.buckets, self.layout.model.state(), list(self.roles.by)]
         if earlier := stored(state):
             if earlier["settings"] != settings:
@@ -168,6 +168,11 @@ class _Work:
         file = io.BytesIO()
         archive.dump({"posteriors": table.state(), "settings": settings}, "posteriors", file)
         state.update((file.getvalue(),))
+
+    def _new_table(self) -> PosteriorTable:
+        table = PosteriorTable.of_layout(replace(self.layout))
+        table.store.track(needs_design_effect(self.columns))
+        return table
 
     def _take(self, table: PosteriorTable, payloads: Iterable[bytes]) -> Iterator[pa.Table]:
         traced = self.rows == "all"

@@ -5,7 +5,7 @@ Spark moves a few large byte strings, and never looks at a row.
 
 import io
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from stream_bayes.rules.times import TimeKind
 from stream_bayes.storage import archive
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.measures import needs_design_effect
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
 
@@ -58,11 +59,12 @@ def settle_time_kind(layout: Layout, kind: TimeKind | None) -> None:
         )
 
 
-def mergeable(layout: Layout, columns: Iterable[str]) -> bool:
+def mergeable(layout: Layout, columns: Collection[str]) -> bool:
     """Whether the statistics of parts of the input, merged, give these columns' final values."""
     # A prediction is for the size of the last row, and a merge takes that of the latest time.
+    # A design effect rests on the order of rows, across the parts too.
     predicts = layout.time and any(name.startswith("predictive_") for name in columns)
-    return not (predicts or layout.model.depends_on_order)
+    return not (predicts or needs_design_effect(columns) or layout.model.depends_on_order)
 
 
 class Packer:

@@ -188,7 +188,9 @@ def gather(plan: Plan, states: Iterable[Path], keys: int) -> bool:
     """Merge the buckets' states into the plan's posteriors, if the driver may hold them all."""
     config = plan.config
     if keys <= plan.posteriors.index.limit:
+        tracked = plan.posteriors.store.dependence is not None
         plan.posteriors = PosteriorTable.of_layout(plan.layout)
+        plan.posteriors.store.track(tracked)
         for state in states:
             plan.posteriors.absorb(load_posteriors(state))
         return True

@@ -44,6 +44,7 @@ from stream_bayes.storage import archive
 from stream_bayes.support.files import writing
 from stream_bayes.support.status import Counts
 from stream_bayes.support.types import State
+from stream_bayes.table.measures import DEFAULT_MEASURES, needs_design_effect
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
@@ -69,8 +70,12 @@ class Job:
     @property
     def summarises(self) -> bool:
         traced = any(sink.rows != "final" for sink in executor_sinks(self.config))
-        asked = [name for sink in self.config.sinks for name in getattr(sink, "columns", ()) or ()]
-        return not (traced or self.returns_rows) and mergeable(self.layout, asked)
+        return not (traced or self.returns_rows) and mergeable(self.layout, self.asked)
+
+    @property
+    def asked(self) -> list[str]:
+        shown = [sink.shown for sink in self.config.sinks] or [None]
+        return [name for names in shown for name in names or DEFAULT_MEASURES]
 
     def new_name(self) -> Path:
         return self.scratch / uuid.uuid4().hex
@@ -159,6 +164,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
     ]
     with warnings_into([]):  # the driver's plan has given them
         plan = Plan(job.config.model_copy(update={"sinks": sinks, "checkpoint": None}))
+    plan.posteriors.store.track(needs_design_effect(job.asked))  # by the driver's sinks too
     if state:
         plan.posteriors.restore(state["posteriors"])
     elif job.start_from:

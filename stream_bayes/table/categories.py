@@ -5,7 +5,9 @@ date only when it is read, so a row costs the same however many categories there
 window or the evidence needs all of them.
 """
 
+import array
 import functools
+import hashlib
 import math
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -137,6 +139,7 @@ class Categories(Store):
         self._declared = np.array(list(self.family.declared.values()), np.float64)
         for name in self.family.declared:
             self.names.id_of(name, admit=True)
+        self._scores = array.array("d")  # by category, for the design effect
         self._totals, self._counts = Slots(model), Slots(replace(model, timed=True))
         self._pairs, self._entries, self._heads = (
             Numbering(),
@@ -157,12 +160,18 @@ class Categories(Store):
         missing = few.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()
         return np.where(missing[ids] if few is names else missing, np.nan, ids)
 
-    def update(
-        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
-    ) -> None:
+    def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
         """Here it is a NaN weight that changes nothing, since the row needs a category to show."""
         cells = self.cells_of(slots, rows.values.astype(np.int64))
-        self._scan(cells, rows.weights, rows.times, trace or self.trace(0))
+        self._scan(cells, rows.weights, rows.times, trace)
+
+    def _tracked(self, rows: Observed) -> Observed:
+        """Each category stands for an arbitrary number, so a key's design effect is an average of
+        its categories'. The number comes from its name, so that shards agree on it."""
+        for name in self.names_of(np.arange(len(self._scores), len(self.names))):
+            self._scores.append(int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]))
+        scores = np.frombuffer(self._scores)[rows.values.astype(np.int64)]
+        return rows._replace(values=scores if rows.weights is None else scores + 0.0 * rows.weights)
 
     def _scan(self, cells: Ids, weights: Floats | None, times: Floats | None, trace: Trace) -> None:
         model, evidence = self.model, "log_evidence" in trace.measures
@@ -245,13 +254,13 @@ class Categories(Store):
             self._heads.rows[slot, SEEN] -= 1.0 - self._entries.rows[cell, DECLARED]
         return True
 
-    def absorb(self, other: Self, slots: Ids) -> None:
+    def _absorb(self, other: Self, slots: Ids) -> None:
         self._totals.absorb(other._totals, slots)
         cells = self._open(slots[other._column(SLOT)], other.names_of(other._column(CATEGORY)))
         self._counts.absorb(other._counts, cells)
         self._recount()
 
-    def extract(self, slots: Ids) -> Self:
+    def _extract(self, slots: Ids) -> Self:
         wanted = pl.DataFrame({"slot": slots}).with_row_index("to")
         own = pl.DataFrame({"slot": self._column(SLOT)}).with_row_index("cell")
         pairs = own.join(wanted, on="slot").sort("to", "cell")
@@ -262,11 +271,10 @@ class Categories(Store):
         part._recount()
         return part
 
-    @property
-    def slot_bytes(self) -> int:
+    def _slot_bytes(self) -> int:
         return 2 * self._totals.slot_bytes + self._entries.row_bytes + self._heads.row_bytes
 
-    def state(self) -> State:
+    def _state(self) -> State:
         return {
             "totals": self._totals.state(),
             "counts": self._counts.state(),
@@ -274,8 +282,7 @@ class Categories(Store):
             "cells": pl.DataFrame({"slot": self._column(SLOT), "category": self._column(CATEGORY)}),
         }
 
-    def restore(self, state: State) -> None:
-        """Into a store that has had no rows."""
+    def _restore(self, state: State) -> None:
         if len(cells := state["cells"]):
             ids = self.names.ids(state["categories"])
             self.cells_of(cells["slot"].to_numpy(), ids[cells["category"].to_numpy()])

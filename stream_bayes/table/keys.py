@@ -74,7 +74,7 @@ def hash_keys(keys: pl.DataFrame) -> Hashes:
 def hash_pairs(first: Ids, second: Ids) -> Hashes:
     """For two columns of ids. No two pairs collide: one half is the second id itself, and given
     that, the other half is a reversible scramble of the first."""
-    mixed = (first * _ODD + second) * _ODD
+    mixed: Any = (first * _ODD + second) * _ODD
     return mixed ^ (mixed.view(np.uint64) >> np.uint64(32)).view(np.int64), second
 
 

@@ -16,16 +16,20 @@ from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.types import Floats
 from stream_bayes.table import loops
 from stream_bayes.table.arrays import frozen
+from stream_bayes.table.dependence.tracker import widening
 from stream_bayes.table.memory import LAST_SIZE, STEP
 from stream_bayes.table.model import Model
 
-DEFAULT_MEASURES = ("step", "n", "mean", "variance", "lower", "upper")
+EXACT_MEASURES = ("step", "n", "mean", "variance", "lower", "upper")
+ROBUST_MEASURES = ("design_effect", "robust_lower", "robust_upper")
+DEFAULT_MEASURES = (*EXACT_MEASURES, *ROBUST_MEASURES)
+ROBUST = "robust_"  # before the name of a bound or a probability
 _MOMENTS = ("n", "mean", "variance", "noise_variance")
 CHEAP = frozenset({*_MOMENTS, "step"})
 _BOUNDS = {"lower": TAIL, "upper": 1 - TAIL}
 _PREDICTIVE_BOUNDS = {f"predictive_{name}": q for name, q in _BOUNDS.items()}
 _PREDICTIONS = ("log_evidence", "log_predictive", *_PREDICTIVE_BOUNDS)
-_PAST_A_LINE = re.compile(r"prob_(above|below)\((.*)\)")
+_PAST_A_LINE = re.compile(rf"(?:{ROBUST})?prob_(above|below)\((.*)\)")
 _NOTHING = np.empty((0, 0))
 
 
@@ -42,6 +46,10 @@ def line_of(name: str) -> tuple[float, bool] | None:
             if math.isfinite(line := to_number(found[2])):
                 return line, found[1] == "above"
     return None
+
+
+def needs_design_effect(names: Iterable[str]) -> bool:
+    return any(name == "design_effect" or name.startswith(ROBUST) for name in names)
 
 
 def check_columns(names: Iterable[str], known: Collection[str]) -> None:
@@ -66,12 +74,26 @@ class Measurer:
     model: Model
     states: Floats
     priors: Floats | None = None
+    effects: Floats | None = None  # as in a trace
 
-    def parameters(self) -> Floats:
-        """With one column per state."""
+    def widening(self, level: float = 0.95) -> Floats:
+        """How many times wider than the exact interval the robust one is."""
+        effects = self._effects()
+        return widening(effects[:, 0], effects[:, 1], level)
+
+    def _effects(self) -> Floats:
+        if self.effects is None or len(self.effects) < len(self.states):
+            raise ConfigError(
+                "the design effect was not measured, because no sink of the run asked for it. Add "
+                "`design_effect` to a sink's `columns`."
+            )
+        return self.effects
+
+    def parameters(self, level: float | None = None) -> Floats:
+        """With one column per state. With a `level`, they are those of its robust interval."""
         out = np.empty((len(self.model.family.defaults), len(self.states)))
         self._describe({}, out, _NOTHING)
-        return out
+        return self.model.family.shape.widened(out, self.widening(level)) if level else out
 
     def statistics(self) -> Floats:
         """The family's, as the posterior counts them, with one column per state."""
@@ -85,21 +107,45 @@ class Measurer:
         family, states = self.model.family, self.states
         params = np.empty((len(family.defaults) * (not out.keys() <= CHEAP), len(states)))
         self._describe(out, params, _NOTHING)
-        both = {}
-        if out.keys() >= _BOUNDS.keys():
-            both = dict(zip(_BOUNDS, family.shape.bounds(params, TAIL), strict=True))
+        bounds = self._bounds(params, out.keys())
         for name, values in out.items():
             if name == "step":
                 values[:] = states[:, STEP]
+            elif name == "design_effect":
+                values[:] = self._effects()[:, 0]
             elif name in family.defaults:
                 values[:] = params[list(family.defaults).index(name)]
-            elif q := _BOUNDS.get(name):
-                values[:] = open_ended(both[name] if both else family.shape.quantile(params, q), q)
+            elif name in bounds:
+                values[:] = bounds[name]
             elif line := line_of(name):
-                values[:] = family.shape.past(params, line[0], above=line[1])
+                asked = self.parameters(0.95) if name.startswith(ROBUST) else params
+                values[:] = family.shape.past(asked, line[0], above=line[1])
             elif name not in _MOMENTS:
                 check_columns([name], measure_names(family))
                 values[:] = self._prediction(name, params)
+
+    def interval(self, level: float, *, robust: bool = False) -> tuple[Floats, Floats]:
+        names = [ROBUST * robust + name for name in _BOUNDS]
+        bounds = self._bounds(self.parameters(), names, (1 - level) / 2)
+        return bounds[names[0]], bounds[names[1]]
+
+    def _bounds(
+        self, params: Floats, names: Collection[str], tail: float = TAIL
+    ) -> dict[str, Floats]:
+        """All the bounds of each kind that is among the names."""
+        shape, robust = self.model.family.shape, any(ROBUST + name in names for name in _BOUNDS)
+        if not robust and _BOUNDS.keys().isdisjoint(names):
+            return {}
+        lower, upper = shape.bounds(params, tail)
+        bounds = {"lower": open_ended(lower, 0), "upper": open_ended(upper, 1)}
+        if robust:
+            factors, lower, upper = self.widening(1 - 2 * tail), lower.copy(), upper.copy()
+            if len(at := np.flatnonzero(factors > 1)):
+                low, high = shape.bounds(shape.widened(params[:, at], factors[at]), tail)
+                lower[at] = np.minimum(lower[at], open_ended(low, 0))
+                upper[at] = np.maximum(upper[at], open_ended(high, 1))
+            bounds |= {"robust_lower": lower, "robust_upper": upper}
+        return bounds
 
     def log_predictive(self, values: Floats, sizes: Floats | None) -> Floats:
         """The log density that each state gives its value; a category's, to that category."""

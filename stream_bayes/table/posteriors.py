@@ -65,6 +65,7 @@ class PosteriorTable:
         if len(set(by := listed(by))) < len(by):
             raise ConfigError("`by` names a column twice")
         self._begin(Layout(model.model, by=tuple(by)))
+        self._store.track()
         self.template = model.clone()
         if learn_prior:
             self.check_learning()
@@ -234,7 +235,8 @@ class PosteriorTable:
         trace = self.store.trace(len(rows), measures)
         self.store.update(rows.slots, rows.observed, trace, restarts)
         self._note_times(rows)
-        return replace(rows, states=trace.after, before=trace.before if len(trace.before) else None)
+        before, effects = (part if len(part) else None for part in (trace.before, trace.effects))
+        return replace(rows, states=trace.after, before=before, effects=effects)
 
     def take_for(self, rows: Rows, measures: Collection[str]) -> Rows:
         """As `take`, for rows of which only these measures will be read.
@@ -266,6 +268,7 @@ class PosteriorTable:
         return self._rows(
             *np.divmod(slots, len(self.layout.sources)),
             states=states,
+            effects=self.store.effects(slots),
             categories=categories,
             times=times,
             time_text=None if times is None else self._last_times.texts(times),
@@ -346,6 +349,7 @@ class PosteriorTable:
     @classmethod
     def from_state(cls, state: State) -> Self:
         table = cls.of_layout(Layout.from_state(state))
+        table.store.track(state["store"].get("dependence") is not None)
         table.restore(state)
         return table
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from stream_bayes.rules.rows import Observed
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.measures import Measurer, line_of
+from stream_bayes.table.measures import ROBUST, Measurer, line_of
 from stream_bayes.table.model import Model
 
 FUSED = "fused"
 _PER_ROW = (
-    *("key_ids", "source_ids", "states", "before", "priors"),
+    *("key_ids", "source_ids", "states", "before", "priors", "effects"),
     *("values", "sizes", "weights", "times", "time_text", "categories"),
 )
 
@@ -84,6 +84,7 @@ class Rows:
     states: Floats = field(default_factory=lambda: np.empty((0, 0)))
     before: Floats | None = None
     priors: Floats | None = None  # each row's own, in place of the model's
+    effects: Floats | None = None  # as in a trace, if the table tracks them
     # What was observed. Final rows have no values, sizes or weights.
     values: Floats | None = None
     sizes: Floats | None = None
@@ -157,9 +158,14 @@ class Rows:
         self._work_out([name])
         return self._known[name]
 
-    def parameters(self) -> Floats:
-        """For the family's `shape`, with one column per row. They mean nothing in fused rows."""
-        return self._measurer.parameters()
+    def parameters(self, level: float | None = None) -> Floats:
+        """For the family's `shape`, with one column per row. They mean nothing in fused rows.
+        With a `level`, they are widened as its robust interval is."""
+        return self._measurer.parameters(level)
+
+    def widening(self, level: float = 0.95) -> Floats:
+        """How many times wider than the exact interval the robust one is."""
+        return self._measurer.widening(level)
 
     def statistics(self) -> Floats:
         """The family's, as the posterior counts them, with one column per row."""
@@ -167,7 +173,7 @@ class Rows:
 
     @property
     def _measurer(self) -> Measurer:
-        return Measurer(self.model, self.states, self.priors)
+        return Measurer(self.model, self.states, self.priors, self.effects)
 
     def columns(self, names: Sequence[str]) -> list[pl.Series]:
         self._work_out([name for name in names if name not in self.extras])
@@ -212,7 +218,7 @@ class Rows:
 
     def _fused_measure(self, name: str) -> Floats | float:
         if not (line := line_of(name)):
-            return self.fused.get(name, np.nan)
+            return self.fused.get(name.removeprefix(ROBUST), np.nan)  # fusion allows for it already
         shape = self.model.family.shape
         with np.errstate(all="ignore"):
             params = shape.with_moments(*(self.fused[n] for n in ("mean", "variance", "freedom")))

@@ -1,5 +1,7 @@
 """The store of a family whose statistics have a fixed number."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -7,11 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from stream_bayes.errors import StateError
+from stream_bayes.families.algebra import algebra
+from stream_bayes.families.normal_gamma import NormalGammaFamily
 from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State, Stats
 from stream_bayes.table import loops
 from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.dependence.tracker import Dependence
 from stream_bayes.table.memory import (
     LAST_SIZE,
     NODE_COLUMNS,
@@ -27,6 +32,7 @@ from stream_bayes.table.store import CACHED_ROWS, Latest, Store, Trace
 
 FEW_ROWS = 48  # up to here, plain Python is done before a compiled loop has been called
 _COLUMNS = {"states": STATE_COLUMNS, "queues": QUEUE_COLUMNS, "nodes": NODE_COLUMNS}
+_MOST_UNTRACKED = 256
 _NO_ROWS = np.empty((0, 1))
 _copy_windows: Kernel[..., int] = Kernel(copy_windows)
 
@@ -37,6 +43,7 @@ class Slots(Store):
         self._width = len(model.algebra.names)
         kept = _COLUMNS if model.memory == "window" else ["states"]
         self.arrays = {name: KeyedArray(self._width + len(_COLUMNS[name])) for name in kept}
+        self._untracked: list[tuple[int, Row]] = []  # the design effect takes rows in bulk
 
     def room(self, slots: int, rows: int) -> tuple[Floats, Floats, Floats]:
         """The states, queues and nodes, large enough for this many slots and further rows."""
@@ -56,10 +63,8 @@ class Slots(Store):
     def statistics(self, slot: int) -> Stats:
         return tuple(self.arrays["states"].grow(slot + 1)[slot].tolist()[:STEP])
 
-    def update(
-        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
-    ) -> None:
-        before, after, _ = trace or (_NO_ROWS, _NO_ROWS, ())
+    def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
+        before, after = trace.before, trace.after
         if self.model.memory != "window" or len(slots) < CACHED_ROWS:
             self._scan(slots, rows, restarts, before, after)
             return
@@ -92,34 +97,61 @@ class Slots(Store):
             super().take(slots, rows)
             return
         model = self.model
-        algebra = model.algebra
-        add_row, lift = recall(algebra, model.memory).add_row, algebra.lift
+        add_row, lift = recall(model.algebra, model.memory).add_row, model.algebra.lift
         # A memoryview yields Python's floats, which are several times quicker than NumPy's.
         arrays: Any = [array.data for array in self.room(max(slots) + 1, len(rows))]
         (states, queues, nodes), span, timed = arrays, model.span, model.timed
         for slot, (value, size, weight, time) in zip(slots, rows, strict=True):
             add_row(states, queues, nodes, slot, lift(value, size, weight), size, time, span, timed)
+        if self._dependence:
+            self._untracked += zip(slots, rows, strict=True)
+            if len(self._untracked) > _MOST_UNTRACKED:
+                self._catch_up()
+
+    @property
+    def dependence(self) -> Dependence | None:
+        self._catch_up()
+        return self._dependence
+
+    def _catch_up(self) -> None:
+        if self._untracked and self._dependence:
+            slots, rows = zip(*self._untracked, strict=True)
+            self._dependence.update(np.array(slots), *np.array(rows).T, report=False)
+        self._untracked = []
 
     def fold(self, values: Floats) -> int | None:
         """Check a long, plain column and take it into slot 0 of a model that forgets nothing, in
-        one pass. Returns the number missing, or None having taken in nothing if any cannot be."""
-        algebra = self.model.algebra
-        fold = loops.fold(type(self.model.family), algebra).for_rows(len(values))
-        stats, missing, refused = fold(frozen(values))
-        if refused:
+        one pass. Returns the number missing, or None if it has taken in nothing."""
+        dependence, family = self.dependence, type(self.model.family)
+        cuts = dependence.cuts(0, len(values)) if dependence else np.array([0, len(values)])
+        if cuts is None:
             return None
+        pieces = [frozen(values[start:end]) for start, end in itertools.pairwise(cuts.tolist())]
+        fold = loops.fold(family, self.model.algebra).for_rows(len(values))
+        stats, missing, refused = zip(*map(fold, pieces), strict=True)
+        if any(refused):
+            return None
+        if any(missing):  # the design effect's blocks count only the rows that are there
+            return None if self.fold(values[~np.isnan(values)]) is None else int(sum(missing))
         state = self.progress(1)[0]
-        state[:STEP] = algebra.merge(self.statistics(0), stats)
-        state[STEP] += len(values) - missing
+        state[:STEP] = functools.reduce(self.model.algebra.merge, stats, self.statistics(0))
+        state[STEP] += len(values)
         state[LAST_SIZE] = 1.0
-        return int(missing)
+        if dependence:
+            if family is not NormalGammaFamily:  # whose statistics are the pieces' spreads
+                fold = loops.fold(NormalGammaFamily, algebra(NormalGammaFamily)).for_rows(
+                    len(values)
+                )
+                stats = tuple(fold(piece)[0] for piece in pieces)
+            dependence.update_summaries(0, cuts, *np.array(stats).T[1:3])
+        return 0
 
     def latest(self, count: int) -> Latest:
         states = self.progress(count)
         slots = np.flatnonzero(states[:, STEP])
         return Latest(slots, states[slots])
 
-    def absorb(self, other: Self, slots: Ids) -> None:
+    def _absorb(self, other: Self, slots: Ids) -> None:
         model, used = self.model, other.latest(len(slots)).slots
         slots = slots[used]
         states = self.progress(int(slots.max(initial=-1)) + 1)
@@ -135,7 +167,7 @@ class Slots(Store):
         absorb(states, half_life, frozen(slots[shared], np.int64), theirs)
         self._copy(other, used[~shared], slots[~shared])
 
-    def extract(self, slots: Ids) -> Self:
+    def _extract(self, slots: Ids) -> Self:
         part = type(self)(self.model)
         part._copy(self, slots, np.arange(len(slots)))
         return part
@@ -150,11 +182,10 @@ class Slots(Store):
             nodes = copy(*theirs, slots, *self.room(count, 0)[1:], to[:0])
             copy(*theirs, slots, *self.room(count, nodes)[1:], to)
 
-    @property
-    def slot_bytes(self) -> int:
+    def _slot_bytes(self) -> int:
         return sum(array.row_bytes for array in self.arrays.values())
 
-    def state(self) -> State:
+    def _state(self) -> State:
         """Each array with the names of its columns."""
         rows = {name: array.used for name, array in self.arrays.items()}
         if "nodes" in rows:
@@ -162,7 +193,7 @@ class Slots(Store):
             rows["nodes"] = self.arrays["nodes"].rows[:used]
         return {name: {"columns": self._columns(name), "rows": rows[name]} for name in rows}
 
-    def restore(self, state: State) -> None:
+    def _restore(self, state: State) -> None:
         for name, array in self.arrays.items():
             stored, wanted = state[name]["columns"], self._columns(name)
             if lacking := [column for column in wanted if column not in stored]:

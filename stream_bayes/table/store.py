@@ -1,14 +1,17 @@
 """The contract of a store: what the table keeps for many posteriors, each in a numbered slot."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
 
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.dependence.tracker import Dependence
 from stream_bayes.table.memory import STATE_COLUMNS
 from stream_bayes.table.model import Model
 
@@ -16,14 +19,15 @@ CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
 
 
 class Trace(NamedTuple):
-    """Where an update writes each row's state. An empty array asks for none."""
+    """Where an update writes what it knows of each row. An empty array asks for none."""
 
     before: Floats
     after: Floats
+    effects: Floats  # the design effect, and its degrees of freedom
     measures: Collection[str] = ()  # any that will be read, where a state needs more for them
 
     def first(self, rows: int) -> "Trace":
-        return Trace(self.before[:rows], self.after[:rows], self.measures)
+        return Trace(self.before[:rows], self.after[:rows], self.effects[:rows], self.measures)
 
 
 class Latest(NamedTuple):
@@ -35,27 +39,36 @@ class Latest(NamedTuple):
 
 
 class Store(ABC):
+    """A subclass keeps the statistics, in the methods that begin with `_`. This class keeps each
+    slot's design effect beside them, once it has been told to `track` that."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
-
-    def trace(self, rows: int, measures: Collection[str] = ()) -> Trace:
-        """Room for the states of so many rows."""
-        width = len(self.model.family.view or self.model.algebra.names) + len(STATE_COLUMNS)
-        before = rows if "log_predictive" in measures else 0
-        return Trace(np.empty((before, width)), np.empty((rows, width)), measures)
+        self._dependence: Dependence | None = None
 
     @abstractmethod
-    def update(
-        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
-    ) -> None:
-        """Take in checked rows. A NaN value changes nothing.
+    def _update(
+        self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None
+    ) -> None: ...
 
-        Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
-        """
+    @abstractmethod
+    def _absorb(self, other: Self, slots: Ids) -> None: ...
 
-    def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
-        """The same for rows that came one at a time."""
-        self.update(np.array(slots, np.int64), Observed(*np.array(rows).T))
+    @abstractmethod
+    def _extract(self, slots: Ids) -> Self: ...
+
+    @abstractmethod
+    def _state(self) -> State: ...
+
+    @abstractmethod
+    def _restore(self, state: State) -> None: ...
+
+    @abstractmethod
+    def _slot_bytes(self) -> int: ...
+
+    def _tracked(self, rows: Observed) -> Observed:
+        """The series whose dependence stands for that of the rows, just after `_update`."""
+        return rows
 
     @abstractmethod
     def progress(self, count: int) -> Floats:
@@ -64,21 +77,81 @@ class Store(ABC):
     @abstractmethod
     def latest(self, count: int) -> Latest: ...
 
-    @abstractmethod
+    @property
+    def dependence(self) -> Dependence | None:
+        return self._dependence
+
+    def track(self, wanted: bool = True) -> None:
+        model, family = self.model, self.model.family
+        if not wanted:
+            self._dependence = None
+        elif not self._dependence:
+            known = isinstance(family, Averages) and family.known_noise
+            self._dependence = Dependence(
+                cast(Averages, family).unit_variance if known else None,
+                half_life=model.span if model.memory == "fading" else None,
+                window=model.span if model.memory == "window" else None,
+                timed=model.timed,
+                survey=model.survey,
+            )
+
+    def trace(self, rows: int, measures: Collection[str] = ()) -> Trace:
+        """Room for so many rows."""
+        width = len(self.model.family.view or self.model.algebra.names) + len(STATE_COLUMNS)
+        before = rows if "log_predictive" in measures else 0
+        effects = np.empty((rows if self._dependence else 0, 2), order="F")
+        return Trace(np.empty((before, width)), np.empty((rows, width)), effects, measures)
+
+    def update(
+        self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
+    ) -> None:
+        """Take in checked rows. A NaN value changes nothing.
+
+        Where a row's entry in `restarts` has n above 0, those statistics replace its slot's.
+        """
+        trace = trace or self.trace(0)
+        self._update(slots, rows, trace, restarts)
+        if dependence := self.dependence:
+            afresh, report = (
+                None if restarts is None else restarts[:, 0] > 0,
+                len(trace.effects) > 0,
+            )
+            effects = dependence.update(slots, *self._tracked(rows), afresh, report=report)
+            trace.effects[:, 0], trace.effects[:, 1] = effects
+
+    def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
+        """The same for rows that came one at a time."""
+        self.update(np.array(slots, np.int64), Observed(*np.array(rows).T))
+
+    def effects(self, slots: Ids) -> Floats | None:
+        """As in a trace, for these slots as they stand."""
+        return np.array(self.dependence.read(slots)).T if self.dependence else None
+
     def absorb(self, other: Self, slots: Ids) -> None:
         """Merge in a store of the same model, whose slot i belongs in `slots[i]`."""
+        self._absorb(other, slots)
+        if self.dependence and other.dependence:
+            self.dependence.merge(slots, other.dependence.slots.grow(len(slots))[: len(slots)])
 
-    @abstractmethod
     def extract(self, slots: Ids) -> Self:
         """A new store with a copy of each of these slots, in order. One may come several times."""
+        part = self._extract(slots)
+        if self.dependence:
+            part._dependence = copy.copy(self.dependence)
+            part._dependence.slots = copy.copy(self.dependence.slots)
+            part._dependence.slots.retain(slots)
+        return part
 
     @property
-    @abstractmethod
     def slot_bytes(self) -> int:
         """The least memory that a slot with a row takes."""
+        return self._slot_bytes() + (self._dependence.slots.row_bytes if self._dependence else 0)
 
-    @abstractmethod
-    def state(self) -> State: ...
+    def state(self) -> State:
+        return self._state() | {"dependence": self.dependence and self.dependence.slots.used}
 
-    @abstractmethod
-    def restore(self, state: State) -> None: ...
+    def restore(self, state: State) -> None:
+        """Into a store that has had no rows. A design effect that was not tracked starts at 1."""
+        self._restore(state)
+        if self._dependence and state.get("dependence") is not None:
+            self._dependence.slots.restore(state["dependence"])

@@ -20,6 +20,9 @@ _POSTERIOR = {
     "lower": "The lower end of the 95% credible interval.",
     "upper": "The upper end of the 95% credible interval.",
     "n": "The observations behind the posterior.",
+    "design_effect": "The estimate's variance as the stream shows it, over the model's.",
+    "robust_lower": "The lower end of the 95% interval that allows for the design effect.",
+    "robust_upper": "The upper end of the 95% interval that allows for the design effect.",
 }
 _ROWS = {
     "read": "Rows read.",
@@ -59,8 +62,11 @@ class Metrics(Collector):
         shown = min(len(scene), self.most_series)
         yield _gauge("posteriors", "The posteriors that the run holds.", len(scene))
         yield _gauge("posteriors_left_out", "Those beyond max_metric_series.", len(scene) - shown)
-        latest, names = scene.bounded(scene.latest[:shown]), scene.names[:shown]
-        columns = {name: (about, latest[name]) for name, about in _POSTERIOR.items()}
+        assert scene.final is not None
+        latest, names = scene.final.take(slice(shown)), scene.names[:shown]
+        columns = {name: (about, latest.measure(name)) for name, about in _POSTERIOR.items()}
+        for name in ("lower", "upper", "robust_lower", "robust_upper"):  # none without a posterior
+            columns[name][1][np.isinf(columns[name][1])] = np.nan
         for extra in scene.extras[:shown]:
             values = extra.is_not_null() if extra.dtype == pl.String else extra
             values = values.fill_null(False) if values.dtype == pl.Boolean else values

@@ -19,7 +19,9 @@ def points_of(rows: Rows) -> Points:
     if rows.times is not None:
         points["time"] = rows.times
     is_fused = rows.source_ids == len(rows.layout.sources)
-    for name, values in zip(PARAMETERS, rows.parameters(), strict=False):
+    # Bands and densities allow for the design effect.
+    parameters = rows.parameters(None if rows.effects is None else 0.95)
+    for name, values in zip(PARAMETERS, parameters, strict=False):
         points[name] = np.where(is_fused, np.nan, values)
     for name in {"lower", "upper"} & rows.fused.keys():
         points[name] = np.where(is_fused, rows.fused[name], np.nan)
@@ -68,7 +70,8 @@ class ViewRecorder:
             latest["series"] = found["index"].to_numpy()
         names = final.frame([]).drop([self._layout.time] if self._layout.time else [], strict=False)
         extras = pl.DataFrame(dict(final.extras))
-        return Scene(names, latest, extras, self.summary.history(), final.model.family, setting)
+        history = self.summary.history()
+        return Scene(names, latest, extras, history, final.model.family, setting, final)
 
     def _slots(self, rows: Rows) -> Ids:
         return rows.slots if self._per_key == 1 else rows.key_ids * self._per_key + rows.source_ids

@@ -13,7 +13,7 @@ from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import DEFAULT_MEASURES, measure_names
+from stream_bayes.table.measures import DEFAULT_MEASURES, EXACT_MEASURES, measure_names
 from stream_bayes.table.rows import FUSED
 from stream_bayes.views.rebuilt import rebuilt
 from stream_bayes.views.scene import Scene, Setting
@@ -23,10 +23,10 @@ from stream_bayes.views.summary import POINT, Points, Summary, blank_points
 Reader: TypeAlias = Callable[[Sequence[str], frozenset[str]], Iterable[pl.DataFrame]]
 
 _FIGURES = (
-    *("bias", "bias_lower", "bias_upper", "effective_n", "change_step"),
+    *("bias", "bias_lower", "bias_upper", "effective_n", "change_step", "surprise"),
     *("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"),
 )
-_FLAGS = ("biased", "changed", "decided", "winner")
+_FLAGS = ("anomaly", "biased", "changed", "decided", "winner")
 _NUMBERS = frozenset((*DEFAULT_MEASURES, *_FIGURES))
 
 
@@ -138,8 +138,14 @@ class _Gatherer:
 
     def _points(self, frame: pl.DataFrame, values: pl.DataFrame, at: Ids) -> Points:
         points = blank_points(len(at))
-        for name in set(DEFAULT_MEASURES).intersection(values.columns):
+        for name in set(EXACT_MEASURES).intersection(values.columns):
             points[name] = values[name][at].to_numpy()
+        if {"robust_lower", "robust_upper"} <= set(values.columns):
+            lower, upper = (values[end][at].to_numpy() for end in ("robust_lower", "robust_upper"))
+            with np.errstate(all="ignore"):
+                widening = (upper - lower) / (points["upper"] - points["lower"])
+            points["variance"] *= np.where(widening > 1, widening, 1.0) ** 2
+            points["lower"], points["upper"] = lower, upper
         if self._time:
             points["time"] = _seconds(self._times, frame[self._time][at])
         return points

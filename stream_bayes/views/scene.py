@@ -13,6 +13,7 @@ from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.table.rows import Rows
 from stream_bayes.views.summary import PARAMETERS, History, Points
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -44,6 +45,7 @@ class Scene:
     history: History
     family: Family | None
     setting: Setting
+    final: Rows | None = None  # unless it comes from a file
 
     def __len__(self) -> int:
         return len(self.latest)

@@ -13,9 +13,11 @@ from stream_bayes.support.types import Flags, Ids
 from stream_bayes.table.rows import Rows
 from stream_bayes.views import numbers
 
-_ESTIMATES = {"mean", "lower", "upper", "predictive_lower", "predictive_upper", "mu"}
+_BOUNDS = {kind + end for kind in ("", "robust_", "predictive_") for end in ("lower", "upper")}
+_ESTIMATES = {"mean", "mu", *_BOUNDS}
 _COUNTS = {"n", "effective_n"}
 _LONGEST_TEXT = 200
+_MUCH_WIDER = 1.5
 _DECIMALS = "\0decimals"
 
 
@@ -34,10 +36,27 @@ def print_rows(
         print(f"{left_out}; those above have {chosen}.\n{hint}", flush=True)
 
 
+def dependence_note(rows: Rows) -> str | None:
+    """One sentence, if the robust interval is much the wider for any of these posteriors."""
+    if rows.effects is None:
+        return None
+    factors = np.where(rows.source_ids < len(rows.layout.sources), rows.widening(), 1.0)
+    if not (count := int(np.count_nonzero(factors >= _MUCH_WIDER))):
+        return None
+    which = f"For {count:,} of {len(rows):,} posteriors the" if len(rows) > 1 else "The"
+    times = f"{'up to ' * (count > 1)}{factors.max():,.1f} times"
+    return (
+        f"{which} rows vary more than the model assumes, so trust robust_lower to robust_upper, "
+        f"which is {times} as wide as lower to upper."
+    )
+
+
 def framed(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
     """The rows' frame, and last a column of the decimals that each row's estimates need."""
     spreads = np.sqrt(rows.measure("variance"))
-    if {"lower", "upper"} & set(columns):  # they exist a little before the variance does
+    if {"lower", "upper", "robust_lower"} & set(
+        columns
+    ):  # they exist a little before the variance does
         spreads = np.fmin(spreads, (rows.measure("upper") - rows.measure("lower")) / 4)
     decimals = list(map(numbers.places, rows.measure("mean").tolist(), spreads.tolist()))
     return rows.frame(columns).with_columns(pl.Series(_DECIMALS, decimals, pl.Int64))
@@ -90,7 +109,7 @@ def flagged(rows: Rows) -> Flags:
     flags = np.zeros(len(rows), np.bool_)
     if "alert" in rows.extras:
         flags |= rows.extras["alert"].is_not_null().to_numpy()
-    for name in {"changed", "biased"} & rows.extras.keys():
+    for name in {"anomaly", "changed", "biased"} & rows.extras.keys():
         flags |= rows.extras[name].fill_null(False).to_numpy()
     return flags
 
@@ -124,7 +143,7 @@ def spelt(column: pl.Series, estimate_decimals: Sequence[int | None] = ()) -> li
         return list(map(numbers.spell, values, estimate_decimals))
     if column.name in _COUNTS or all(v is None or v % 1 == 0 for v in values):
         return list(map(numbers.count, values))
-    if column.name.startswith("prob_"):
+    if column.name.startswith(("prob_", "robust_prob_")):
         return ["-" if v is None else f"{v:.4f}" for v in values]
     return list(map(numbers.spell, values, numbers.lined_up(list(map(numbers.places, values)))))
 

@@ -66,12 +66,14 @@ class Terminal:
             self._table = [Text("Waiting for rows.", "dim")]
             return
         cells = table.cells_of(
-            table.framed(final.take(places), chosen or ("mean", "lower", "upper", "n"))
+            table.framed(
+                final.take(places), chosen or ("mean", "robust_lower", "robust_upper", "n")
+            )
         )
         if chosen:
             figures = [_Column([name, *cells[name]], right=True) for name in chosen]
         else:
-            intervals = map("{} to {}".format, cells["lower"], cells["upper"])
+            intervals = map("{} to {}".format, cells["robust_lower"], cells["robust_upper"])
             figures = [
                 _Column(["estimate", *cells["mean"]], right=True, style="bold"),
                 _Column(["95% interval", *intervals], right=True),

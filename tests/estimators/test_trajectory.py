@@ -7,6 +7,8 @@ import pytest
 from stream_bayes import BetaBinomial, DirichletCategorical, Grid, NormalGamma, trajectory
 from stream_bayes.errors import ConfigError, InputError
 
+ROBUST = ["design_effect", "robust_lower", "robust_upper"]
+
 DATA = {"key": ["007", "7", None, " 007", "007", ""], "x": [1.0, 5.0, None, None, 3.0, 9.0]}
 
 
@@ -18,7 +20,7 @@ def test_the_same_kind_of_frame_comes_back(kind):
     result = trajectory(frame, NormalGamma(), "x", by="key")
     assert type(result) is type(frame)
     result = result.collect() if kind is pl.LazyFrame else pl.DataFrame(result)
-    assert result.columns == ["key", "step", "n", "mean", "variance", "lower", "upper"]
+    assert result.columns == ["key", "step", "n", "mean", "variance", "lower", "upper", *ROBUST]
     assert result["key"].to_list() == DATA["key"]
     assert result["step"].to_list() == [1, 1, 0, 1, 2, 1]
     assert result["mean"].to_list() == [1, 5, None, 1, 2, 9]

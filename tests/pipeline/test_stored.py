@@ -41,7 +41,7 @@ def fit(name, folder):
     return run({"sources": sources, "sinks": sinks, "checkpoint": folder, **RUNS[name]}).final()
 
 
-versions = pytest.mark.parametrize("version", [int(home.name[1:]) for home in STORED.iterdir()])
+versions = pytest.mark.parametrize("version", [int(home.name[1:]) for home in STORED.glob("v?")])
 
 
 @versions
@@ -50,8 +50,10 @@ def test_a_stored_checkpoint_goes_on_as_an_unbroken_run(version, name):
     shutil.copytree(STORED / f"v{version}", ".", dirs_exist_ok=True)
     later = answers(60, keys=2, seed=1)
     append("in.csv", later.with_columns(later["day"] + 60))
-    assert_frame_equal(fit(name, name), fit(name, "fresh"), rel_tol=1e-9)
-    assert_frame_equal(read(f"{name}/rows.csv"), read("fresh/rows.csv"), rel_tol=1e-9)
+    columns = read(f"{name}/rows.csv").columns  # format 1 had no robust ones
+    resumed, unbroken = fit(name, name), fit(name, "fresh")
+    assert_frame_equal(resumed[columns], unbroken[columns], rel_tol=1e-9)
+    assert_frame_equal(read(f"{name}/rows.csv"), read("fresh/rows.csv")[columns], rel_tol=1e-9)
 
 
 @versions

@@ -13,8 +13,8 @@ from scripts.simulate_dependence import (
     simulate,
     step_delay,
 )
-from stream_bayes.table import dependence_state as state
-from stream_bayes.table.dependence import Dependence, widening
+from stream_bayes.table.dependence import state
+from stream_bayes.table.dependence.tracker import Dependence, widening
 
 MEMORIES = [
     {},
@@ -33,6 +33,10 @@ def tracked(values, *columns, variance=None, **settings):
     tracker = Dependence(variance, **settings)
     tracker.update(one_key(len(values)), values, *columns)
     return tracker
+
+
+def effect_of(tracker, slot):
+    return tuple(column.item() for column in tracker.read(np.array([slot])))
 
 
 def correlated(rows, seed=1, correlation=0.8):
@@ -66,7 +70,7 @@ def test_contrasts_are_those_of_neighbouring_blocks():
 
 def test_overdispersion_alone_is_the_variance_over_the_mean():
     counts = np.random.default_rng(1).negative_binomial(1, 0.1, 2000) * 1.0
-    effect, freedom = tracked(counts, variance=count_variance).read_one(0)
+    effect, freedom = effect_of(tracked(counts, variance=count_variance), 0)
     assert effect == pytest.approx(counts.var(ddof=1) / counts.mean())
     assert 20 < freedom < 2500
 
@@ -92,8 +96,8 @@ def test_batches_other_keys_and_plain_python_change_nothing(memory):
         pieces.slots.restore(pieces.slots.used)
     assert np.array_equal(np.hstack(found), expected)
     for i in np.flatnonzero(slots == 1):
-        plain.update_one(0, *(float(column[i]) for column in columns))
-        assert plain.read_one(0) == pytest.approx(tuple(expected[:, i]))
+        plain.update(one_key(1), *(column[i : i + 1] for column in columns))
+        assert effect_of(plain, 0) == pytest.approx(tuple(expected[:, i]))
 
 
 @pytest.mark.parametrize("memory", MEMORIES)
@@ -114,14 +118,14 @@ def test_a_restart_is_a_new_slot(memory):
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e99), (1e-99, 1e-100)])
 def test_unit_and_offset_do_not_matter(offset, scale):
     values = correlated(3000)
-    moved = tracked(offset + scale * values).read_one(0)
-    assert moved == pytest.approx(tracked(values).read_one(0), rel=1e-3)
+    moved = effect_of(tracked(offset + scale * values), 0)
+    assert moved == pytest.approx(effect_of(tracked(values), 0), rel=1e-3)
 
 
 def test_slots_with_nothing_to_show_read_one():
     tracker = Dependence(rate_variance)
     assert set(tracker.update(one_key(600), np.zeros(600)).design_effect) == {1.0}
-    assert tracker.read_one(5) == tracked(np.full(600, 3.3)).read_one(0) == (1.0, np.inf)
+    assert effect_of(tracker, 5) == effect_of(tracked(np.full(600, 3.3)), 0) == (1.0, np.inf)
 
 
 @pytest.mark.parametrize("memory", MEMORIES[1:])
@@ -151,9 +155,9 @@ def test_summaries_give_what_rows_give(first, rows):
     squares = np.array([piece.var() * len(piece) for piece in pieces])
     tracker.update_summaries(0, cuts, means, squares)
     assert len(cuts) <= 130
-    assert tracker.read_one(0) == pytest.approx(tracked(values[:-300]).read_one(0))
+    assert effect_of(tracker, 0) == pytest.approx(effect_of(tracked(values[:-300]), 0))
     tracker.update(one_key(300), values[-300:])
-    assert tracker.read_one(0) == pytest.approx(tracked(values).read_one(0))
+    assert effect_of(tracker, 0) == pytest.approx(effect_of(tracked(values), 0))
 
 
 def test_summaries_are_declined_for_few_rows_and_under_forgetting():
@@ -167,7 +171,11 @@ def test_merging_with_an_empty_slot_changes_nothing(memory):
     expected = full.slots.used.copy()
     full.merge(one_key(1), np.zeros_like(expected))
     empty.merge(one_key(1), expected)
-    assert full.read_one(0) == empty.read_one(0) == tracked(*awkward_rows(), **memory).read_one(0)
+    assert (
+        effect_of(full, 0)
+        == effect_of(empty, 0)
+        == effect_of(tracked(*awkward_rows(), **memory), 0)
+    )
     assert np.array_equal(full.slots.used, expected)
 
 
@@ -188,14 +196,14 @@ def test_a_merge_forgets_the_shard_that_is_long_past(memory):
     old = tracked(100 * correlated(300, 2), None, None, times, **memory)
     new = tracked(correlated(300), None, None, times + 1e6, **memory)
     old.merge(one_key(1), new.slots.used)
-    assert old.read_one(0) == new.read_one(0)
+    assert effect_of(old, 0) == effect_of(new, 0)
 
 
 def test_counts_of_failures_and_successes_as_weighted_rows_are_not_clusters():
     failures = np.random.default_rng(1).binomial(1000, 0.03, 500)
     weights = np.column_stack([failures, 1000 - failures]).ravel() * 1.0
     tracker = tracked(np.tile([1.0, 0.0], 500), None, weights, variance=rate_variance)
-    assert tracker.read_one(0)[0] < 2
+    assert effect_of(tracker, 0)[0] < 2
 
 
 def test_columns_of_different_lengths_are_refused():

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from stream_bayes.errors import ConfigError
 from stream_bayes.support.types import Floats, Params
 
@@ -45,6 +47,10 @@ class Shape(ABC):
         """The probability beyond a line. Each side is worked out apart, to keep a tiny tail."""
 
     @abstractmethod
+    def widened(self, params: Floats, factor: Floats) -> Floats:
+        """The parameters of a posterior that is about `factor` times as wide."""
+
+    @abstractmethod
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
         """The parameters that give these moments. Only a t needs its degrees of `freedom`."""
 
@@ -62,6 +68,11 @@ class Shape(ABC):
     @abstractmethod
     def draw(self, params: Params, generator: random.Random) -> float:
         """An improper posterior gives draws up to `WIDEST_DRAW`."""
+
+
+def fewer_events(events: Floats, factor: Floats) -> Floats:
+    """With less than half an event, the weight would pile up at 0 and not spread out."""
+    return np.maximum(events / (factor * factor), np.minimum(events, 0.5))
 
 
 def solve_positive(excess: Callable[[float], float]) -> float:

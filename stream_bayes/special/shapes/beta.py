@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.special.quantiles import beta_quantile
-from stream_bayes.special.shapes.base import TAIL, Shape, solve_positive
+from stream_bayes.special.shapes.base import TAIL, Shape, fewer_events, solve_positive
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
@@ -50,6 +50,9 @@ class Beta(Shape):
         line = min(max(line, 0.0), 1.0)
         a, b = (params[1], params[0]) if above else (params[0], params[1])
         return np.asarray(betainc(a, b, 1 - line if above else line), np.float64)
+
+    def widened(self, params: Floats, factor: Floats) -> Floats:
+        return fewer_events(params, factor)
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
         return np.array([mean, 1 - mean]) * (mean * (1 - mean) / variance - 1)

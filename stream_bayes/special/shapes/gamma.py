@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.special.quantiles import gamma_quantile
-from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape, solve_positive
+from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape, fewer_events, solve_positive
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
@@ -53,6 +53,9 @@ class Gamma(Shape):
         alpha = np.where(params[0] > 0, params[0], np.nan)
         tail = gammaincc if above else gammainc
         return np.asarray(tail(alpha, proper_beta(params) * max(line, 0.0)), np.float64)
+
+    def widened(self, params: Floats, factor: Floats) -> Floats:
+        return np.array([fewer_events(params[0], factor), params[1] / (factor * factor)])
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
         return np.array([mean * mean / variance, mean / variance])

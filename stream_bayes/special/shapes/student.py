@@ -56,6 +56,9 @@ class Student(Shape):
             lead = (centre - line) / scale
         return np.asarray(stdtr(freedom, lead if above else -lead), np.float64)
 
+    def widened(self, params: Floats, factor: Floats) -> Floats:
+        return np.array([*params[:3], params[3] * factor * factor])
+
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
         alpha = np.minimum(freedom, 1e15) / 2
         return np.array([mean, np.ones_like(mean), alpha, variance * (alpha - 1)])

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.dependence_estimate import design_effect, review
-from stream_bayes.table.dependence_state import (
+from stream_bayes.table.dependence.estimate import design_effect, review
+from stream_bayes.table.dependence.state import (
     CLOCK,
     LENGTH,
     MEAN,

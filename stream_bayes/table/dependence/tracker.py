@@ -2,7 +2,7 @@
 
 The estimate is sum(weight × total) / sum(weight × size). The rows' own scatter catches
 overdispersion, and batch means at six block lengths catch autocorrelation and bursts; see
-dependence_estimate.py. The result is 1 unless the rows give evidence of more, and never less.
+estimate.py. The result is 1 unless the rows give evidence of more, and never less.
 It is a ratio per unit of size, so it also serves for rows that the tracker never saw, and it
 reads 1 on independent rows under a half-life too.
 
@@ -22,7 +22,7 @@ Here each value comes five times over, in each of 100 slots:
 import functools
 import math
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,8 @@ from stream_bayes.special import t_quantile
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.dependence_estimate import SHORT_BLOCK
-from stream_bayes.table.dependence_state import (
+from stream_bayes.table.dependence.estimate import SHORT_BLOCK
+from stream_bayes.table.dependence.state import (
     LENGTH,
     MOST_BLOCKS,
     OPEN_ROWS,
@@ -40,11 +40,10 @@ from stream_bayes.table.dependence_state import (
     lengthen,
     start,
 )
-from stream_bayes.table.dependence_steps import (
+from stream_bayes.table.dependence.steps import (
     Variance,
     merge_slots,
     scan_rows,
-    steps,
     take_summaries,
 )
 
@@ -113,7 +112,7 @@ class Dependence:
         self.slots = KeyedArray(self._each * WIDTH)
 
     def trackers(self, slots: int) -> Floats:
-        """The array that `dependence_steps.steps` work on, with room for this many slots."""
+        """The array that `steps.steps` work on, with room for this many slots."""
         return self.slots.grow(slots).reshape(-1, WIDTH)
 
     def update(
@@ -144,15 +143,8 @@ class Dependence:
     def read(self, slots: Ids) -> Effects:
         return self.update(slots, None)
 
-    def update_one(
-        self, slot: int, total: float, size: float = 1.0, weight: float = 1.0, time: float = 0.0
-    ) -> None:
-        """In plain Python, without Numba."""
-        take = steps(*self._kind).take
-        take(self._plain(slot), slot, total, size, weight, time, self.span, self.timed)
-
-    def read_one(self, slot: int) -> tuple[float, float]:
-        return steps(*self._kind).read(self._plain(slot), slot, self.survey)
+    def restart(self, slot: int) -> None:
+        self.slots.grow(slot + 1)[slot] = 0.0
 
     def merge(self, slots: Ids, others: Floats) -> None:
         """Merge into each of `slots` a row from the `slots` of a tracker with the same settings."""
@@ -183,10 +175,6 @@ class Dependence:
         columns = map(frozen, (np.diff(cuts), means, squares))
         with np.errstate(all="ignore"):
             take_summaries.for_rows(len(means))(trackers, slot, *columns)
-
-    def _plain(self, slot: int) -> Any:
-        """A memoryview is indexed like the array, but faster, and gives Python's own floats."""
-        return self.trackers(slot + 1).data
 
 
 def _make_room(trackers: Floats, at: int, rows: int) -> None:

@@ -62,7 +62,7 @@ def _pool(states: Floats, at: int, rows: float, size: float, mean: float) -> flo
     states[at, OPEN_RESIDUAL] -= states[at, OPEN_SIZE] * (after - before)
     states[at, ROWS] += rows
     states[at, SIZE], states[at, MEAN] = earlier + size, after
-    return gap * (earlier * inverse) * gap * size
+    return float(gap * (earlier * inverse) * gap * size)
 
 
 @jitable
@@ -179,7 +179,7 @@ def close_block(states: Floats, at: int) -> float:
     # A merge can overfill a block. The next is then shorter, so that rows still count blocks.
     states[at, OPEN_ROWS] -= states[at, LENGTH]
     states[at, OPEN_SIZE] = states[at, OPEN_RESIDUAL] = 0.0
-    return latest - states[at, MEAN]
+    return float(latest - states[at, MEAN])
 
 
 @jitable

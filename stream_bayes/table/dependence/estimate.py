@@ -14,7 +14,7 @@ import math
 
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
-from stream_bayes.table.dependence_state import (
+from stream_bayes.table.dependence.state import (
     CONTRASTS,
     JUMPS,
     LARGEST,
@@ -60,7 +60,9 @@ def _excess(ratio: float, freedom: float) -> float:
 @jitable
 def _effective_rows(states: Floats, at: int) -> float:
     squares = states[at, SQUARED_SIZES]
-    return states[at, SIZE] / squares * states[at, SIZE] if squares > 0.0 else states[at, ROWS]
+    return float(
+        states[at, SIZE] / squares * states[at, SIZE] if squares > 0.0 else states[at, ROWS]
+    )
 
 
 @jitable
