@@ -154,7 +154,7 @@ class Judge:
             return False
         first = min(row.words | row.figures)
         labels = {at for at in row.descriptions if "response" in row.cells[at].lower()}
-        if not (labels or unnamed or first >= 2 or row.times):
+        if not (labels or unnamed or ((first >= 2 or row.times) and not row.numbers)):
             return False
         plain = self._plain
         if 0 in plain.blanks:

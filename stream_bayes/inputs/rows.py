@@ -11,6 +11,7 @@ from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, labelled_total
 
 LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more
 OPEN_QUOTE_SECONDS = 3.0
+_LONGER_FOR_PROSE = 10  # times, where the lines behind the quote could as well be a cell's text
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes, write " as ""'
@@ -56,11 +57,11 @@ class RowRules:
                 cells = split_cells(record, self._separator)
             except OpenQuote:
                 texts[at] = record
-                found = self._open_record(texts, places, at, count, final)
+                found = self._long_record(texts, places, at, count, final)
                 if found is None:
                     rows.lines_left = count - places[at]
                     break
-                cells, span = found
+                (cells, span), self._open_since = found, None
                 record = "\n".join(texts[at : at + span])
             verdict: str | None
             if not record.isascii() and _NOT_TEXT.search(record):
@@ -76,6 +77,8 @@ class RowRules:
                 if span > 1:
                     rows.spans[places[at]] = span
             at += span
+        if texts and not rows.lines_left:
+            self._open_since = None
         return rows
 
     def is_row(self, record: str, cells: list[str] | None) -> bool:
@@ -126,14 +129,7 @@ class RowRules:
         try:
             return split_cells(texts[start], self._separator), 1
         except OpenQuote:
-            return self._open_record(texts, places, start, count, final)
-
-    def _open_record(
-        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
-    ) -> tuple[list[str] | None, int] | None:
-        if found := self._long_record(texts, places, start, count, final):
-            self._open_since = None
-        return found
+            return self._long_record(texts, places, start, count, final)
 
     def _long_record(
         self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
@@ -163,10 +159,14 @@ class RowRules:
 
     def _has_waited(self, lines: list[str]) -> bool:
         """A writer ends a record promptly, so a live feed's rows need not wait for the limit."""
-        if not any(map(self._is_plain_row, lines)):
+        if any(map(self._is_plain_row, lines)):
+            patience = OPEN_QUOTE_SECONDS
+        elif any(self._fits(line.split(self._separator)) for line in lines):
+            patience = OPEN_QUOTE_SECONDS * _LONGER_FOR_PROSE
+        else:
             return False
         self._open_since = self._open_since or time.monotonic()
-        return time.monotonic() - self._open_since > OPEN_QUOTE_SECONDS
+        return time.monotonic() - self._open_since > patience
 
     def _is_plain_row(self, line: str) -> bool:
         cells = line.split(self._separator)

@@ -2,8 +2,9 @@
 
 import logging
 import re
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, takewhile
@@ -20,6 +21,7 @@ from stream_bayes.support.types import State
 logger = logging.getLogger(__name__)
 
 _FIRST_LOOK = 16  # lines
+LONGEST_WAIT_SECONDS = 3.0  # on a live feed, for the rows that would show what a first row is
 
 
 class _TooEarly(Exception):
@@ -37,8 +39,10 @@ class _Record:
 class _Records:
     """The records from an offset on, split as they are asked for. An empty line is none."""
 
-    def __init__(self, text: bytes, start: int, rules: RowRules, final: bool) -> None:
-        self._text, self._rules, self._final = text, rules, final
+    def __init__(
+        self, text: bytes, start: int, rules: RowRules, final: bool, overdue: Callable[[], bool]
+    ) -> None:
+        self._text, self._rules, self._final, self._overdue = text, rules, final, overdue
         self._unsplit, self._next_line = start, 0
         self._lines: list[bytes] = []
         self._texts: list[str] = []
@@ -72,7 +76,7 @@ class _Records:
                     return True
             elif not ended:
                 self._split_more()
-            elif self._final:
+            elif self._final or (self._found and self._overdue()):
                 return False
             else:
                 raise _TooEarly
@@ -105,6 +109,7 @@ class Subheader:
         # How many rows have been passed over, until the first row of data comes.
         self._at_top: int | None = state.get("at_top")
         self._checksums: list[int] = list(state.get("passed_over", ()))
+        self._waiting_since: float | None = None
         names = (re.escape(name.replace('"', '""')) for name in header[: rules.named_width])
         repeat = '\n(?:\ufeff)?"?' + '"?.?"?'.join(names) + "[^\n]*\n"
         self._repeat = repeat.encode(errors="surrogateescape")
@@ -120,6 +125,7 @@ class Subheader:
                 text = self._clear_top(text, first_line, final)
             except _TooEarly:
                 return b"", text.count(b"\n")
+            self._waiting_since = None
         if not self._checksums:
             return text, 0
         pieces, done, line = list[bytes](), 0, first_line
@@ -127,19 +133,25 @@ class Subheader:
             if (start := header.end() - 1) <= done:
                 continue
             line += text.count(b"\n", done, start)
-            records = _Records(text, start, self._rules, final)
+            records = _Records(text, start, self._rules, final, self._is_overdue)
             try:
                 passed = self._repeated(records, line)
             except _TooEarly:
                 held = max(header.start(), done)
                 return b"".join([*pieces, text[done:held]]), text.count(b"\n", held)
+            self._waiting_since = None
             lines = passed[-1].line + passed[-1].span if passed else 0
             pieces += [text[done:start], b"\n" * lines]
             done, line = start + (records.length_through(passed[-1]) if passed else 0), line + lines
         return b"".join([*pieces, text[done:]]), 0
 
+    def _is_overdue(self) -> bool:
+        self._waiting_since = self._waiting_since or time.monotonic()
+        return time.monotonic() - self._waiting_since > LONGEST_WAIT_SECONDS
+
     def _clear_top(self, text: bytes, first_line: int, final: bool) -> bytes:
-        records, before = _Records(text, 0, self._rules, final), self._at_top or 0
+        records = _Records(text, 0, self._rules, final, self._is_overdue)
+        before = self._at_top or 0
         if (wanted := self._settings.skip_rows) is None:
             passed = self._by_shape(records, first_line, before)
             more_may_follow = next(records.starting_at(len(passed)), None) is None

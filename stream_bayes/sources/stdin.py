@@ -58,8 +58,9 @@ class Stdin(LiveSource):
         pending, ended = b"", False
         while not ended and not stop.is_set():
             batch = None
-            if _readable(WAIT_SECONDS):
+            if arrived := _readable(WAIT_SECONDS):
                 pending, ended = _gather(pending)
+            if arrived or b"\n" in pending:  # the decoder holds whole lines back only for a while
                 batch, used = self._decoder.decode(pending, ended)
                 pending = pending[used:]
             yield self.at({"begun": True}, batch, caught_up=ended or not _readable(0))

@@ -533,3 +533,27 @@ def test_random_rotations_lose_and_double_nothing(follow, tmp_path, seed, caplog
     assert rows + tail.settle() == list(range(next(numbers)))
     assert not tail.malformed
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [('1,a\n2,"b\n3,c\n', [1, 3]), ('1,"a\n2,b\n', [2]), ('1,a\n2,"b\n,c\n', [1, None])],
+)
+def test_rows_behind_a_stray_quote_come_out_on_an_idle_feed(
+    follow, tmp_path, monkeypatch, body, expected
+):
+    monkeypatch.setattr("stream_bayes.inputs.rows.OPEN_QUOTE_SECONDS", 0.02)
+    monkeypatch.setattr(reader, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(tracker, "_WATCHED_FILES", 0)
+    (tmp_path / "a.csv").write_text(f"id,note\n{body}")
+    tail = follow("a.csv")
+    assert tail.take(len(expected)) == expected
+    assert len(tail.malformed) == 1
+
+
+def test_a_first_row_that_may_be_a_total_waits_only_so_long(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_bayes.inputs.subheader.LONGEST_WAIT_SECONDS", 0.2)
+    (tmp_path / "a.csv").write_text("campaign,id\n,70\n")
+    tail = follow("a.csv")
+    assert tail._step() == []
+    assert tail.take(1) == [70]

@@ -56,3 +56,14 @@ def test_a_closed_input_gets_a_message(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert done.stderr.endswith("standard input: it is closed.\n")
+
+
+def test_held_rows_come_out_while_the_pipe_is_idle(tmp_path):
+    output = tmp_path / "out.jsonl"
+    command = [*COMMAND, *FIT, output, "--on-error", "skip"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as process:
+        try:
+            process.stdin.write(b'note,x\na,1\n"b,2\nc,3\n')
+            wait_until(lambda: count_lines(output) == 2)
+        finally:
+            process.kill()

@@ -21,6 +21,7 @@ from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 SETTLE_SECONDS = 5.0  # for a writer to end its line in a file that has been rotated
+_RETRY_SECONDS = 0.5
 _LONGEST_GUESS = 1 << 16
 
 # A batch, if the bytes held any rows, and whether more bytes follow.
@@ -43,6 +44,8 @@ class Reader:
         self._decoder: tuple[Decoder, str] | None = None
         # Whether its last line may be unended, and is to be looked at again once it has settled.
         self._line_is_open = not entry.packed and mark.offset < entry.status.st_size
+        # When to offer again the whole lines that the decoder holds back, as it does for a while.
+        self._retry_at: float | None = None
 
     def place(self, mark: Mark, entry: Entry) -> None:
         """It has been found under this name, perhaps as a copy."""
@@ -62,7 +65,9 @@ class Reader:
     def close(self) -> None:
         if self.content:
             self.content.close()
-        self.content = self._decoder = None
+        self.content = None
+        if self._retry_at is None:  # otherwise it knows how long those lines have waited
+            self._decoder = None
 
     @property
     def idle_seconds(self) -> float:
@@ -73,7 +78,8 @@ class Reader:
         if self.held or self.mark.ignored:
             return False
         settled = self._line_is_open and self.idle_seconds > SETTLE_SECONDS
-        return settled or version(self.status) != self.mark.version
+        due = self._retry_at is not None and time.monotonic() > self._retry_at
+        return settled or due or version(self.status) != self.mark.version
 
     def refresh(self) -> bool:
         """Note its size. Returns whether the folder has to be listed again."""
@@ -93,6 +99,7 @@ class Reader:
         try:
             yield from self._read(earlier, discard)
         except Unreadable as reason:
+            self._retry_at = None
             self.close()
             self._line_is_open = False
             if self.entry.packed:  # it is tried again once it has changed
@@ -110,13 +117,16 @@ class Reader:
             left = count if self.entry.packed else min(count, self.status.st_size - mark.offset)
             data = content.read(mark.sample_start, known + max(left, 0))
             if not mark.continues_in(data) or not self._begins_as_listed(data):
+                self._retry_at = None
                 raise Moved
             new, carried = data[known:], b""
             more = len(new) == count
-            if mark.offset == mark.start and b"\n" in new and not discard:
+            if mark.offset == mark.start and b"\n" in new and not (discard or self._retry_at):
                 carried = yield from self._take_over(*earlier(self), new)
             batch, used = self._decode(carried + new, more, discard)
             used = max(used - len(carried), 0)
+            held = not more and b"\n" in new[used:]
+            self._retry_at = time.monotonic() + _RETRY_SECONDS if held else None
             count = BATCH_BYTES if used else count + BATCH_BYTES
             self._advance(data, used, batch, more)
             yield batch, more
