@@ -88,7 +88,7 @@ def _frames(
     from stream_bayes.inputs.batch import Needs
     from stream_bayes.sources.file import FileSourceSettings
 
-    settings = FileSourceSettings(path=path, totals="keep")
+    settings = FileSourceSettings(path=path, totals="keep", skip_rows=0)
     source = settings.open(Needs(tuple(columns), numeric), checkpointed=False)
     for batch in source.batches(None, threading.Event()):
         if batch.malformed:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from stream_bayes.errors import InputError
+from stream_bayes.errors import ChangedFileError, InputError
 from stream_bayes.support.text import printable
 
 logger = logging.getLogger(__name__)
@@ -61,8 +61,14 @@ def data_files(folder: Path, names: list[Path], spelt: Iterable[str]) -> list[Pa
     return _each_once(folder, [name for name in names if is_current(home / name)])
 
 
-def in_delta_table(path: Path) -> bool:
-    return any((folder / _DELTA_LOG).is_dir() for folder in path.resolve().parents)
+def refuse_rewritten(gone: str, new: Path) -> None:
+    """A Delta table moves rows from file to file, as when it is compacted."""
+    if any((folder / _DELTA_LOG).is_dir() for folder in new.resolve().parents):
+        raise ChangedFileError(
+            f"The Delta table has removed {printable(gone)}, whose rows the checkpoint took in, "
+            f"and {printable(str(new))} may hold them again. Start again from an empty checkpoint "
+            "folder."
+        )
 
 
 def _is_hidden(folder: Path, name: Path, spelt: set[str]) -> bool:

@@ -20,7 +20,7 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
 from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
-from stream_bayes.sources.datasets import in_delta_table, matching_files
+from stream_bayes.sources.datasets import matching_files, refuse_rewritten
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
@@ -140,12 +140,7 @@ class Replay(Source):
                 with suppress(_Changed):
                     next(self.read(path, mark), None)
                     return name
-        if in_delta_table(path):
-            raise ChangedFileError(
-                f"The Delta table has removed {printable(gone[0])}, whose rows the checkpoint took "
-                f"in, and {printable(str(path))} may hold them again. Start again from an empty "
-                "checkpoint folder."
-            )
+        refuse_rewritten(gone[0], path)
         return None
 
     def read(self, path: Path, mark: State | None) -> Iterator[Reading]:

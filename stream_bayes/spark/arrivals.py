@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.sources.base import SourceSettings
-from stream_bayes.sources.datasets import matching_files
+from stream_bayes.sources.datasets import matching_files, refuse_rewritten
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.splits import Split, whole_file
@@ -58,11 +58,14 @@ class NewFiles(Arrivals):
         self._known: dict[Path, tuple[tuple[int, ...], list[int]]] = {}
 
     def first(self) -> State:
-        skips = self._settings.follow and self._settings.start == "end"
-        return {name: mark for name, (mark, _) in self._look().items()} if skips else {}
+        if not (self._settings.follow and self._settings.start == "end"):
+            return {}
+        return {name: mark for name, (mark, _) in self._look(matching_files(self._pattern)).items()}
 
     def after(self, start: State, size: int) -> State:
-        files, end = self._look(), dict(start)
+        paths = matching_files(self._pattern)
+        files, end = self._look(paths), dict(start)
+        gone = [name for name in start if name not in files]
         for name, (mark, settled) in files.items():
             if name in start:
                 if mark != start[name]:
@@ -72,6 +75,8 @@ class NewFiles(Arrivals):
                         "Move it away, and put only the new rows in a file with a new name."
                     )
             elif settled and mark[0] and size > 0:
+                if gone:
+                    refuse_rewritten(gone[0], paths[name])
                 end[name], size = mark, size - mark[0]
         return end
 
@@ -88,10 +93,10 @@ class NewFiles(Arrivals):
     def position(self, first: State, marks: State) -> State:
         return {"files": marks}
 
-    def _look(self) -> dict[str, tuple[list[int], bool]]:
+    def _look(self, paths: dict[str, Path]) -> dict[str, tuple[list[int], bool]]:
         """Each file's mark, and whether its writer seems to have finished."""
         files = {}
-        for name, path in matching_files(self._pattern).items():
+        for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError):
                 status = path.stat()
                 settled = abs(time.time() - status.st_mtime) > SETTLE_SECONDS

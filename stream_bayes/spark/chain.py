@@ -6,6 +6,7 @@ what the split before it ended with, it is corrected, and the input is read agai
 """
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +15,8 @@ from stream_bayes.spark.splits import FileSplit, Split
 from stream_bayes.spark.tasks import Report
 from stream_bayes.support.types import State
 
-_CRC_POLYNOMIAL, _CRC_ONE = 0xEDB88320, 1 << 31
+_ZEROS = bytes(1 << 18)
+_INVERTED = 0xFFFFFFFF  # zlib flips a checksum's bits before and after its work
 
 
 class Chain:
@@ -104,9 +106,8 @@ def _joined(before: State, mark: State, line_shift: int) -> State:
     decoder = {**mark["decoder"], "line": mark["decoder"]["line"] + line_shift}
     if decoder["format"] != "csv":
         decoder["reader"] = _joined_fields(before["decoder"]["reader"], decoder["reader"])
-    checksum = (
-        _crc_shifted(before["checksum"], mark["offset"] - before["offset"]) ^ mark["checksum"]
-    )
+    length = mark["offset"] - before["offset"]
+    checksum = _joined_checksum(before["checksum"], mark["checksum"], length)
     return {**mark, "checksum": checksum, "rows": before["rows"] + mark["rows"], "decoder": decoder}
 
 
@@ -114,19 +115,13 @@ def _joined_fields(before: State, reader: State) -> State:
     return {**reader, "unseen": [name for name in reader["unseen"] if name in before["unseen"]]}
 
 
-def _crc_shifted(checksum: int, length: int) -> int:
-    """What a CRC-32 contributes once `length` bytes follow it: its product with x^(8·length)."""
-    power = _CRC_ONE >> 8
-    while length:
-        if length & 1:
-            checksum = _crc_product(checksum, power)
-        power, length = _crc_product(power, power), length >> 1
-    return checksum
+def _joined_checksum(first: int, second: int, second_length: int) -> int:
+    """A CRC-32 is linear, so zeros can stand in for the second part's bytes.
 
-
-def _crc_product(a: int, b: int) -> int:
-    product = 0
-    for bit in range(32):
-        product ^= b if a & _CRC_ONE >> bit else 0
-        b = b >> 1 ^ (_CRC_POLYNOMIAL if b & 1 else 0)
-    return product
+    >>> _joined_checksum(zlib.crc32(b"ab"), zlib.crc32(b"cde"), 3) == zlib.crc32(b"abcde")
+    True
+    """
+    first ^= _INVERTED
+    for start in range(0, second_length, len(_ZEROS)):
+        first = zlib.crc32(_ZEROS[: second_length - start], first)
+    return first ^ _INVERTED ^ second

@@ -1,6 +1,7 @@
 """The driver's side of a run's output: it joins the executors' parts, and keeps the rejects."""
 
 import contextlib
+import functools
 import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,6 +34,7 @@ from stream_bayes.support.files import (
     sync,
     writing,
 )
+from stream_bayes.support.growing import write_all
 from stream_bayes.support.types import State
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
@@ -63,10 +65,10 @@ class JoinedLines(Lines):
                 header += lines.readline()
             if self._joins_earlier_rows:
                 self._check_header(header)
-            if not self._file.size:
-                self._file.append(header)
+            self._file.header = header
+            self._file.write(lambda _: None)  # a part with no rows still gives its header
             while block := lines.read(_BLOCK_BYTES) + lines.readline():
-                self._file.append(block)
+                self._file.write(functools.partial(write_all, data=block))
 
 
 class JoinedParquet(ParquetParts):

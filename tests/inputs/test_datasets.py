@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_bayes.errors import InputError
+from stream_bayes.sources.file import FileSourceSettings
 from tests.inputs.reading import replay
 
 
@@ -177,3 +178,17 @@ def test_other_tables_that_keep_old_files_are_named(tmp_path, marker, kind):
     part(tmp_path / marker, 0)
     with pytest.raises(InputError, match=kind):
         values(tmp_path)
+
+
+def test_a_spark_stream_does_not_count_rewritten_rows_again(delta):
+    pytest.importorskip("pyspark")
+    from stream_bayes.spark.arrivals import NewFiles
+
+    files = NewFiles("table", FileSourceSettings(path=delta))
+    taken = files.after({}, 1 << 20)
+    commit(delta, 1, add("uncommitted.parquet"))
+    taken = files.after(taken, 1 << 20)
+    assert len(taken) == 3
+    commit(delta, 2, *REWRITE)
+    with pytest.raises(InputError, match="Delta table has removed"):
+        files.after(taken, 1 << 20)

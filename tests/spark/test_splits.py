@@ -188,3 +188,15 @@ def test_splits_of_one_batch_must_agree_on_their_times():
     assert _settle({}, [report(None), report(True), report(None)])["a"]["times"]["day_first"]
     with pytest.raises(InputError, match="time_format"):
         _settle({}, [report(True), report(False)])
+
+
+def test_a_moved_output_goes_on_in_a_new_file_with_its_header(tmp_path):
+    from stream_bayes.spark.results import JoinedLines
+
+    (part := tmp_path / "part").write_text("x\n1\n")
+    output = JoinedLines(path := tmp_path / "out.csv", "csv", in_place=True, state=None)
+    output.add(part)
+    moved = path.rename(tmp_path / "old.csv")
+    output.add(part)
+    output.close()
+    assert path.read_text() == moved.read_text() == "x\n1\n"
