@@ -15,7 +15,7 @@ from stream_bayes.inputs.observations import TIME, TIME_TEXT, Roles
 from stream_bayes.rules import strays
 from stream_bayes.rules.strays import Rest, StrayTimes
 from stream_bayes.rules.times import TimeKind, TimeParser
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, redact
 from stream_bayes.support.types import Flags, Floats, Ids, State
 
 
@@ -72,7 +72,9 @@ class _Waiting:
             places = rows.describe(np.arange(start, len(rows.frame)))
             self.state = {
                 "columns": rows.frame[start:].to_dict(as_series=False),
-                "places": [list(astuple(place)) for place in places],
+                "places": [
+                    list(astuple(replace(place, origin=redact(place.origin)))) for place in places
+                ],
             }
             return TimedRows(rows.frame[:start], rows.describe)
         return rows

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from stream_bayes.errors import ChangedFileError, InputError
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, without_digest
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +65,9 @@ def refuse_rewritten(gone: str, new: Path) -> None:
     """A Delta table moves rows from file to file, as when it is compacted."""
     if any((folder / _DELTA_LOG).is_dir() for folder in new.resolve().parents):
         raise ChangedFileError(
-            f"The Delta table has removed {printable(gone)}, whose rows the checkpoint took in, "
-            f"and {printable(str(new))} may hold them again. Start again from an empty checkpoint "
-            "folder."
+            f"The Delta table has removed {printable(without_digest(gone))}, whose rows the "
+            f"checkpoint took in, and {printable(str(new))} may hold them again. Start again from "
+            "an empty checkpoint folder."
         )
 
 

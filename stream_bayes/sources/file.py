@@ -22,7 +22,7 @@ from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.datasets import matching_files, refuse_rewritten
 from stream_bayes.support.settings import ConfigPath
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import masked_keys, printable, unmasked_keys, without_digest
 from stream_bayes.support.types import State
 
 logger = logging.getLogger(__name__)
@@ -102,7 +102,8 @@ class Replay(Source):
         files = matching_files(self._settings.path)
         if not files:
             raise no_such_file(self._settings.path)
-        marks: dict[str, State] = dict((position or {}).get("files", {}))
+        marks = masked_keys(unmasked_keys((position or {}).get("files", {}), files))
+        files = masked_keys(files)
         gone = [name for name in marks if name not in files]
         sizes = {name: path.stat().st_size if path.is_file() else 0 for name, path in files.items()}
         self._total_bytes, before = sum(sizes.values()), 0
@@ -111,8 +112,8 @@ class Replay(Source):
                 if name not in marks and (old := self.former_name(path, gone, marks)) is not None:
                     logger.warning(
                         "%s starts with the rows read from %s, which are not read again.",
-                        printable(name),
-                        printable(old or "an earlier file"),
+                        printable(without_digest(name)),
+                        printable(without_digest(old) or "an earlier file"),
                     )
                     gone.remove(old)
                     marks[name] = marks.pop(old)

@@ -13,11 +13,13 @@ from stream_bayes.brokers.mqtt.journal import Connected, Journal, Message
 from stream_bayes.brokers.mqtt.link import MqttLink
 from stream_bayes.brokers.mqtt.receiver import Receiver
 from stream_bayes.brokers.mqtt.stamps import Stamps
+from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import RecordReader
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.live import BATCH_BYTES, LiveSettings, LiveSource, read_messages
 from stream_bayes.support.backoff import RareWarning
+from stream_bayes.support.text import masked, unmasked
 from stream_bayes.support.types import State
 
 
@@ -48,7 +50,7 @@ class MqttSource(LiveSource):
         link.client_id = (
             self._settings.client_id or position.get("client") or f"sb{uuid.uuid4().hex[:20]}"
         )
-        link.subscribed, receiver.covered = position.get("subscribed", []), position.get("count")
+        link.subscribed, receiver.covered = self._subscribed(position), position.get("count")
         self._stamps = Stamps(position.get("stamps", b""))
         self._count, self._rows = position.get("count", 0), position.get("rows", 0)
         first = self._position()
@@ -66,10 +68,19 @@ class MqttSource(LiveSource):
     def close(self) -> None:
         self._receiver.close()
 
+    def _subscribed(self, position: State) -> list[str]:
+        filters = unmasked(position.get("subscribed", []), subscriptions(self._settings.topic))
+        if any("\0" in each for each in filters):  # the session has it, and cannot drop it unnamed
+            raise StateError(
+                "The checkpoint was made with another value of a variable in `topic`. Undo the "
+                "change, or start from an empty checkpoint folder."
+            )
+        return filters
+
     def _position(self) -> State:
         return {
             "client": None if self._settings.client_id else self._link.client_id,
-            "subscribed": self._link.subscribed,
+            "subscribed": list(map(masked, self._link.subscribed)),
             "count": self._count,
             "rows": self._rows,
             "stamps": self._stamps.stored(),

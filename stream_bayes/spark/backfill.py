@@ -51,6 +51,7 @@ from stream_bayes.spark.tasks import (
     run_bucket,
 )
 from stream_bayes.storage import archive
+from stream_bayes.support.text import masked, unmasked_keys
 from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
             splits.append(WholeSource(source=source))
             continue
         files, place = matching_files(settings.path), resumed.get(source, {})
-        marks = (place.get("position") or {}).get("files", {})
+        marks = unmasked_keys((place.get("position") or {}).get("files", {}), files)
         gone = [name for name in marks if name not in files]
         replay = Replay(settings, make_extractor(config, source).needs, checkpointed=False)
         for name, path in files.items():
@@ -233,7 +234,7 @@ def _places(chain: Chain) -> State:
     return {
         source: {
             "type": "file",
-            "position": {"files": {name: mark for name, mark in marks.items() if mark}},
+            "position": {"files": {masked(name): mark for name, mark in marks.items() if mark}},
             "extractor": chain.extractors[source],
         }
         for source, marks in chain.marks.items()

@@ -48,6 +48,7 @@ from stream_bayes.spark.tasks import (
 from stream_bayes.storage import archive
 from stream_bayes.support.files import remove, sync, writing
 from stream_bayes.support.status import Counts
+from stream_bayes.support.text import masked
 from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
@@ -179,7 +180,7 @@ class Stream:
         extractors = _settle(self._ledger["extractors"], reports)
         marks = self._ledger["marks"]
         for report in reports:
-            marks[report.split.source][report.split.name] = report.mark
+            marks[report.split.source][masked(report.split.name)] = report.mark
         if not config.live:
             require_fields(config, marks)
         self._results.take_parts(outcomes)

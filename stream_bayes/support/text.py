@@ -4,6 +4,10 @@ import hashlib
 import json
 import logging
 import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # A value as short as "1" would garble every message, and is no secret.
 _SHORTEST_SECRET = 4
@@ -48,6 +52,33 @@ def reveal(text: str) -> str:
     for value, shown in reversed(_secrets.items()):
         text = text.replace(shown, value)
     return text
+
+
+def masked(name: str) -> str:
+    """A name fit to store. Its digest still identifies it when the variables have changed."""
+    shown = redact(name)
+    return name if shown == name or "\0" in name else f"{shown}\0{digest(name)}"
+
+
+def unmasked(stored: Iterable[str], candidates: Iterable[str]) -> list[str]:
+    """Undoes `masked`. A name stays masked unless it is a candidate, or `reveal` gives it."""
+    stored = list(stored)
+    if not (hidden := [reveal(without_digest(name)) for name in stored if "\0" in name]):
+        return stored
+    known = {digest(name): name for name in (*candidates, *hidden)}
+    return [known.get(name.partition("\0")[2], name) for name in stored]
+
+
+def without_digest(name: str) -> str:
+    return name.partition("\0")[0]
+
+
+def masked_keys(by_name: Mapping[str, T]) -> dict[str, T]:
+    return {masked(name): value for name, value in by_name.items()}
+
+
+def unmasked_keys(stored: Mapping[str, T], candidates: Iterable[str]) -> dict[str, T]:
+    return dict(zip(unmasked(stored, candidates), stored.values(), strict=True))
 
 
 def digest(settings: object) -> str:

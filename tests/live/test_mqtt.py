@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from stream_bayes.brokers.mqtt import filters, journal
 from stream_bayes.brokers.mqtt.stamps import Stamps
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.sources.mqtt import MqttSettings
+from stream_bayes.support import text
 from tests.live.servers import (
     Mosquitto,
     careless_certificate,
@@ -254,3 +255,15 @@ def test_a_certificate_that_only_strict_checks_refuse(subscribe, tmp_path, monke
         url = server.url.replace("mqtt", "mqtts")
         with pytest.raises(ConfigError, match=r"Python 3\.13"):
             subscribe(server, url=url, ca_file=tmp_path / "authority")
+
+
+def test_a_variable_in_a_topic_is_not_stored(subscribe, mosquitto, monkeypatch):
+    monkeypatch.setattr(text, "_secrets", {"s3cret": "${TOKEN}"})
+    first = subscribe(mosquitto, topic=["s3cret/+"])
+    first.stop()
+    assert "s3cret" not in str(first.position)
+    mosquitto.send(records([1]), "s3cret/a")
+    assert subscribe(mosquitto, topic=["s3cret/+"], position=first.position).take(1) == [1]
+    monkeypatch.setattr(text, "_secrets", {"other": "${TOKEN}"})
+    with pytest.raises(StateError, match="another value of a variable"):
+        subscribe(mosquitto, topic=["other/+"], position=first.position)

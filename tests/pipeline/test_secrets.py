@@ -72,3 +72,20 @@ def test_an_episode_that_was_stored_under_the_secret_goes_on():
     fired = [(row["key"], row["alert"]) for row in rows]
     assert fired == [("a", f"high {SECRET}"), ("b", "high ${TOKEN}")]
     assert leaks(".") == ["alerts.jsonl"]
+
+
+def test_a_replay_masks_its_files_names_and_resumes_when_the_variable_changes(monkeypatch):
+    Path("run.yaml").write_text("""
+        sources: {data: {type: file, path: '${TOKEN}-*.csv'}}
+        model: {type: normal_gamma, value: x}
+        sinks: [{type: file, path: out/rows.csv}]
+        checkpoint: out/state
+        save: out/final.state
+    """)
+    counts = []
+    for step, token in enumerate([SECRET, SECRET, "another", SECRET]):
+        monkeypatch.setenv("TOKEN", token)
+        Path(f"{token}-{step}.csv").write_text(f"x\n{step}\n")
+        counts.append(run("run.yaml").final()["n"].item())
+        assert not leaks("out")
+    assert counts == [1, 2, 3, 4]

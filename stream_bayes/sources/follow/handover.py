@@ -10,13 +10,13 @@ from stream_bayes.sources.datasets import matching_files
 from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, identity
 from stream_bayes.sources.live import BATCH_BYTES
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, unmasked_keys
 from stream_bayes.support.types import State
 
 
 def marks_of_replay(pattern: Path, replayed: dict[str, State]) -> Iterator[Mark]:
     entries, paths = Listing(pattern).entries((), ()), matching_files(pattern)
-    for name, read in replayed.items():
+    for name, read in unmasked_keys(replayed, paths).items():
         if name not in paths and name:
             continue  # tidied away
         try:
