@@ -83,7 +83,7 @@ def test_a_replay_masks_its_files_names_and_resumes_when_the_variable_changes(mo
         save: out/final.state
     """)
     counts = []
-    for step, token in enumerate([SECRET, SECRET, "another", SECRET]):
+    for step, token in enumerate([SECRET, SECRET, "swordfish", SECRET]):
         monkeypatch.setenv("TOKEN", token)
         Path(f"{token}-{step}.csv").write_text(f"x\n{step}\n")
         counts.append(run("run.yaml").final()["n"].item())
