@@ -61,7 +61,8 @@ class Estimator(Posterior):
         **prior: Any,
     ) -> None:
         super().__init__(seed)
-        vars(self).update(prior)
+        for name, value in prior.items():
+            setattr(self, name, value)
         self.half_life, self.window, self.weights = half_life, window, weights
         if isinstance(half_life, dt.timedelta | np.timedelta64):
             half_life = f"{half_life / np.timedelta64(1, 's'):f}s"

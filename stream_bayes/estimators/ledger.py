@@ -20,7 +20,6 @@ from stream_bayes.support.types import Floats, State, Stats
 Ratio: TypeAlias = tuple[int, int]  # its denominator is a power of two
 
 MOST_ROWS = 1 << 12  # of a block
-_BACKLOG = 256
 _BITS = 20  # of a slice: the products of two, summed over a block, fit a float's 53
 _ROUNDING = 1e-14  # of statistics that were added up as floats
 _TOLERANCE = 1e-4  # for the bound on an error, which is about a hundred times the error
@@ -34,7 +33,6 @@ class Ledger:
         self.unit = 1
         self.doubts: list[float] = []  # how far off each leading statistic may be, if at all
         self.rounded_mean = 0.0
-        self._backlog: list[Row] = []  # rows are cheaper to add in blocks
 
     @classmethod
     def of_rounded(cls, family: Reverts, stats: Stats, mean_weight: float) -> Self:
@@ -48,12 +46,7 @@ class Ledger:
             ledger.rounded_mean = leading[1] if family.centred else 0.0
         return ledger
 
-    def note(self, rows: Sequence[Row]) -> None:
-        self._backlog += rows
-        if len(self._backlog) > _BACKLOG:
-            self._catch_up()
-
-    def note_columns(self, rows: Observed) -> None:
+    def add_block(self, rows: Observed) -> None:
         """Add up to `MOST_ROWS` rows."""
         values, sizes, weights, _ = rows.part(~np.isnan(rows.values))
         if weights is not None and (weights != 1).any():
@@ -64,14 +57,6 @@ class Ledger:
             total, squares = _power_sums(values)
             size = (len(values), 1) if sizes is None else _power_sums(sizes)[0]
             self._deposit(((len(values), 1), total, squares, size, size))
-
-    def _catch_up(self) -> None:
-        rows, self._backlog = self._backlog, []
-        if len(rows) > _BACKLOG:
-            self.note_columns(Observed(*np.array(rows).T))
-        else:
-            for value, size, weight, _ in rows:
-                self.add(value, size, weight)
 
     def add(self, value: float, size: float, weight: float, sign: int = 1) -> None:
         x, per_x = value.as_integer_ratio()
@@ -89,14 +74,12 @@ class Ledger:
         )
 
     def merge(self, other: "Ledger") -> None:
-        other._catch_up()
         self._deposit([(total, other.unit) for total in other.sums])
         self.rounded_mean = max(self.rounded_mean, other.rounded_mean, key=abs)
         self.doubts = list(map(sum, zip_longest(self.doubts, other.doubts, fillvalue=0.0)))
 
     def remove(self, family: Reverts, row: Row, rows_left: float) -> tuple[list[float], float]:
         """Take a row out. Returns the leading statistics of the rest, and their mean weight."""
-        self._catch_up()
         before = self.sums, self.unit
         self.add(*row[:3], -1)
         try:
@@ -141,7 +124,6 @@ class Ledger:
         self.unit = unit
 
     def state(self) -> State:
-        self._catch_up()
         numbers = [hex(number) for number in (*self.sums, self.unit)]
         return {"numbers": numbers, "doubts": self.doubts, "mean": self.rounded_mean}
 

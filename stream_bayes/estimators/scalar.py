@@ -28,6 +28,7 @@ from stream_bayes.table.slots import FEW_ROWS, Slots
 from stream_bayes.table.store import Store
 
 _CHUNK = 1 << 16
+_MOST_PREVIEWED = 512
 _SLOT_ZERO = frozen(np.zeros(_CHUNK), np.int64)
 
 
@@ -45,6 +46,7 @@ class ScalarEstimator(Estimator):
         # A plain number from here up needs no further check. None passes where it needs a time.
         self._untimed = not self.model.timed
         self._low = self.family.takes_all_from if self._untimed else math.inf
+        self._previews = self.model.memory == "all" and not self.model.survey
         self._ledger = Ledger() if self._can_revert else None
 
     @classmethod
@@ -87,14 +89,14 @@ class ScalarEstimator(Estimator):
     @property
     def stats(self) -> Stats:
         """The family's statistics, as the posterior counts them."""
-        if self._pending or self._just_reverted:
-            self._flush()
+        if len(self._pending) != self._previewed or self._just_reverted:
+            self._catch_up()
         return self._stats
 
     @property
     def posterior_params(self) -> Params:
-        if self._pending or self._just_reverted:
-            self._flush()
+        if len(self._pending) != self._previewed or self._just_reverted:
+            self._catch_up()
         return self.family.posterior(self.model.family.prior, self._stats)
 
     @property
@@ -231,8 +233,25 @@ class ScalarEstimator(Estimator):
         self._refresh()
         self._ledger = None  # only rounded statistics are known of these rows
 
+    def _catch_up(self) -> None:
+        """For a caller who reads after every row. Where nothing is forgotten the statistics follow
+        from the pending rows at once, and the store takes those in later, in bulk."""
+        rows, model = self._pending, self.model
+        if self._just_reverted or len(rows) > _MOST_PREVIEWED or not self._previews:
+            self._flush()
+            return
+        algebra, stats, sizes = model.algebra, self._stats, self._sizes
+        for at in range(self._previewed, len(rows)):
+            if type(row := rows[at]) is tuple:
+                self._flush()
+                return
+            stats = algebra.merge(
+                stats, algebra.lift(float(row), float(sizes[at] if sizes else 1), 1.0)
+            )
+        self._stats, self._previewed = stats, len(rows)
+
     def _refresh(self) -> None:
-        stats = self._store.statistics(0)
+        stats, self._previewed = self._store.statistics(0), 0
         self._stats = self.model.algebra.effective(stats) if self.model.survey else stats
 
     def _take(self, rows: list[Any]) -> None:
@@ -243,10 +262,12 @@ class ScalarEstimator(Estimator):
                 return self._take_columns(bare)
         each = iter(sizes)
         rows = [x if type(x) is tuple else (float(x), float(next(each, 1)), 1.0, 0.0) for x in rows]
+        if len(rows) > FEW_ROWS:
+            return self._take_columns(Observed(*np.array(rows).T))
         self._store.take([0] * len(rows), rows)
         self._refresh()
-        if self._ledger:
-            self._ledger.note(rows)
+        for value, size, weight, _ in rows if self._ledger else ():
+            cast(Ledger, self._ledger).add(value, size, weight)
         return None
 
     def _take_columns(self, rows: Observed, restarts: Floats | None = None) -> None:
@@ -259,7 +280,7 @@ class ScalarEstimator(Estimator):
         if count > MOST_ROWS or restarts is not None:
             self._ledger = None
         elif self._ledger:
-            self._ledger.note_columns(rows)
+            self._ledger.add_block(rows)
 
     def _remove(self, row: Row, x: Any) -> None:
         family: Reverts = needing(Reverts, self.model.family, "`revert`")

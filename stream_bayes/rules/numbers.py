@@ -33,7 +33,12 @@ def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
     >>> numbers.tolist(), bad.tolist()
     ([8.0, 1.0, nan, nan], [False, False, False, True])
     """
-    return NumberReader().read(column)
+    values, bad = _read_plain(column)
+    return (
+        NumberReader().read(column)
+        if not column.dtype.is_numeric() and bad.any()
+        else (values, bad)
+    )
 
 
 class NumberReader:

@@ -71,6 +71,7 @@ class Kernel(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], interpreted_rows: int = 20_000, *, allocates: bool = True
     ) -> None:
+        """One that `allocates` no array is spared counting references to those it passes on."""
         self._function, self._allocates = function, allocates
         self._rows_left = interpreted_rows
         self._compiled: Callable[P, R] | None = None
@@ -123,9 +124,9 @@ def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
     name = function.__qualname__ = f"{function.__name__}_{_fingerprint(callees)}"
     signature = tuple(map(numba.typeof, arguments))
 
-    jit = functools.partial(
-        numba.njit, nogil=True, **({"_nrt": allocates} if os.environ.get("NRT") else {}), **_OPTIONS
-    )
+    # Numba has no public switch for its counting of references, which makes a loop that hands
+    # arrays to other functions three to seven times as slow.
+    jit = functools.partial(numba.njit, nogil=True, _nrt=allocates, **_OPTIONS)
     try:
         kernel = jit(cache=True)(function)
         _load_or_replace(kernel, signature, Path(kernel.stats.cache_path), f"*.{name}-*")

@@ -83,7 +83,7 @@ def test_a_long_wait_leaves_no_trace_after_saving(tmp_path):
 @given(st.lists(FLOATS, min_size=1, max_size=30))
 def test_a_ledgers_sums_are_exact(data):
     block, single = Ledger(), Ledger()
-    block.note_columns(Observed(np.array(data)))
+    block.add_block(Observed(np.array(data)))
     for x in data:
         single.add(x, 1.0, 1.0)
     exact = [sum(Fraction(x) ** power for x in data) for power in range(3)]

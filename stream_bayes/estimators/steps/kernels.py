@@ -46,7 +46,8 @@ class _Catalogue(dict[str, Kernels]):
         believed = _believed(family, survey)
         learning = _learning(family, survey, cast(Memory, memory))
         made = (*learning, *_estimating(family, believed), *_scoring(family, believed))
-        return self.setdefault(kind, Kernels(*(Kernel(each, SINGLE_ROWS) for each in made)))
+        kernels = (Kernel(each, SINGLE_ROWS, allocates=False) for each in made)
+        return self.setdefault(kind, Kernels(*kernels))
 
 
 KERNELS = _Catalogue()

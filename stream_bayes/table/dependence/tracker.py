@@ -174,7 +174,7 @@ class Dependence:
         _make_room(trackers, slot, int(cuts[-1]))
         columns = map(frozen, (np.diff(cuts), means, squares))
         with np.errstate(all="ignore"):
-            take_summaries.for_rows(len(means))(trackers, slot, *columns)
+            take_summaries.for_rows(int(cuts[-1]))(trackers, slot, *columns)
 
 
 def _make_room(trackers: Floats, at: int, rows: int) -> None:
