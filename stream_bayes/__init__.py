@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from stream_bayes.estimators.steps import PosteriorRegressor as PosteriorRegressor
     from stream_bayes.estimators.steps import SurpriseScorer as SurpriseScorer
     from stream_bayes.estimators.trajectories import trajectory as trajectory
+    from stream_bayes.table.posteriors import PosteriorTable as PosteriorTable
 
 # Each is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
@@ -41,6 +42,7 @@ _HOMES = {
     "PosteriorClassifier": "estimators.steps",
     "PosteriorEncoder": "estimators.steps",
     "PosteriorRegressor": "estimators.steps",
+    "PosteriorTable": "table.posteriors",
     "SurpriseScorer": "estimators.steps",
     "audit_trajectory": "estimators.audit",
     "compare": "analysis.comparison",

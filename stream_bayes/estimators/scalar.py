@@ -70,6 +70,10 @@ class ScalarEstimator(Estimator):
         else:
             self._observe(x, details)
 
+    def revert(self, x: Any, **details: Unpack[Details]) -> None:
+        needing(Reverts, self.model.family, "`revert`")
+        super().revert(x, **details)
+
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
         self._flush()
         self._rolls, numbers = False, values.to_numbers(xs)
@@ -283,7 +287,7 @@ class ScalarEstimator(Estimator):
             self._ledger.add_block(rows)
 
     def _remove(self, row: Row, x: Any) -> None:
-        family: Reverts = needing(Reverts, self.model.family, "`revert`")
+        family = cast(Reverts, self.model.family)
         state, held, survey = (
             self._store.progress(1)[0],
             self._store.statistics(0),

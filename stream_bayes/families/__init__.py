@@ -3,6 +3,8 @@
 from stream_bayes.families.base import Family
 from stream_bayes.support.registry import Registry
 
+__all__ = ["FAMILIES", "Family", "register"]
+
 FAMILIES = Registry[Family](
     __name__,
     beta_binomial="beta_binomial:BetaBinomialFamily",

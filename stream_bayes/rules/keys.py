@@ -57,20 +57,19 @@ def to_keys(column: pl.Series) -> pl.Series:
 
 
 def in_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Keys back in the type that they came in, unless that would make two of them one."""
+    """Keys back in the type that they came in, unless one of them is no such value."""
     if dtype in (pl.String, pl.Null):
         return keys
     text = keys.replace("", None)
-    if dtype == pl.Boolean:
-        typed = text == "true"
-    elif isinstance(dtype, pl.Datetime):
-        typed = text.str.to_datetime(
-            time_unit=dtype.time_unit, time_zone=dtype.time_zone, strict=False
-        )
-    elif dtype == pl.Time:
-        typed = text.str.to_time(strict=False)
-    else:
-        typed = text.cast(dtype, strict=False)
+    try:
+        if dtype == pl.Boolean:
+            typed = text == "true"
+        elif isinstance(dtype, pl.Datetime):
+            typed = text.str.to_datetime(time_unit=dtype.time_unit, time_zone=dtype.time_zone)
+        else:
+            typed = text.str.strptime(dtype) if dtype in (pl.Date, pl.Time) else text.cast(dtype)  # type: ignore[arg-type]
+    except pl.exceptions.PolarsError:
+        return keys
     return typed if to_keys(typed).equals(keys) else keys
 
 

@@ -1,13 +1,15 @@
-"""For each family: a proper prior, and its likelihood as SciPy states it."""
+"""Rows for any family and, for some, a proper prior and the likelihood as SciPy states it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 from scipy import stats
 
 import stream_bayes.estimators.saved  # noqa: F401  (defines every estimator)
+import tests.estimators.geometric  # noqa: F401  (a family from outside)
 from stream_bayes.estimators.base import CLASSES
+from stream_bayes.families.capabilities import Predicts
 
 LABELS = np.array(["a", "b", "c"])
 
@@ -15,9 +17,9 @@ LABELS = np.array(["a", "b", "c"])
 @dataclass(frozen=True)
 class Case:
     name: str
-    prior: dict
-    truth: object  # generator -> a parameter drawn from the prior
-    likelihood: object  # (parameter, size) -> the distribution of a value
+    prior: dict = field(default_factory=dict)
+    truth: object = None  # generator -> a parameter drawn from the prior
+    likelihood: object = None  # (parameter, size) -> the distribution of a value
 
     @property
     def size_name(self):
@@ -32,6 +34,8 @@ class Case:
 
     def rows(self, count, generator, truth=None):
         """Columns named as `update` names its arguments."""
+        if self.truth is None:
+            return self._accepted_rows(count, generator)
         truth = self.truth(generator) if truth is None else truth
         sizes = generator.integers(1, 9, count) if self.size_name else np.ones(count)
         if self.categorical:
@@ -39,6 +43,16 @@ class Case:
         family, parameters = self.likelihood(truth, sizes)
         frame = pl.DataFrame({"x": family.rvs(*parameters, size=count, random_state=generator)})
         return frame.with_columns(pl.Series(self.size_name, sizes)) if self.size_name else frame
+
+    def _accepted_rows(self, count, generator):
+        values, sizes = generator.integers(-9, 30, 50 * count), generator.integers(1, 9, 50 * count)
+        frame = pl.DataFrame({"x": values} | ({self.size_name: sizes} if self.size_name else {}))
+        return frame.filter(
+            CLASSES[self.name].family.accepts(values, sizes if self.size_name else 1)
+        )[:count]
+
+    def offers(self, capability):
+        return self.categorical or issubclass(CLASSES[self.name].family, capability)
 
     def fit(self, rows, **options):
         model = self.new(**options)
@@ -96,7 +110,8 @@ def feed(model, rows, method="update"):
 
 def summary(model):
     params = dict(sorted(model.params.items()))
-    return [*params.values(), model.n_samples, model.log_evidence]
+    scored = isinstance(model.model.family, Predicts) or model.model.categorical
+    return [*params.values(), model.n_samples, model.log_evidence if scored else 0]
 
 
 def assert_same(first, second):

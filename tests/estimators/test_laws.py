@@ -1,4 +1,4 @@
-"""What must hold for every registered family. A new one fails here until it has a case."""
+"""What must hold for every registered family. A new one is found and tested by itself."""
 
 import copy
 import pickle
@@ -11,9 +11,10 @@ from scipy import stats
 from stream_bayes import Grid, load, run, trajectory
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.families import FAMILIES
+from stream_bayes.families.capabilities import Predicts, Reverts
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.table.measures import measure_names
-from tests.estimators.cases import CASES, assert_same, feed, summary
+from tests.estimators.cases import CASES, Case, assert_same, feed, summary
 
 MEMORIES = {
     "all": {},
@@ -26,7 +27,15 @@ MEMORIES = {
 
 @pytest.fixture(params=FAMILIES.names)
 def case(request):
-    return CASES[request.param]
+    return CASES.get(request.param) or Case(request.param)
+
+
+def offering(capability):
+    names = [name for name in FAMILIES.names if Case(name).offers(capability)]
+    return pytest.mark.parametrize("case", names, indirect=True)
+
+
+with_a_likelihood = pytest.mark.parametrize("case", CASES, indirect=True)
 
 
 @pytest.fixture(params=["interpreted", "compiled"])
@@ -84,6 +93,7 @@ def test_merging_refuses_other_settings_and_unknown_order(case, rows):
 
 
 @pytest.mark.parametrize("weights", ["frequency", "survey"])
+@offering(Reverts)
 def test_revert_undoes(case, rows, weights):
     model = feed(case.fit(rows, weights=weights), rows[20:], "revert")
     assert_same(model, case.fit(rows[:20], weights=weights))
@@ -94,12 +104,14 @@ def test_revert_undoes(case, rows, weights):
     assert summary(model) == summary(case.new())
 
 
+@offering(Reverts)
 def test_forgetting_refuses_revert(case, rows):
     for options in ({"window": 3}, {"half_life": 3}):
         with pytest.raises(ConfigError, match="cannot also revert"):
             feed(case.fit(rows, **options), rows[:1], "revert")
 
 
+@offering(Predicts)
 def test_the_predictive_is_a_ratio_of_evidences(case, rows):
     model = case.new()
     assert model.log_evidence == pytest.approx(0, abs=1e-12)
@@ -115,7 +127,7 @@ def test_the_predictive_is_a_ratio_of_evidences(case, rows):
         assert model.log_evidence - before == pytest.approx(log_density)
 
 
-ONE_PARAMETER = sorted(set(FAMILIES.names) - {"normal_gamma", "dirichlet_categorical"})
+ONE_PARAMETER = sorted(set(CASES) - {"normal_gamma", "dirichlet_categorical"})
 
 
 @pytest.mark.parametrize("case", ONE_PARAMETER, indirect=True)
@@ -137,6 +149,7 @@ def test_closed_form_equals_grid(case, rows):
     assert grid.log_evidence + log_prior_mass == pytest.approx(model.log_evidence, abs=1e-5)
 
 
+@with_a_likelihood
 def test_intervals_are_calibrated_on_data_from_the_prior(case):
     generator, covered, runs = np.random.default_rng(3), 0, 600
     for _ in range(runs):
@@ -147,6 +160,7 @@ def test_intervals_are_calibrated_on_data_from_the_prior(case):
     assert covered / runs == pytest.approx(0.8, abs=0.05)
 
 
+@with_a_likelihood
 def test_draws_follow_the_posterior_and_the_predictive(case, rows):
     model = case.fit(rows[:4], seed=4)
     draws = [model.sample() for _ in range(800)]
@@ -217,11 +231,14 @@ def test_a_clone_is_fresh_and_a_copy_is_separate(case, rows, options):
 def _measures(model, row, case):
     """The row of a trajectory, worked out through the estimator."""
     x, size = row["x"].item(), {name: row[name].item() for name in [case.size_name] if name}
-    expected = {"log_predictive": model.log_predictive(x, **size)}
+    predicts = case.offers(Predicts)
+    expected = {"log_predictive": model.log_predictive(x, **size)} if predicts else {}
     feed(model, row)
     pick = (lambda by_category: by_category[x]) if case.categorical else (lambda value: value)
     expected |= {name: pick(getattr(model, name)) for name in ("mean", "variance")}
     expected |= dict(zip(("lower", "upper"), pick(model.interval()), strict=True))
+    if not predicts:
+        return expected | {"n": model.n_samples}
     if not case.categorical:
         expected |= model.params
         expected["predictive_lower"], expected["predictive_upper"] = model.predictive_interval(
@@ -271,6 +288,7 @@ def test_yaml_equals_the_trajectory_and_its_state_loads(case, rows, options, tmp
     assert_same(feed(loaded, rows[:9]), case.fit(own_rows.vstack(rows[:9]), **options))
 
 
+@with_a_likelihood
 def test_priors_in_the_users_terms(case):
     kind = type(case.new())
     if case.categorical:

@@ -2,6 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from stream_bayes import run
+from stream_bayes.support.compiled import Kernel
+
 LOOP = """
 from stream_bayes.support.compiled import Kernel
 from callee import step
@@ -20,7 +25,8 @@ def run_loop(folder, added, **environment):
     if not (folder / "loop.py").exists():
         (folder / "loop.py").write_text(LOOP)
     command = [sys.executable, "-B", folder / "loop.py"]
-    return subprocess.check_output(command, text=True, env=os.environ | environment).split()
+    inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    return subprocess.check_output(command, text=True, env=inherited | environment).split()
 
 
 def test_the_cache_is_used_until_a_callee_changes(tmp_path):
@@ -35,3 +41,24 @@ def test_it_compiles_where_no_cache_can_be_written(tmp_path):
     blocked.touch()
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert [run_loop(tmp_path, 1, **places) for _ in range(2)] == [["2.0", "0"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("ending", "damage"), [("nbi", "cut"), ("nbi", "zeros"), ("nbc", "emptied"), ("nbc", "within")]
+)
+def test_a_damaged_cache_is_replaced(tmp_path, ending, damage):
+    run_loop(tmp_path, 1)
+    (file,) = tmp_path.glob(f"__pycache__/*.{ending}")
+    whole = file.read_bytes()
+    half = len(whole) // 2
+    damaged = {"emptied": b"", "cut": whole[:half], "zeros": bytes(len(whole))}
+    file.write_bytes(damaged.get(damage, whole[:200] + bytes(half) + whole[200 + half :]))
+    assert [run_loop(tmp_path, 1) for _ in range(2)] == [["2.0", "0"], ["2.0", "1"]]
+
+
+def test_a_run_that_always_compiles_leaves_no_trace(tmp_path):
+    (tmp_path / "in.csv").write_text("x\n1\n")
+    sources = {"s": {"type": "file", "path": tmp_path / "in.csv"}}
+    model = {"type": "normal_gamma", "value": "x"}
+    run({"sources": sources, "model": model, "sinks": [], "checkpoint": tmp_path / "state"})
+    assert Kernel(abs).for_rows(1) is abs
