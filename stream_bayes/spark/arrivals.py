@@ -9,10 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.errors import InputError
-from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.datasets import matching_files, refuse_rewritten
 from stream_bayes.sources.file import FileSourceSettings
-from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.splits import Split, whole_file
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
@@ -38,15 +36,6 @@ class Arrivals(ABC):
     @abstractmethod
     def position(self, first: State, marks: State) -> State:
         """From where the embedded engine goes on, given the latest mark of each split's name."""
-
-
-def arrivals(name: str, settings: SourceSettings) -> Arrivals:
-    if isinstance(settings, FileSourceSettings):
-        return NewFiles(name, settings)
-    from stream_bayes.spark.kafka import NewMessages
-
-    assert isinstance(settings, KafkaSourceSettings)
-    return NewMessages(name, settings)
 
 
 class NewFiles(Arrivals):

@@ -23,7 +23,10 @@ from stream_bayes.errors import InputError, StateError
 from stream_bayes.pipeline.checkpoint import Checkpoint
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
-from stream_bayes.spark.arrivals import arrivals
+from stream_bayes.sources.base import SourceSettings
+from stream_bayes.sources.file import FileSourceSettings
+from stream_bayes.sources.kafka import KafkaSourceSettings
+from stream_bayes.spark.arrivals import Arrivals, NewFiles
 from stream_bayes.spark.limits import SPARK_FOLDER
 from stream_bayes.spark.results import (
     Results,
@@ -75,7 +78,7 @@ class Stream:
         assert config.engine
         for name in config.sources:  # a misspelt column should not wait for a cluster to start
             try_first_rows(config, name)
-        self._sources = {name: arrivals(name, each) for name, each in config.sources.items()}
+        self._sources = {name: _arrivals(name, each) for name, each in config.sources.items()}
         with contextlib.ExitStack() as closing:
             self._open(closing)
             with session(config.engine) as spark:
@@ -261,3 +264,12 @@ def _settle(extractors: State, reports: list[Report]) -> State:
         latest = known["latest"] if found["latest"] is None else found["latest"]
         extractors[name] = {**found, "times": found["times"] | times, "latest": latest}
     return extractors
+
+
+def _arrivals(name: str, settings: SourceSettings) -> Arrivals:
+    if isinstance(settings, FileSourceSettings):
+        return NewFiles(name, settings)
+    from stream_bayes.spark.kafka import NewMessages
+
+    assert isinstance(settings, KafkaSourceSettings)
+    return NewMessages(name, settings)
