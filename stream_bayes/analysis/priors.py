@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import polars as pl
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.families.capabilities import Pools, needing
+from stream_bayes.families.population import Mixture, Population
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.model import Model
+from stream_bayes.table.pooled import PooledRows
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
@@ -32,21 +32,19 @@ def learn_prior(estimators: Iterable[Any] | Mapping[Any, Any]) -> Any:
     >>> round(learn_prior(students).mean, 2)
     0.68
     """
-    from stream_bayes.families.pooling import fit_prior
-
     every = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
     if len({type(one) for one in every}) != 1 or not hasattr(every[0], "posterior_params"):
         raise ConfigError("learn_prior takes estimators of a rate or a mean, all of one class")
-    family = fit_prior(
+    population = Population.of(
         needing(Pools, every[0].model.family, "learn_prior"),
-        np.array([one.stats for one in every]).T,
+        np.column_stack([one.stats for one in every]),
     )
-    if family is None:
+    if population is None:
         raise InputError(
             "there is too little to learn a prior from. It takes three keys with data, and values "
             "that vary; for means, values that vary within a key."
         )
-    return every[0].clone(family.terms)
+    return every[0].clone(population.family.terms)
 
 
 class LearnPriorSettings(StageSettings):
@@ -60,10 +58,11 @@ class LearnedPrior(Stage):
 
     def __init__(self, posteriors: PosteriorTable) -> None:
         self._posteriors = posteriors
-        self._model = posteriors.layout.model
-        self.columns = tuple(f"prior_{name}" for name in self._model.family.defaults)
+        self._stated: Pools = needing(Pools, posteriors.layout.model.family, "`learn_prior`")
+        self.columns = tuple(f"prior_{name}" for name in self._stated.defaults)
         self._seen, self._next_fit = 0, 0
-        self._final: Model | None = None
+        self._current: Population | None = None
+        self._final: Population | None = None
         self._told = False
 
     def room(self) -> int:
@@ -74,32 +73,38 @@ class LearnedPrior(Stage):
 
     def prepare(self, placed: Rows) -> None:
         if self._seen >= self._next_fit:
-            self._model = self._posteriors.learned_model(_SAMPLED_KEYS) or self._model
+            self._current = self._posteriors.population(_SAMPLED_KEYS) or self._current
             self._next_fit = self._seen + self._wait()
 
     def annotate(self, rows: Rows) -> Rows:
         self._seen += len(rows)
         self._final = None
-        return self._under(self._model, rows)
+        return self._under(self._current, rows)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        self._final = self._final or self._posteriors.learned_model() or self._model
-        if self._final == self._posteriors.layout.model and len(rows) and not self._told:
+        self._final = self._final or self._posteriors.population() or self._current
+        if not self._final and len(rows) and not self._told:
             self._told = True
             log.info("There is too little yet to learn a prior from, so the model's own stands.")
         return self._under(self._final, rows)
 
-    def _under(self, model: Model, rows: Rows) -> Rows:
-        terms = zip(self.columns, model.family.prior, strict=False)
-        constants = {name: pl.repeat(value, len(rows), eager=True) for name, value in terms}
-        return replace(rows, model=model).with_extras(**constants)
+    def _under(self, population: Population | None, rows: Rows) -> Rows:
+        if population:
+            rows = PooledRows.of(rows, population)
+        terms = zip(self.columns, rows.model.family.prior, strict=True)
+        return rows.with_extras(**{n: pl.repeat(v, len(rows), eager=True) for n, v in terms})
 
     def retain(self, kept: Ids) -> None:
         self._final = None
 
     def state(self) -> State:
-        return {"model": self._model.state(), "seen": self._seen, "next_fit": self._next_fit}
+        now = self._current
+        learned = now and {"prior": now.family.terms, "mixture": now.mixture._asdict()}
+        return {"learned": learned, "seen": self._seen, "next_fit": self._next_fit}
 
     def restore(self, state: State) -> None:
-        self._model = Model.from_state(state["model"])
+        if learned := state["learned"]:
+            family = self._stated.from_terms(learned["prior"])
+            parts = {name: np.array(part) for name, part in learned["mixture"].items()}
+            self._current = Population(family, Mixture(**parts))
         self._seen, self._next_fit = state["seen"], state["next_fit"]

@@ -1,7 +1,7 @@
 """A rate, from successes out of trials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -10,11 +10,23 @@ import numpy as np
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MASS, MEAN, credibility
+from stream_bayes.families.mixing import log_rising, mix_moments
 from stream_bayes.special.counts import MOST_DRAWN, beta_binomial_quantile
 from stream_bayes.special.logs import count_deviance, log_factorial, log_rise
 from stream_bayes.special.shapes.beta import Beta, beta_moments
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
+
+
+@jitable
+def _around(average: float, strength: float, noise: float, noise_rows: float) -> Params:
+    return (strength * average, strength * (1.0 - average))
+
+
+@jitable
+def _angle(beta: Params) -> tuple[float, float]:
+    """About the mean and variance of arcsin √share, which is nearly normal."""
+    return math.atan(math.sqrt(beta[0] / beta[1])), 0.25 / (beta[0] + beta[1])
 
 
 class BetaBinomialFamily(Pools, Predicts, Reverts):
@@ -87,6 +99,24 @@ class BetaBinomialFamily(Pools, Predicts, Reverts):
         return np.array([successes + (not lower), failures + lower])
 
     # Pools
+
+    prior_around = staticmethod(_around)
+
+    @staticmethod
+    def vague_strength(average: float) -> float:
+        return 2.0
+
+    @staticmethod
+    def likelihood(stats: Floats) -> Callable[[Params], float]:
+        trials, successes, failures = map(log_rising, stats[:3])
+        return lambda prior: successes(prior[0]) + failures(prior[1]) - trials(sum(prior))
+
+    @staticmethod
+    @jitable
+    def blend(first: Params, second: Params, share: float, doubt: float) -> Params:
+        parts = _angle(first), _angle(second)
+        angle, variance = mix_moments(parts[0], parts[1], share, doubt)
+        return (math.sin(angle) ** 2 / (4.0 * variance), math.cos(angle) ** 2 / (4.0 * variance))
 
     @staticmethod
     @jitable

@@ -5,7 +5,7 @@ unless they say otherwise.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -101,10 +101,34 @@ class Averages(Family):
         alone, for each column of statistics. Not jitable."""
 
 
-class Pools(Averages):
+class Pools(Averages, Predicts):
     """Keys can borrow from each other, through a prior that is learned from all of them."""
 
     offer: ClassVar[str] = "a rate or a mean"
+    # Whether values have a density, which has no bound for a key whose rows don't scatter at all.
+    continuous: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def prior_around(average: float, strength: float, noise: float, noise_rows: float, /) -> Params:
+        """Worth rows of this total size and average. Where the noise is not known, it is also
+        worth so many rows of that noise."""
+
+    @staticmethod
+    def vague_strength(average: float, /) -> float:
+        """That of a prior which is about flat. Not jitable."""
+        return 1.0
+
+    @staticmethod
+    @abstractmethod
+    def likelihood(stats: Floats, /) -> Callable[[Params], float]:
+        """The sum of `log_gain` over keys in columns, as a quick function of the prior, up to a
+        constant. Not jitable."""
+
+    @staticmethod
+    @abstractmethod
+    def blend(first: Params, second: Params, share: float, doubt: float, /) -> Params:
+        """One posterior for a mixture of two, by `mix_moments` on a scale without skew."""
 
     @staticmethod
     @abstractmethod

@@ -10,10 +10,16 @@ import numpy as np
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MEAN, credibility
+from stream_bayes.families.mixing import blend_gammas, gamma_likelihood
 from stream_bayes.special.logs import count_deviance, log_gamma_gain, log_gamma_integral
 from stream_bayes.special.shapes.gamma import Gamma, gamma_moments, proper_beta
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
+
+
+@jitable
+def _around(average: float, strength: float, noise: float, noise_rows: float) -> Params:
+    return (strength, strength * average)
 
 
 class GammaExponentialFamily(Pools, Predicts, Reverts):
@@ -83,11 +89,15 @@ class GammaExponentialFamily(Pools, Predicts, Reverts):
 
     # Pools
 
+    continuous = True
+    prior_around = staticmethod(_around)
+    likelihood = staticmethod(gamma_likelihood)
+    blend = staticmethod(blend_gammas)
+
     @staticmethod
     @jitable
     def pooled_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
-        events = credibility(total, within, 0.0)[1] + 1.0
-        return (events, events * total[MEAN])
+        return _around(total[MEAN], credibility(total, within, 0.0)[1] + 1.0, 0.0, 0.0)
 
     # Predicts
 

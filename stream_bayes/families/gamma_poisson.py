@@ -10,6 +10,7 @@ import numpy as np
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MASS, MEAN, credibility
+from stream_bayes.families.mixing import blend_gammas, gamma_likelihood
 from stream_bayes.special.counts import MOST_DRAWN, negative_binomial_quantile
 from stream_bayes.special.logs import (
     count_deviance,
@@ -20,6 +21,11 @@ from stream_bayes.special.logs import (
 from stream_bayes.special.shapes.gamma import Gamma, gamma_moments, proper_beta
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
+
+
+@jitable
+def _around(average: float, strength: float, noise: float, noise_rows: float) -> Params:
+    return (strength * average, strength)
 
 
 class GammaPoissonFamily(Pools, Predicts, Reverts):
@@ -90,12 +96,20 @@ class GammaPoissonFamily(Pools, Predicts, Reverts):
 
     # Pools
 
+    prior_around = staticmethod(_around)
+    likelihood = staticmethod(gamma_likelihood)
+    blend = staticmethod(blend_gammas)
+
+    @staticmethod
+    def vague_strength(average: float) -> float:
+        return 1.0 / average
+
     @staticmethod
     @jitable
     def pooled_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
         rate = (stated[0] + total[MEAN] * total[MASS]) / (stated[1] + total[MASS])
         strength = credibility(total, within, 1.0 / rate if rate > 0.0 else 0.0)[1]
-        return (strength * rate, strength)
+        return _around(rate, strength, 0.0, 0.0)
 
     # Predicts
 

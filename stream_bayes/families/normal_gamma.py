@@ -1,7 +1,7 @@
 """A mean, with unknown noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import FREEDOM, MEAN, MOST_STRENGTH, ROWS, credibility
+from stream_bayes.families.mixing import log_rising, mix_moments
 from stream_bayes.special import t_quantile
 from stream_bayes.special.logs import log_gamma_gain, log_gamma_integral
 from stream_bayes.special.means import pool_means
@@ -117,6 +118,44 @@ class NormalGammaFamily(Pools, Predicts, Reverts):
         return np.array([mean, n, (n - 1) / 2, np.maximum(squares / 2, 1e-300)])
 
     # Pools
+
+    continuous = True
+
+    @staticmethod
+    @jitable
+    def prior_around(average: float, strength: float, noise: float, noise_rows: float) -> Params:
+        return (average, strength, 0.5 * noise_rows, 0.5 * noise_rows * noise)
+
+    @staticmethod
+    def vague_strength(average: float) -> float:
+        return 1e-3
+
+    @staticmethod
+    def likelihood(stats: Floats) -> Callable[[Params], float]:
+        n, means, squares, _ = stats
+        rising, rows = log_rising(n / 2), n.sum()
+        noise = squares.sum() / rows
+
+        def log_likelihood(prior: Params) -> float:
+            mu, kappa, alpha, beta = prior
+            widening = 1.0 + n / kappa
+            misfit = np.log1p((squares + n * (means - mu) ** 2 / widening) / (2.0 * beta))
+            per_key = (alpha + 0.5 * n) * misfit + 0.5 * np.log(widening)
+            return float(rising(alpha) - per_key.sum() - 0.5 * rows * math.log(beta / noise))
+
+        return log_likelihood
+
+    @staticmethod
+    @jitable
+    def blend(first: Params, second: Params, share: float, doubt: float) -> Params:
+        # A t's squared scale stands in for its variance, which may be infinite.
+        noises = first[3] / first[2], second[3] / second[2]
+        parts = (first[0], noises[0] / first[1]), (second[0], noises[1] / second[1])
+        mu, squared_scale = mix_moments(parts[0], parts[1], share, doubt)
+        alpha = 1.0 / ((1.0 - share) / first[2] + share / second[2])
+        noise = (1.0 - share) * noises[0] + share * noises[1]
+        usable = 0.0 < squared_scale < math.inf
+        return (mu, noise / squared_scale, alpha, alpha * noise) if usable else second
 
     @staticmethod
     @jitable

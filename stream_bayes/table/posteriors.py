@@ -12,6 +12,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.families.capabilities import Pools, needing
+from stream_bayes.families.population import Population
 from stream_bayes.inputs import observations as names
 from stream_bayes.inputs.frames import Frame, Parts, listed
 from stream_bayes.rules.keys import to_keys
@@ -25,6 +26,7 @@ from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
 from stream_bayes.table.memory import CLOCK
 from stream_bayes.table.model import Model
+from stream_bayes.table.pooled import PooledRows, borrowing
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
 from stream_bayes.table.store import CACHED_ROWS, Store
@@ -87,7 +89,7 @@ class PosteriorTable:
         self._store = new_store(layout.model)
         self._entry = Entry(layout)
         self._last_times = LastTimes()
-        self._learned: Model | None = None
+        self._learned: Population | None = None
 
     # What users call.
 
@@ -136,7 +138,9 @@ class PosteriorTable:
         columns = list(dict.fromkeys(listed(columns)))
         categories = ["category"] * self.layout.model.categorical
         check_output(self.layout.model, [*self.layout.by, *categories], columns)
-        rows = replace(self.final(), model=self._model_to_read())
+        rows = self.final()
+        if population := self._population_to_read():
+            rows = PooledRows.of(rows, population)
         keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
         keys += [] if rows.categories is None else [rows.categories.alias("category")]
         return pl.DataFrame([*keys, *rows.columns(columns)])
@@ -192,7 +196,10 @@ class PosteriorTable:
             raise KeyError(key)
         assert self.template
         own = self.store.extract(self.slots_of(np.array([key_id]))[source : source + 1])
-        return self.template.holding(self._model_to_read(), own, self.reader)
+        if not (population := self._population_to_read()):
+            return self.template.holding(self.layout.model, own, self.reader)
+        model = replace(self.layout.model, family=population.family)
+        return borrowing(self.template.holding(model, own, self.reader), population)
 
     @property
     def key_count(self) -> int:
@@ -283,14 +290,11 @@ class PosteriorTable:
             raise ConfigError("`learn_prior` learns across keys, and the model has no `by`")
         needing(Pools, self.layout.model.family, "`learn_prior`")
 
-    def learned_model(self, most_keys: int = MOST_KEYS) -> Model | None:
-        """With the prior that fits these keys, or an even sample of them, if there are enough."""
-        from stream_bayes.families.pooling import fit_prior
-
-        model, states = self.layout.model, self.store.latest(self._slot_count).states
-        sample = Measurer(model, states[:: 1 + len(states) // most_keys])
-        family = fit_prior(model.family, sample.statistics())
-        return replace(model, family=family) if family else None
+    def population(self, most_keys: int = MOST_KEYS) -> Population | None:
+        """What these keys, or an even sample of them, have in common, if there are enough."""
+        model, count = self.layout.model, self._slot_count
+        sample = Measurer(model, self.store.progress(count)[:: 1 + count // most_keys])
+        return Population.of(needing(Pools, model.family, "`learn_prior`"), sample.statistics())
 
     def absorb(self, other: Self) -> None:
         """Merge in a shard with the same model, sources and key columns."""
@@ -357,10 +361,10 @@ class PosteriorTable:
     def _slot_count(self) -> int:
         return self.key_count * len(self.layout.sources)
 
-    def _model_to_read(self) -> Model:
+    def _population_to_read(self) -> Population | None:
         if self.learn_prior and not self._learned:
-            self._learned = self.learned_model()
-        return self._learned or self.layout.model
+            self._learned = self.population()
+        return self._learned
 
     def _note_times(self, rows: Rows) -> None:
         if rows.times is not None and rows.time_text is not None:

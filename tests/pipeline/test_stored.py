@@ -51,9 +51,12 @@ def test_a_stored_checkpoint_goes_on_as_an_unbroken_run(version, name):
     later = answers(60, keys=2, seed=1)
     append("in.csv", later.with_columns(later["day"] + 60))
     columns = read(f"{name}/rows.csv").columns  # format 1 had no robust ones
+    # Format 1's own rows had a learned prior that made no room for odd keys.
+    start = len(read(f"{name}/rows.csv")) if (version, name) == (1, "analyses") else 0
     resumed, unbroken = fit(name, name), fit(name, "fresh")
     assert_frame_equal(resumed[columns], unbroken[columns], rel_tol=1e-9)
-    assert_frame_equal(read(f"{name}/rows.csv"), read("fresh/rows.csv")[columns], rel_tol=1e-9)
+    rows, fresh = read(f"{name}/rows.csv"), read("fresh/rows.csv")[columns]
+    assert_frame_equal(rows[start:], fresh[start:], rel_tol=1e-9)
 
 
 @versions

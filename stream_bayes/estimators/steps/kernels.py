@@ -4,6 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, cast
 
+from stream_bayes.estimators.steps.strays import (
+    YOUNG_KEYS,
+    YOUNG_ROWS,
+    admits,
+    discredited,
+    is_far,
+    is_outside,
+)
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.algebra import algebra, loader, scores
 from stream_bayes.families.capabilities import Pools, Predicts
@@ -71,12 +79,19 @@ def _pooling(family: Any, survey: bool) -> Callable[..., None]:
         shared[WITHIN, KEYS] += states[slot, STEP] == 0.0
         if not shared[SETTINGS, POOLED] or news[0] <= 0.0:
             return
+        own, rows = summary(read(states, slot)), 1.0 if survey else weight
+        total, within = _load_half(shared, TOTAL), _load_half(shared, WITHIN)
+        young = shared[TOTAL, STEP] < YOUNG_ROWS or (slot < YOUNG_KEYS and not own[0])
+        if young and discredited(shared, WITHIN, total, slot, news):
+            total, within = (0.0, 0.0, 0.0, 0.0), (0.0, 0.0, 0.0, within[KEYS])
+        if not admits(shared, WITHIN, total, own, news):
+            return
+        if is_outside(total, own[0], own[1]):  # its mean would pass a stray on to the noise
+            own = (0.0, 0.0, 0.0)
         if shared[SETTINGS, TIMED]:
             half_lives = (time - shared[TOTAL, CLOCK]) / span if shared[TOTAL, STEP] else 0.0
         elif span:  # the pool gets all keys' rows, and must reach as far back
             half_lives = 1.0 / (span * shared[WITHIN, KEYS])
-        total, within = _load_half(shared, TOTAL), _load_half(shared, WITHIN)
-        own, rows = summary(read(states, slot)), 1.0 if survey else weight
         total, within = add_to_pool(total, within, own, news, rows, half_lives)
         for place in range(4):
             shared[TOTAL, place], shared[WITHIN, place] = total[place], within[place]
@@ -152,10 +167,21 @@ def _as_stated(stated: Params, total: Stats, within: Stats, stats: Stats) -> Par
     return stated
 
 
+def _pooled_prior(family: type[Pools]) -> Callable[[Params, Stats, Stats, Stats], Params]:
+    summary, from_pool = family.summary, family.pooled_prior
+
+    @jitable
+    def pooled_prior(stated: Params, total: Stats, within: Stats, stats: Stats) -> Params:
+        mass, average, _ = summary(stats)
+        return stated if is_far(total, mass, average) else from_pool(stated, total, within, stats)
+
+    return pooled_prior
+
+
 def _believed(family: Any, survey: bool) -> Callable[[Floats, Floats, int], tuple[Params, float]]:
     posterior, read = family.posterior, algebra(family, survey).read
     load_prior, empty = loader(len(family.defaults)), algebra(family).empty
-    pooled_prior = family.pooled_prior if issubclass(family, Pools) else _as_stated
+    pooled_prior = _pooled_prior(family) if issubclass(family, Pools) else _as_stated
 
     @jitable
     def believed(shared: Floats, states: Floats, slot: int) -> tuple[Params, float]:
