@@ -13,8 +13,8 @@ import numpy as np
 from stream_bayes.errors import ConfigError, InputError, StateError, suggestion
 from stream_bayes.estimators.posterior import Posterior, tail
 from stream_bayes.families.base import Family
+from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.rows import Row, RowReader
-from stream_bayes.rules.times import TimeParser
 from stream_bayes.storage import archive
 from stream_bayes.storage.format1 import pickles
 from stream_bayes.support.types import Floats, State
@@ -67,7 +67,7 @@ class Estimator(Posterior):
         if isinstance(half_life, dt.timedelta | np.timedelta64):
             half_life = f"{half_life / np.timedelta64(1, 's'):f}s"
         self.model = Model.of(self._family_with(prior), half_life, window, weights)
-        self.reader = RowReader(self.model.family, timed=self.model.timed)
+        self.reader = RowReader(self.model.family, self.model.period)
         # Rows that have been checked. They are taken in together, before anything is read.
         self._pending: list[Any] = []
         self._adopt(new_store(self.model))
@@ -201,7 +201,9 @@ class Estimator(Posterior):
             arguments, store, own = older
             type(self).__init__(self, **arguments)
             self._store.restore(store)
-            self.restore(self._store, own["times"] and TimeParser(state=own["times"]), own)
+            self.restore(
+                self._store, own["times"] and Clock(self.model.span, state=own["times"]), own
+            )
         else:
             vars(self).update(attributes)
 
@@ -225,7 +227,7 @@ class Estimator(Posterior):
         state = {"posteriors": table.state(), "estimator": self._own_state()}
         archive.save(state, "posteriors", Path(path))
 
-    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+    def restore(self, store: Store, times: Clock | None, own: State) -> None:
         """Go on from what `save` stored."""
         self._adopt(store)
         self.reader.times = times

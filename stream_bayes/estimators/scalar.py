@@ -16,8 +16,8 @@ from stream_bayes.families.algebra import scores
 from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Predicts, Reverts, needing
 from stream_bayes.rules import values
+from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.rows import Observed, Row
-from stream_bayes.rules.times import TimeParser
 from stream_bayes.rules.values import PLAIN
 from stream_bayes.support.types import Floats, Params, State, Stats
 from stream_bayes.table.arrays import frozen
@@ -321,7 +321,7 @@ class ScalarEstimator(Estimator):
     def _own_state(self) -> State:
         return super()._own_state() | {"ledger": self._ledger and self._ledger.state()}
 
-    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+    def restore(self, store: Store, times: Clock | None, own: State) -> None:
         super().restore(store, times, own)
         self._ledger = Ledger.from_state(own["ledger"]) if own["ledger"] else None
 

@@ -12,9 +12,9 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError, RowError
 from stream_bayes.estimators.base import Estimator
-from stream_bayes.inputs.frames import Frame, Parts, listed
+from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
+from stream_bayes.rules.clocks import FutureTimes
 from stream_bayes.rules.rows import Observed, checked_rows
-from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Ids
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import check_output, frame_values, refuse_late
@@ -36,6 +36,8 @@ def trajectory(
     weight: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
+    future_times: FutureTimes = "refuse",
+    partial_credit: bool = False,
     columns: Sequence[str] = DEFAULT_MEASURES,
 ) -> Any:
     """The posterior of each row's key after that row, as a frame of the same kind.
@@ -64,9 +66,14 @@ def trajectory(
             table.clocks()[:] = -np.inf
     table.store.track(needs_design_effect(columns))
     out = {name: np.empty(len(given), np.int64 if name == "step" else float) for name in columns}
+    reading = Reading(time_format, future_times, trials is not None and not partial_credit)
+    clock = reading.clock(model.model.period, None)
+    if table.reader.times:
+        clock.strays = table.reader.times.strays
     with given.naming_rows(parts):
-        values = frame_values(given, value, table.store)
-        _trace(table, keys, given.observed(values, parts, TimeParser(time_format)), out)
+        rows = given.observed(frame_values(given, value, table.store), parts, clock)
+        reading.refuse_misread(given, parts, rows, clock, whole=True)
+        _trace(table, keys, rows, out)
     return given.beside(leading, out)
 
 

@@ -1,6 +1,8 @@
 """A pandas, Polars or Arrow frame, read a column at a time and answered in kind."""
 
 import contextlib
+import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +11,14 @@ import polars as pl
 
 from stream_bayes.errors import InputError, RowError, suggestion
 from stream_bayes.inputs.conditions import parse_condition
+from stream_bayes.rules.clocks import Clock, refuses
 from stream_bayes.rules.rows import Observed
+from stream_bayes.rules.shares import refuse_shares
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.rules.values import shown, to_number, to_numbers, to_seconds, to_series
 from stream_bayes.support.types import Floats
+
+_CELLS_FOR_A_UNIT = 100
 
 
 class Parts(NamedTuple):
@@ -119,6 +125,36 @@ class Frame:
             return type(self._frame).from_arrays(arrays, names=[*kept, *added])
         frame = pl.DataFrame([*(self._frame[name] for name in kept), *new])
         return frame.lazy() if self._lazy else frame
+
+
+class Reading(NamedTuple):
+    """How a caller wants a frame read."""
+
+    time_format: str | None = None
+    future_times: str = "refuse"
+    refuses_shares: bool = False
+
+    def clock(self, period: float | None, earlier: Clock | None) -> Clock:
+        if earlier and not self.time_format:
+            return earlier
+        clock = Clock(period or math.inf, self.time_format)
+        clock.strays = copy.deepcopy(earlier.strays) if earlier else clock.strays
+        return clock
+
+    def refuse_misread(
+        self, frame: Frame, parts: Parts, rows: Observed, clock: Clock, *, whole: bool
+    ) -> None:
+        """What no one row shows: a time far in the future, or shares in place of successes."""
+        if self.refuses_shares and rows.sizes is not None and parts.value in frame.names:
+            first = to_series(frame.column(parts.value)[:_CELLS_FOR_A_UNIT])
+            refuse_shares(str(parts.value), first, rows.values, rows.sizes)
+        if rows.times is None:
+            return
+        absent = np.isnan(rows.values + rows.times)
+        if refuses(self.future_times):
+            clock.admit_many(rows.times, absent, whole=whole, overrulable=True)
+        else:
+            clock.strays.vouch_for(rows.times[~absent])
 
 
 def _series(name: str, column: Any) -> pl.Series:

@@ -9,8 +9,8 @@ import numpy as np
 
 from stream_bayes.errors import InputError, RowError, StateError
 from stream_bayes.families.base import LARGEST, Family
-from stream_bayes.rules.times import TimeParser
-from stream_bayes.rules.values import is_column, shown, to_number, to_numbers, to_second, to_seconds
+from stream_bayes.rules.clocks import Clock
+from stream_bayes.rules.values import is_column, shown, to_number, to_numbers, to_seconds
 from stream_bayes.support.types import Floats
 
 Row: TypeAlias = tuple[float, float, float, float]  # value, size, weight, time
@@ -75,16 +75,17 @@ def checked_rows(family: Family, rows: Observed) -> Observed:
 class RowReader:
     """Reads values that come with the keywords `trials` or `exposure`, `weight` and `t`."""
 
-    def __init__(self, family: Family, *, timed: bool) -> None:
+    def __init__(self, family: Family, half_life: float | None) -> None:
+        """Times are read only with a `half_life`, which is in seconds."""
         self._family = family
-        self.times = TimeParser() if timed else None
+        self.times = Clock(half_life) if half_life else None
 
     def row(self, x: Any, details: Mapping[str, Any]) -> Row | None:
         """None if any part of the row is missing."""
         size, weight, time = self._parts(details)
         if (row := checked_row(self._family, x, size, weight)) is None:
             return None
-        time = to_second(time, self.times) if self.times else 0.0
+        time = self.times.admit(time) if self.times else 0.0
         return None if math.isnan(time) else (*row, time)
 
     def rows(self, xs: Floats, details: Mapping[str, Any]) -> Observed:
@@ -105,6 +106,8 @@ class RowReader:
 
         parts = column(self._family.size_name, size), column("weight", weight), column("t", time)
         rows = checked_rows(self._family, Observed(xs, *parts))
+        if parser and rows.times is not None:
+            parser.admit_many(rows.times, np.isnan(rows.values))
         self.times = parser
         return rows
 
@@ -113,7 +116,10 @@ class RowReader:
         if self.times and other.times:
             if {self.times.kind, other.times.kind} == {"number", "moment"}:
                 raise StateError("cannot merge rows timed by day numbers with rows timed by dates")
+            strays = self.times.strays
+            strays.join(other.times.strays)
             self.times = self.times if self.times.kind else copy.deepcopy(other.times)
+            self.times.strays = strays
 
     def _parts(self, details: Mapping[str, Any]) -> tuple[Any, Any, Any]:
         given: dict[Any, Any] = dict(details)

@@ -3,11 +3,14 @@
 import re
 
 import numpy as np
+import polars as pl
 
+from stream_bayes.errors import InputError
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, State
 
 _ROWS_TO_JUDGE = 1000
+_ROWS_AT_ONCE = 1 << 14
 _MANY_TRIALS = 20
 _PERCENT_NAME = re.compile(r"%|pct|percent", re.IGNORECASE)
 
@@ -72,4 +75,22 @@ class ShareCheck:
             f"column '{printable(self._column)}' looks like shares, but with `trials` the `value` "
             f"is a number of successes. Name a column of successes, or {weighted}. If it does "
             "count successes, set the source's `partial_credit: true` (--partial-credit)."
+        )
+
+
+def refuse_shares(column: str, first_cells: pl.Series, values: Floats, trials: Floats) -> None:
+    """For a whole column that Python code has given."""
+    check = ShareCheck(column)
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        some, of = values[start : start + _ROWS_AT_ONCE], trials[start : start + _ROWS_AT_ONCE]
+        if (known := (of > 1) & ~np.isnan(some)).any():
+            check.add(some[known], of[known])
+        if not check.open:
+            break
+    in_percent = first_cells.dtype == pl.String and "%" in "".join(first_cells.drop_nulls())
+    if (in_percent and (trials > 1).any()) or check.looks_like_shares(fewest_rows=1):
+        raise InputError(
+            f"column '{printable(column)}' looks like shares, but with `trials` the value is a "
+            "number of successes. Name a column of successes, or give shares from 0 to 1 with "
+            "`weight` in place of `trials`. If it does count successes, pass partial_credit=True."
         )

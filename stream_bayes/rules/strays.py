@@ -17,9 +17,10 @@ from stream_bayes.support.types import Flags, Floats, State
 # Whether more rows are on their way, may come some day, or will never come.
 Rest = Literal["coming", "later", "none"]
 
+FAR_AHEAD = "is far in the future, compared with the times around it"
 OBJECTION = (
-    "is far in the future, compared with the times around it. If it is right, set the source's "
-    "`future_times: keep` (for `fit`, --future-times keep)"
+    f"{FAR_AHEAD}. If it is right, set the source's `future_times: keep` (for `fit`, "
+    "--future-times keep)"
 )
 WITNESSES = 1000  # the most rows that are heard on one leap
 _MOST_IN_A_ROW = 3  # strays; a longer run is a real gap
@@ -28,6 +29,7 @@ _FEWEST_TO_COMPARE = 5
 _YEAR = 365.25 * DAY
 _LONGEST_HARMLESS = 180 * DAY  # under a year, so that a mistyped year is always a leap
 _FAR_IN_STEPS, _FAR_IN_PERIODS = 10, 300
+_NEVER = 8000 * _YEAR  # about 9999-12-31
 
 
 class StrayTimes:
@@ -47,6 +49,11 @@ class StrayTimes:
         state = state or {}
         self._recent: list[float] = state.get("recent", [])
         self._latest: float = state["latest"] if self._recent else -math.inf
+        self._refused: list[float] = []  # by `takes`, in a row
+
+    @property
+    def latest(self) -> float:
+        return self._latest
 
     def state(self) -> State:
         return {"recent": self._recent, "latest": self._latest if self._recent else None}
@@ -74,6 +81,57 @@ class StrayTimes:
             strays[at] = verdict
             at, stride = at + 1, 256  # so that many leaps do not each cost a pass over the batch
         return strays
+
+    def is_calm(self, second: float) -> bool:
+        """A quick yes for the usual single time. Any other is for `takes`."""
+        if second <= self._latest + self._leap and len(self._recent) > 1 and not self._refused:
+            if second > self._latest:
+                self._latest = second
+            return True
+        return False
+
+    def takes(self, second: float, *, calendar: bool) -> bool:
+        """For a time that cannot wait for later ones. It is refused if it is far past both today
+        and the stream so far, until several in a row have shown the gap to be real."""
+        now, latest = time.time() if calendar else None, self._latest
+        if calendar and second > _NEVER > latest:
+            return False
+        # Day numbers have no today, so only a century is too much.
+        far = self._far(self._recent) if calendar else 100 * _YEAR
+        if self._recent and second > latest + far and self._is_unlikely(second, latest, now):
+            alike = [other for other in self._refused if 0 < abs(second - other) < _YEAR]
+            if len(alike) < _MOST_IN_A_ROW:
+                self._refused = [*alike, second]
+                return False
+        self._refused = []
+        self._accept(np.array([second]), second)
+        return True
+
+    def began_astray(self, second: float, *, calendar: bool) -> bool:
+        """Whether this time shows that the only one before it was a stray."""
+        if len(self._recent) != 1:
+            return False
+        if calendar:
+            return second <= time.time() < self._latest - 0.9 * _YEAR
+        return self._latest > second + 100 * _YEAR
+
+    def first_stray(self, seconds: Floats, *, calendar: bool, whole: bool) -> int | None:
+        """For a batch that cannot wait. Unless it is the `whole` stream, its end is no end."""
+        if len(seconds) == 1 and not whole:
+            return None if self.takes(seconds.item(), calendar=calendar) else 0
+        strays = self.judge(seconds, calendar=calendar, rest="none" if whole else "later")
+        if strays.any():
+            return int(strays.argmax())
+        for at in range(len(strays), len(seconds)):
+            if not self.takes(seconds.item(at), calendar=calendar):
+                return at
+        return None
+
+    def join(self, other: "StrayTimes") -> None:
+        self._accept(np.array(other._recent), other._latest)
+
+    def vouch_for(self, seconds: Floats) -> None:
+        self._accept(seconds, seconds.max(initial=-math.inf))
 
     def _accept_until_leap(self, seconds: Floats) -> int:
         count, highest = len(seconds), seconds.max()

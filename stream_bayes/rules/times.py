@@ -60,6 +60,10 @@ class TimeParser:
     def kind(self) -> TimeKind | None:
         return None if self._numbers is None else "number" if self._numbers == "days" else "moment"
 
+    @property
+    def reads_epoch_seconds(self) -> bool:
+        return self._numbers in ("epoch", "epoch_s") and not self._pattern
+
     def state(self) -> State:
         order = {"day_first": self._day_first, "needs_order": self._needs_order}
         return {"numbers": self._numbers, **order}

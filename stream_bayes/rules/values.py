@@ -20,6 +20,7 @@ from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats
 
 PLAIN = frozenset({float, int, bool, np.float64, np.int64})
+_NUMBERS = PLAIN - {bool}
 _EPOCH = dt.datetime(1970, 1, 1)
 
 
@@ -42,7 +43,7 @@ def _is_real(value: Any) -> bool:
 def to_number(value: Any) -> float:
     """NaN for a missing value."""
     if isinstance(value, str):
-        if value.isascii() and value.replace(".", "", 1).removeprefix("-").isdigit():
+        if value.isascii() and value.removeprefix("-").replace(".", "", 1).isdigit():
             return float(value)
         read, bad = read_numbers(pl.Series([value]))
         if not bad[0]:
@@ -82,9 +83,9 @@ def to_second(time: Any, parser: TimeParser) -> float:
     # The usual kinds are read here, because a column of one costs a hundred times more.
     if type(time) is dt.datetime and parser.kind == "moment":
         return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
-    if type(time) in PLAIN and parser.kind == "number" and abs(time) < 1e7:
+    if type(time) in _NUMBERS and parser.kind == "number" and abs(time) < 1e7:
         return float(time) * DAY
-    if type(time) in PLAIN and parser.kind == "moment" and 1e9 < time < 1e10:
+    if type(time) in PLAIN and parser.reads_epoch_seconds and 1e9 < time < 1e10:
         return float(time)
     try:
         return float(to_seconds([time], parser)[0])
@@ -159,7 +160,9 @@ def to_numbers(values: Any, part: str = "value") -> Floats:
         read, bad = read_numbers(column)
         if not column.dtype.is_numeric() and bad.any():
             index = int(bad.argmax())
-            raise RowError(index, part, f"{shown(column[index])} is not a number")
+            alone = not read_numbers(column[index : index + 1])[1][0]
+            reason = "has another unit than the numbers before it" if alone else "is not a number"
+            raise RowError(index, part, f"{shown(column[index])} {reason}")
         return read
     read = np.empty(len(column))
     for index, value in enumerate(column):

@@ -21,6 +21,8 @@ from stream_bayes.inputs.batch import Batch
 from stream_bayes.inputs.extract import Extractor
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.observations import TIME, Roles, key_column
+from stream_bayes.rules.clocks import BY_KEYWORD, FutureTimes, refuses
+from stream_bayes.rules.strays import OBJECTION
 from stream_bayes.spark.parcels import SCHEMA, Packer, Parcel, mergeable, settle_time_kind, unpacked
 from stream_bayes.spark.stateful import by_bucket, in_order, stored
 from stream_bayes.storage import archive
@@ -50,6 +52,7 @@ def posteriors(
     weight: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
+    future_times: FutureTimes = "refuse",
     columns: Sequence[str] = DEFAULT_MEASURES,
     rows: Literal["all", "final"] = "all",
     on_error: Literal["stop", "skip"] = "stop",
@@ -83,6 +86,8 @@ def posteriors(
     roles = Roles(
         value, family.accepts, family.objection, categorical, size, weight, by, time, time_format
     )
+    if refuses(future_times):
+        roles = replace(roles, period=model.model.period)
     needed = Extractor(roles).needs.columns
     names = [frame.columns[at] for at in find_columns(needed, frame.columns, _ORIGIN)]
     # Numbered, since mapInArrow takes a dot in a name for a nested field.
@@ -135,12 +140,16 @@ class _Work:
         assert task
         summarise = self.rows == "final" and mergeable(self.layout, self.columns)
         packer = Packer(self.layout, self.buckets, task.partitionId(), summarise=summarise)
-        for batch in batches:
+        for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
+            assert batch is not None
             named = pl.DataFrame(batch.rename_columns(extractor.needs.columns))
-            found = extractor.extract(Batch(named, _ORIGIN))
+            found = extractor.extract(
+                Batch(named, _ORIGIN), "none" if following is None else "coming"
+            )
             if found.refusals:
                 first = found.refusals[0]
-                fault = f"column '{first.column}': '{first.value}' {first.reason}, in {first.row}"
+                reason = BY_KEYWORD if first.reason == OBJECTION else first.reason
+                fault = f"column '{first.column}': '{first.value}' {reason}, in {first.row}"
                 if self.on_error == "stop":
                     raise InputError(printable(fault, 500))
                 log.warning("Skipped %d rows, as %s", len(found.refusals), printable(fault, 500))

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError, RowError
-from stream_bayes.inputs.frames import Frame, Parts
+from stream_bayes.inputs.frames import Frame, Parts, Reading
+from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.keys import in_type, to_keys
 from stream_bayes.rules.rows import Observed, Row, RowReader, checked_rows
-from stream_bayes.rules.times import TimeParser
 from stream_bayes.rules.values import shown, to_category, to_series
 from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.categories import Categories
@@ -61,7 +61,7 @@ def refuse_late(late: Flags) -> None:
 class Entry:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.reader = RowReader(layout.model.family, timed=layout.model.timed)
+        self.reader = RowReader(layout.model.family, layout.model.period)
         self._types: list[pl.DataType] = [pl.Null()] * len(layout.by)  # of each column's first key
         self._untyped = bool(layout.by)
         # Rows that have been checked. They are taken in together, before anything is read.
@@ -94,20 +94,21 @@ class Entry:
             self.flush(store)
 
     def add_frame(
-        self, index: KeyIndex, store: Store, frame: Frame, parts: Parts, time_format: str | None
+        self, index: KeyIndex, store: Store, frame: Frame, parts: Parts, reading: Reading
     ) -> None:
         model, keys = store.model, frame.keys(self._layout.by)
         reader = copy.deepcopy(self.reader)  # a refused frame settles nothing
-        times = TimeParser(time_format) if time_format or not reader.times else reader.times
+        times = reading.clock(model.period, reader.times)
         with frame.naming_rows(parts):
             used = parts._replace(time=None) if model.memory == "all" else parts
             rows = frame.observed(frame_values(frame, parts.value, store), used, times)
             rows = checked_rows(model.family, rows)
+            reading.refuse_misread(frame, parts, rows, times, whole=False)
             if rows.times is not None and model.depends_on_order:
                 refuse_late(_late(keys, rows))
         if reader.times and times is not reader.times:
-            given = RowReader(model.family, timed=True)
-            given.times = TimeParser(state=times.state())
+            given = RowReader(model.family, model.period)
+            given.times = Clock(model.span, state=times.state())
             reader.join(given)
         if (missing := np.isnan(rows.values)).any():
             rows, keys = (
@@ -123,7 +124,7 @@ class Entry:
             store.take(self._slots, self._rows)
             self._slots, self._rows = [], []
         if self.reader.times:
-            self._layout.adopt_time_kind(self.reader.times.kind)
+            self._layout.time_kind = self.reader.times.kind or self._layout.time_kind
 
     def typed(self, keys: pl.DataFrame) -> pl.DataFrame:
         """Under the `by` names, and in the types that they came in."""
@@ -144,7 +145,8 @@ class Entry:
         if self.reader.times:
             # A run's state tells only which kind of time it has.
             pattern = {"number": "days"}.get(str(self._layout.time_kind))
-            self.reader.times = TimeParser(None if state["times"] else pattern, state["times"])
+            span, times = self._layout.model.span, state["times"]
+            self.reader.times = Clock(span, None if times else pattern, times)
 
     def _note_types(self, columns: Sequence[pl.Series]) -> None:
         self._settle([c.dtype if c.null_count() < len(c) else pl.Null() for c in columns])

@@ -61,6 +61,11 @@ class Model:
         return algebra(type(self.family), self.survey)
 
     @property
+    def period(self) -> float | None:
+        """The half-life in seconds, if it is a duration."""
+        return self.span if self.timed else None
+
+    @property
     def depends_on_order(self) -> bool:
         return self.memory != "all" and not self.timed
 

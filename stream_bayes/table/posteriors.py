@@ -14,7 +14,8 @@ from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.families.capabilities import Pools, needing
 from stream_bayes.families.population import Population
 from stream_bayes.inputs import observations as names
-from stream_bayes.inputs.frames import Frame, Parts, listed
+from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
+from stream_bayes.rules.clocks import FutureTimes
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.rows import RowReader
 from stream_bayes.storage import archive
@@ -109,6 +110,8 @@ class PosteriorTable:
         weight: str | None = None,
         time: str | None = None,
         time_format: str | None = None,
+        future_times: FutureTimes = "refuse",
+        partial_credit: bool = False,
     ) -> None:
         """Observe the rows of a pandas, Polars or Arrow frame: all of them or, if one cannot be,
         none. The arguments are as in `trajectory`."""
@@ -116,7 +119,8 @@ class PosteriorTable:
         self.layout.model.check_request(sizes, has_time=time is not None)
         parts = Parts(value, exposure if trials is None else trials, weight, time)
         self._learned = None
-        self._entry.add_frame(self.index, self.store, Frame(frame), parts, time_format)
+        reading = Reading(time_format, future_times, trials is not None and not partial_credit)
+        self._entry.add_frame(self.index, self.store, Frame(frame), parts, reading)
 
     def __len__(self) -> int:
         return len(self.index) if self.layout.by else len(self.store.latest(1).slots[:1])

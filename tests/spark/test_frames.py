@@ -82,3 +82,13 @@ def test_a_stream_goes_on_from_sparks_checkpoint(spark, posteriors, tmp_path):
     data.write_parquet(tmp_path / "in" / "2.parquet")
     with pytest.raises(Exception, match="made with another model"):
         catch_up(NormalGamma(window=5))
+
+
+def test_a_time_far_in_the_future_is_a_bad_row(spark, posteriors):
+    days = "CASE WHEN id = 20 THEN 900000 ELSE id END AS day"
+    frame, model = (
+        spark.range(40, numPartitions=1).selectExpr(days, "id"),
+        NormalGamma(half_life="1d"),
+    )
+    rows = collected(posteriors(frame, model, "id", time="day", on_error="skip"))
+    assert rows["day"].to_list() == [day for day in range(40) if day != 20]

@@ -20,10 +20,10 @@ from stream_bayes.estimators.steps.targets import Labels, Numbers, distinct
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.capabilities import Pools, Predicts, needing
 from stream_bayes.inputs.frames import listed
+from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.rows import Observed, checked_rows
-from stream_bayes.rules.times import TimeParser
-from stream_bayes.rules.values import is_absent, to_category, to_second, to_seconds, to_series
+from stream_bayes.rules.values import is_absent, to_category, to_seconds, to_series
 from stream_bayes.storage.format1 import pickles
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.keys import KeyIndex
@@ -77,7 +77,7 @@ class KeyedStep(base.Estimator):
         self._raw_key = itemgetter(*self._by) if self._by else _no_key
         self._plain = size is None and time is None
         self._index = KeyIndex(to_keys, columns=len(self._by))
-        self._clock = TimeParser()
+        self._clock = Clock(self._model.span)
         self._begin()
 
     def _begin(self) -> None:
@@ -97,7 +97,7 @@ class KeyedStep(base.Estimator):
         if older := pickles.step(attributes):
             arguments, learned = older
             type(self).__init__(self, **arguments)
-            self._clock = TimeParser(state=learned["times"])
+            self._clock = Clock(self._model.span, state=learned["times"])
             slots = [self._index.id_of(key, admit=True) for key in learned["keys"]]
             self._restore(learned, np.array(slots, np.int64))
         else:
@@ -145,7 +145,7 @@ class KeyedStep(base.Estimator):
         if self.time is None:
             return 0.0
         time = columns.field(x, self.time)
-        return math.nan if is_absent(time) else to_second(time, self._clock)
+        return math.nan if is_absent(time) else self._clock.admit(time)
 
     def _keys(self, frame: Frame) -> pl.DataFrame:
         def column(name: Any) -> pl.Series:
@@ -194,6 +194,8 @@ class KeyedStep(base.Estimator):
             columns.check_length(values, len(frame), "targets")
             checked[name] = self._usable(name, Observed(values, *details))
             empty &= np.isnan(checked[name].values)
+        if times is not None:
+            clock.admit_many(times, empty)
         self._clock = clock
         kept = np.flatnonzero(~empty) if empty.any() else slice(None)
         return kept, {name: rows.part(kept) for name, rows in checked.items()}
