@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stream_bayes.estimators.conjugate import GammaPoisson as GammaPoisson
     from stream_bayes.estimators.conjugate import NormalGamma as NormalGamma
     from stream_bayes.estimators.grid import Grid as Grid
+    from stream_bayes.estimators.quantile import Quantile as Quantile
     from stream_bayes.estimators.saved import load as load
     from stream_bayes.estimators.steps import BayesianRegression as BayesianRegression
     from stream_bayes.estimators.steps import PosteriorClassifier as PosteriorClassifier
@@ -43,6 +44,7 @@ _HOMES = {
     "PosteriorEncoder": "estimators.steps",
     "PosteriorRegressor": "estimators.steps",
     "PosteriorTable": "table.posteriors",
+    "Quantile": "estimators.quantile",
     "SurpriseScorer": "estimators.steps",
     "audit_trajectory": "estimators.audit",
     "compare": "analysis.comparison",

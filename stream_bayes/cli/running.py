@@ -62,10 +62,11 @@ def fit(
         option(
             "Model",
             "`beta_binomial` (rates), `normal_gamma` (means), `gamma_poisson` (counts), "
-            "`gamma_exponential` (waits) or `dirichlet_categorical` (shares).",
+            "`gamma_exponential` (waits), `dirichlet_categorical` (shares) or `quantile`.",
         ),
     ],
     value: Annotated[str, option("Model", "The column, or a condition: `'status >= 500'`.")],
+    q: Annotated[Texts, option("Model", "Which quantile: `0.99`, or `0.5,0.99`.", "--q")] = None,
     trials: Annotated[Text, option("Model", "A column of trials, or one number.")] = None,
     exposure: Annotated[Text, option("Model", "A column of exposures, or one number.")] = None,
     by: Annotated[
@@ -125,6 +126,8 @@ def fit(
     settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
     settings |= given(time_format=time_format, prior=prior_terms(prior))
+    if levels := listed(q):
+        settings["q"] = levels if len(levels) > 1 else levels[0]
 
     shown = given(columns=columns and [name.strip() for name in columns.split(",")])
     if learn_prior and not (rows or every or follow):

@@ -20,10 +20,13 @@ def _known_family(name: str) -> str:
 
 class ModelSettings(Settings):
     type: Annotated[str, AfterValidator(_known_family)] = Field(
-        description="The conjugate family.", json_schema_extra={"enum": [*FAMILIES.names]}
+        description="The family.", json_schema_extra={"enum": [*FAMILIES.names]}
     )
     prior: dict[str, Any] = Field(
         {}, description="The family's parameters, a `mean` with a `strength`, or a 95% `range`."
+    )
+    q: float | list[float] | None = Field(
+        None, description="For `quantile`: which one, such as 0.99, or a list. Default 0.5."
     )
     value: str = Field(description="The column observed, or a condition such as `status >= 500`.")
     trials: NumberOrText = Field(
@@ -50,7 +53,10 @@ class ModelSettings(Settings):
     @classmethod
     def _check_prior(cls, prior: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         if "type" in info.data:
-            FAMILIES[info.data["type"]].from_terms(prior)
+            family = FAMILIES[info.data["type"]]
+            for name in prior.keys() & set(family.options):
+                raise ConfigError(f"`{name}` is a setting of the model, and no part of its prior")
+            family.from_terms(prior)
         return prior
 
     @model_validator(mode="after")
@@ -72,12 +78,17 @@ class ModelSettings(Settings):
         if not self.time and (model.timed or self.time_format):
             needs = "a half_life in time" if model.timed else "`time_format`"
             raise ConfigError(f"{needs} needs a `time` column")
+        if model.family.facet_values and model.facet in (*self.by, self.time):
+            raise ConfigError(f"the rows have a `{model.facet}` of their own. Rename that column.")
         if len(set(self.by)) < len(self.by):
             raise ConfigError("`by` names a column twice")
         return self
 
     def model(self) -> Model:
-        family = FAMILIES[self.type].from_terms(self.prior)
+        options = {} if self.q is None else {"q": self.q}
+        for name in options.keys() - set(FAMILIES[self.type].options):
+            raise ConfigError(f"{self.type} takes no `{name}`")
+        family = FAMILIES[self.type].from_terms(self.prior | options)
         return Model.of(family, self.half_life, self.window, self.weights or "frequency")
 
     def roles(self, *, in_time_order: bool = False) -> Roles:

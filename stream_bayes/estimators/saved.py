@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from stream_bayes.estimators import categorical, conjugate  # noqa: F401  (they fill `CLASSES`)
+from stream_bayes.estimators import categorical, conjugate, quantile  # noqa: F401  (they fill `CLASSES`)
 from stream_bayes.estimators.base import open_saved
 
 

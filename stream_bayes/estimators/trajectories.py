@@ -43,7 +43,7 @@ def trajectory(
     """The posterior of each row's key after that row, as a frame of the same kind.
 
     Every key starts from `model` as it stands, and `model` is left as it is. A row with a
-    missing value repeats its key's posterior.
+    missing value repeats its key's posterior. With a list of quantiles, a row gives one for each.
 
     >>> from stream_bayes import BetaBinomial
     >>> days = pl.DataFrame({"right": [8, 9, None, 7]})
@@ -54,6 +54,7 @@ def trajectory(
     leading = list(dict.fromkeys([*by, *listed(time)]))
     given.require(leading)
     check_request(model, {"trials": trials, "exposure": exposure}, time, leading, columns)
+    facets, each = model.model.family.facet_values, model.model.rows_each
     if model.model.categorical and value in given.names and value not in leading:
         leading.append(value)
     size = exposure if trials is None else trials
@@ -65,7 +66,8 @@ def trajectory(
         if model.model.depends_on_order:  # no row is late beside rows that came without times
             table.clocks()[:] = -np.inf
     table.store.track(needs_design_effect(columns))
-    out = {name: np.empty(len(given), np.int64 if name == "step" else float) for name in columns}
+    count = len(given) * each
+    out = {name: np.empty(count, np.int64 if name == "step" else float) for name in columns}
     reading = Reading(time_format, future_times, trials is not None and not partial_credit)
     clock = reading.clock(model.model.period, None)
     if table.reader.times:
@@ -74,7 +76,16 @@ def trajectory(
         rows = given.observed(frame_values(given, value, table.store), parts, clock)
         reading.refuse_misread(given, parts, rows, clock, whole=True)
         _trace(table, keys, rows, out)
+    if facets:
+        out = {str(model.model.facet): np.tile(facets, len(given))} | out
+        given = Frame(_repeated(frame, np.arange(len(given)).repeat(each)))
     return given.beside(leading, out)
+
+
+def _repeated(frame: Any, rows: Ids) -> Any:
+    if isinstance(frame, pl.LazyFrame | pl.DataFrame):
+        return frame.select(pl.all().gather(rows))
+    return frame.take(rows)
 
 
 def check_request(
@@ -83,7 +94,8 @@ def check_request(
     if not isinstance(model, Estimator):
         raise ConfigError("the model must be a conjugate estimator, such as NormalGamma()")
     model.model.check_request(sizes, has_time=time is not None)
-    check_output(model.model, leading, columns)
+    facet = [model.model.facet] * bool(model.model.family.facet_values)
+    check_output(model.model, [*leading, *facet], columns)
 
 
 def _key_ids(table: PosteriorTable, keys: pl.DataFrame, count: int) -> Ids:
@@ -109,7 +121,7 @@ def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[
     get the chunks in order: a thread keeps its turn at one until it has its turn at the next."""
     model, store, count = table.layout.model, table.store, len(rows.values)
     shown = _shown_categories(table, store, keys, rows) if isinstance(store, Categories) else None
-    starts = deque(range(0, count, CACHED_ROWS))
+    starts, each = deque(range(0, count, CACHED_ROWS)), model.rows_each
     placing, taking = threading.Lock(), threading.Lock()
 
     def take(slots: Ids, part: Observed, chunk: slice, trace: Trace) -> None:
@@ -119,7 +131,7 @@ def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[
             taken = part._replace(values=shown[chunk], weights=weights)
         store.update(slots, taken, trace)
         if part.times is not None and model.depends_on_order:
-            refuse_late((part.times < trace.after[:, CLOCK]) & ~np.isnan(part.values))
+            refuse_late((part.times < trace.after[::each, CLOCK]) & ~np.isnan(part.values))
 
     def step(room: Trace) -> None:
         with contextlib.ExitStack() as turn:
@@ -133,14 +145,14 @@ def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[
                     part = checked_rows(model.family, rows.part(chunk))
                     slots = _key_ids(table, keys.slice(start, CACHED_ROWS), len(part.values))
                 turn.enter_context(taking)
-            trace = room.first(len(slots))
+            trace = room.first(len(slots) * each)
             with _stopping_at(start, starts):
                 take(slots, part, chunk, trace)
-        columns = {name: column[chunk] for name, column in out.items()}
+        columns = {name: column[start * each : chunk.stop * each] for name, column in out.items()}
         if len(trace.before):
             surprise = Measurer(model, trace.before).log_predictive(part.values, part.sizes)
             columns.pop("log_predictive")[:] = surprise
-        Measurer(model, trace.after, effects=trace.effects).fill(columns)
+        Measurer(model, trace.after, effects=trace.effects, odds=trace.odds).fill(columns)
 
     def work() -> None:
         room = store.trace(min(count, CACHED_ROWS), out.keys())

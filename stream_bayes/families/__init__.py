@@ -12,6 +12,7 @@ FAMILIES = Registry[Family](
     gamma_poisson="gamma_poisson:GammaPoissonFamily",
     gamma_exponential="gamma_exponential:GammaExponentialFamily",
     dirichlet_categorical="dirichlet_categorical:DirichletCategoricalFamily",
+    quantile="quantile:QuantileFamily",
 )
 
 

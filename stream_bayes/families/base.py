@@ -30,6 +30,8 @@ class Family(ABC):
     shape: ClassVar[Shape]
     # Each parameter with its value in the default prior.
     defaults: ClassVar[dict[str, float]]
+    # Terms that say what is estimated, and are no part of a prior. Each is a setting of a model.
+    options: ClassVar[tuple[str, ...]] = ()
     # The statistics' names, under which they are stored. The first is `n`, and no rows give zeros.
     statistics: ClassVar[tuple[str, ...]]
     # What a row's size is called, if rows have one, and which statistic sums the sizes.
@@ -38,8 +40,9 @@ class Family(ABC):
     # With a size of 1, every value from here to `LARGEST` is accepted. Estimators skip the check.
     takes_all_from: ClassVar[float] = math.inf
     # What the table keeps for a key: the statistics themselves, or counts from which they follow.
-    keeps: ClassVar[Literal["statistics", "categories"]] = "statistics"
+    keeps: ClassVar[Literal["statistics", "categories", "histograms"]] = "statistics"
     # In the latter case, the numbers that the table works out for a row, and `posterior` gets.
+    # Among them may be the parameters of the robust interval, each under `robust_` and its name.
     view: ClassVar[tuple[str, ...] | None] = None
 
     # For statistics that are not plain sums: those of two sets of rows together, and those with
@@ -84,6 +87,16 @@ class Family(ABC):
         if more:
             raise ConfigError(f"a range settles this prior, so leave out {', '.join(more)}")
         return cls.shape.with_range(lower, upper)
+
+    @property
+    def facet(self) -> str | None:
+        """The column that tells a key's posteriors apart, if it has several."""
+        return "category" if self.keeps == "categories" else None
+
+    @property
+    def facet_values(self) -> tuple[float, ...]:
+        """Where each row of data gives several posterior rows, their values in that column."""
+        return ()
 
     @property
     def terms(self) -> dict[str, Any]:

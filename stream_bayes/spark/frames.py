@@ -78,7 +78,7 @@ def posteriors(
     if not 1 <= buckets <= MOST_BUCKETS:
         raise ConfigError(f"buckets must be from 1 to {MOST_BUCKETS:,}")
     family, categorical = model.model.family, model.model.categorical
-    texts = [*leading, *["category"] * categorical]
+    texts = [*leading, *filter(None, [family.facet])]
     if len(set(texts)) < len(texts):
         raise ConfigError(f"the result would have two columns of one name, among {texts}")
 
@@ -95,7 +95,8 @@ def posteriors(
     measures = {
         name: types.LongType() if name == "step" else types.DoubleType() for name in columns
     }
-    fields = dict.fromkeys(texts, types.StringType()) | measures
+    numbers = dict.fromkeys(texts[-1:] * bool(family.facet_values), types.DoubleType())
+    fields = dict.fromkeys(texts, types.StringType()) | numbers | measures
     schema = types.StructType([types.StructField(*field) for field in fields.items()])
     # Under names that cannot collide with a posterior row's `source`, which is dropped.
     layout = Layout(model.model, by=tuple(map(key_column, range(len(by)))), time=time and TIME)

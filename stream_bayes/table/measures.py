@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Predicts
 from stream_bayes.rules.values import to_number
 from stream_bayes.special.shapes.base import TAIL
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table import loops
 from stream_bayes.table.arrays import frozen
 from stream_bayes.table.dependence.tracker import widening
@@ -36,7 +37,9 @@ _NOTHING = np.empty((0, 0))
 def measure_names(family: Family) -> tuple[str, ...]:
     """Beside `prob_above(x)` and `prob_below(x)`, which every family has."""
     predicts = isinstance(family, Predicts) or family.keeps == "categories"
-    return (*DEFAULT_MEASURES, *family.defaults, "noise_variance", *_PREDICTIONS * predicts)
+    noise = ["noise_variance"] * (family.keeps != "histograms")
+    own = (name for name in family.defaults if name not in DEFAULT_MEASURES)
+    return (*DEFAULT_MEASURES, *own, *noise, *_PREDICTIONS * predicts)
 
 
 def line_of(name: str) -> tuple[float, bool] | None:
@@ -67,6 +70,14 @@ def open_ended(bounds: Floats, q: float) -> Floats:
     return bounds
 
 
+class Odds(ABC):
+    """A store's own answer to `prob_above` and `prob_below`, where parameters cannot give it."""
+
+    @abstractmethod
+    def past(self, states: Floats, line: float, widening: Floats | float, *, above: bool) -> Floats:
+        """For any of the states that came with it."""
+
+
 @dataclass(frozen=True)
 class Measurer:
     """Some states under a model. `priors` may give each its own, in place of the model's."""
@@ -75,6 +86,7 @@ class Measurer:
     states: Floats
     priors: Floats | None = None
     effects: Floats | None = None  # as in a trace
+    odds: Odds | None = None
 
     def widening(self, level: float = 0.95) -> Floats:
         """How many times wider than the exact interval the robust one is."""
@@ -93,7 +105,15 @@ class Measurer:
         """With one column per state. With a `level`, they are those of its robust interval."""
         out = np.empty((len(self.model.family.defaults), len(self.states)))
         self._describe({}, out, _NOTHING)
-        return self.model.family.shape.widened(out, self.widening(level)) if level else out
+        return self._widened(out, self.widening(level), slice(None)) if level else out
+
+    def _widened(self, params: Floats, factors: Floats, at: Ids | slice) -> Floats:
+        family = self.model.family
+        view, wider = family.view or (), params[:, at].copy()
+        given = [name for name in family.defaults if ROBUST + name in view]
+        for name in given:
+            wider[list(family.defaults).index(name)] = self.states[at, view.index(ROBUST + name)]
+        return wider if given else family.shape.widened(wider, factors[at])
 
     def statistics(self) -> Floats:
         """The family's, as the posterior counts them, with one column per state."""
@@ -113,11 +133,14 @@ class Measurer:
                 values[:] = states[:, STEP]
             elif name == "design_effect":
                 values[:] = self._effects()[:, 0]
-            elif name in family.defaults:
-                values[:] = params[list(family.defaults).index(name)]
             elif name in bounds:
                 values[:] = bounds[name]
-            elif line := line_of(name):
+            elif name in family.defaults and name not in _MOMENTS:
+                values[:] = params[list(family.defaults).index(name)]
+            elif (line := line_of(name)) and self.odds:
+                factors = self.widening() if name.startswith(ROBUST) else 1.0
+                values[:] = self.odds.past(states, line[0], factors, above=line[1])
+            elif line:
                 asked = self.parameters(0.95) if name.startswith(ROBUST) else params
                 values[:] = family.shape.past(asked, line[0], above=line[1])
             elif name not in _MOMENTS:
@@ -141,7 +164,7 @@ class Measurer:
         if robust:
             factors, lower, upper = self.widening(1 - 2 * tail), lower.copy(), upper.copy()
             if len(at := np.flatnonzero(factors > 1)):
-                low, high = shape.bounds(shape.widened(params[:, at], factors[at]), tail)
+                low, high = shape.bounds(self._widened(params, factors, at), tail)
                 lower[at] = np.minimum(lower[at], open_ended(low, 0))
                 upper[at] = np.maximum(upper[at], open_ended(high, 1))
             bounds |= {"robust_lower": lower, "robust_upper": upper}

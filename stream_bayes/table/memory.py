@@ -37,8 +37,26 @@ class Recall(NamedTuple):
     peek: Callable[[Floats, Floats, Floats, int, float, float, bool], Stats]
 
 
+class Stacks(NamedTuple):
+    """Each begins with (queues, nodes, slot)."""
+
+    # The node of the oldest row, or 0. It is then at the front, for `drop_oldest`.
+    oldest: Callable[[Floats, Floats, int], int]
+    # (cutoff): drops the rows up to then, and gives the statistics of the rest.
+    rows_after: Callable[[Floats, Floats, int, float], Stats]
+    # (statistics of a row, now)
+    push: Callable[[Floats, Floats, int, Stats, float], None]
+
+
+@jitable
+def drop_oldest(queues: Floats, nodes: Floats, slot: int) -> None:
+    node = int(queues[slot, FRONT])
+    queues[slot, FRONT] = nodes[node, NEXT]
+    nodes[node, NEXT], nodes[0, NEXT] = nodes[0, NEXT], node
+
+
 @functools.cache
-def _stacks(algebra: Algebra) -> tuple[Callable[..., Stats], Callable[..., None]]:
+def stacks(algebra: Algebra) -> Stacks:
     load, store, merge, empty = algebra.load, algebra.store, algebra.merge, algebra.empty
 
     @jitable
@@ -53,15 +71,18 @@ def _stacks(algebra: Algebra) -> tuple[Callable[..., Stats], Callable[..., None]
         queues[slot, FRONT], queues[slot, BACK] = front, 0
 
     @jitable
+    def oldest(queues: Floats, nodes: Floats, slot: int) -> int:
+        if not queues[slot, FRONT]:
+            turn_over(queues, nodes, slot)
+        return int(queues[slot, FRONT])
+
+    @jitable
     def rows_after(queues: Floats, nodes: Floats, slot: int, cutoff: float) -> Stats:
         while True:
-            if not queues[slot, FRONT]:
-                turn_over(queues, nodes, slot)
-            oldest = int(queues[slot, FRONT])
-            if not oldest or nodes[oldest, STAMP] > cutoff:
-                return merge(load(nodes, oldest), load(queues, slot))
-            queues[slot, FRONT] = nodes[oldest, NEXT]
-            nodes[oldest, NEXT], nodes[0, NEXT] = nodes[0, NEXT], oldest
+            node = oldest(queues, nodes, slot)
+            if not node or nodes[node, STAMP] > cutoff:
+                return merge(load(nodes, node), load(queues, slot))
+            drop_oldest(queues, nodes, slot)
 
     @jitable
     def push(queues: Floats, nodes: Floats, slot: int, row: Stats, now: float) -> None:
@@ -76,13 +97,13 @@ def _stacks(algebra: Algebra) -> tuple[Callable[..., Stats], Callable[..., None]
         queues[slot, BACK] = node
         store(queues, slot, merge(load(queues, slot), row))
 
-    return rows_after, push
+    return Stacks(oldest, rows_after, push)
 
 
 @functools.cache
 def recall(algebra: Algebra, memory: Memory) -> Recall:
     load, store, merge, fade = algebra.load, algebra.store, algebra.merge, algebra.fade
-    empty, (rows_after, push) = algebra.empty, _stacks(algebra)
+    empty, (_, rows_after, push) = algebra.empty, stacks(algebra)
     windowed, fading = memory == "window", memory == "fading"
 
     @jitable

@@ -57,6 +57,15 @@ class Model:
         return self.family.keeps == "categories"
 
     @property
+    def facet(self) -> str | None:
+        return self.family.facet
+
+    @property
+    def rows_each(self) -> int:
+        """How many posterior rows a row of data gives."""
+        return len(self.family.facet_values) or 1
+
+    @property
     def algebra(self) -> Algebra:
         return algebra(type(self.family), self.survey)
 
@@ -86,9 +95,11 @@ class Model:
 
     def _settings(self) -> State:
         length = f"{self.span:.15g}{'s' * self.timed}"
+        terms = self.family.terms
         return {
             "family": self.family.name,
-            "prior": self.family.terms,
+            **{name: terms[name] for name in self.family.options},
+            "prior": terms,
             "half_life": length if self.memory == "fading" else "none",
             "window": length if self.memory == "window" else "none",
             "weights": "survey" if self.survey else "frequency",

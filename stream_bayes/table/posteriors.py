@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from stream_bayes.storage import archive
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import Entry, Template, check_output
+from stream_bayes.table.histograms.store import Histograms
 from stream_bayes.table.keys import MOST_KEYS, KeyIndex
 from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
@@ -32,7 +33,11 @@ from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
 from stream_bayes.table.store import CACHED_ROWS, Store
 
-_STORES = {"statistics": Slots, "categories": Categories}
+_STORES: dict[str, Callable[[Model], Store]] = {
+    "statistics": Slots,
+    "categories": Categories,
+    "histograms": Histograms,
+}
 _INDEX_BYTES = 64  # for a key's hash, bucket and a short text
 
 
@@ -138,15 +143,15 @@ class PosteriorTable:
         return self.estimator(key, 0)
 
     def to_frame(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> pl.DataFrame:
-        """A row for each key or, with categories, for each of a key's."""
+        """A row for each key or, with categories or a list of quantiles, for each of a key's."""
         columns = list(dict.fromkeys(listed(columns)))
-        categories = ["category"] * self.layout.model.categorical
-        check_output(self.layout.model, [*self.layout.by, *categories], columns)
+        facet = listed(self.layout.model.facet)
+        check_output(self.layout.model, [*self.layout.by, *facet], columns)
         rows = self.final()
         if population := self._population_to_read():
             rows = PooledRows.of(rows, population)
         keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
-        keys += [] if rows.categories is None else [rows.categories.alias("category")]
+        keys += [] if rows.categories is None else [rows.categories.alias(*facet)]
         return pl.DataFrame([*keys, *rows.columns(columns)])
 
     def to_pandas(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> Any:
@@ -246,8 +251,13 @@ class PosteriorTable:
         trace = self.store.trace(len(rows), measures)
         self.store.update(rows.slots, rows.observed, trace, restarts)
         self._note_times(rows)
+        if each := self.layout.model.family.facet_values:
+            count = len(rows)
+            rows = replace(rows, states=trace.after[:count, :0])
+            rows = rows.take(np.arange(count).repeat(len(each)))
+            rows.categories = pl.Series(np.tile(each, count))
         before, effects = (part if len(part) else None for part in (trace.before, trace.effects))
-        return replace(rows, states=trace.after, before=before, effects=effects)
+        return replace(rows, states=trace.after, before=before, effects=effects, odds=trace.odds)
 
     def take_for(self, rows: Rows, measures: Collection[str]) -> Rows:
         """As `take`, for rows of which only these measures will be read.
@@ -274,12 +284,13 @@ class PosteriorTable:
     def final(self) -> Rows:
         """The latest posterior of each key and source that has had a row, or of each of their
         categories. Each stands as of its own latest row."""
-        slots, states, categories = self.store.latest(self._slot_count)
+        slots, states, categories, odds = self.store.latest(self._slot_count)
         times = states[:, CLOCK] if self.layout.time else None
         return self._rows(
             *np.divmod(slots, len(self.layout.sources)),
             states=states,
             effects=self.store.effects(slots),
+            odds=odds,
             categories=categories,
             times=times,
             time_text=None if times is None else self._last_times.texts(times),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.rules.rows import Observed
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.measures import ROBUST, Measurer, line_of
+from stream_bayes.table.measures import ROBUST, Measurer, Odds, line_of
 from stream_bayes.table.model import Model
 
 FUSED = "fused"
@@ -67,7 +67,7 @@ class Layout:
 
     def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
         """Once each, and without the columns that every row begins with."""
-        leading = {"source", *self.by, self.time, self.model.categorical and "category"}
+        leading = {"source", *self.by, self.time, self.model.facet}
         return tuple(dict.fromkeys(name for name in columns if name not in leading))
 
 
@@ -85,13 +85,14 @@ class Rows:
     before: Floats | None = None
     priors: Floats | None = None  # each row's own, in place of the model's
     effects: Floats | None = None  # as in a trace, if the table tracks them
+    odds: Odds | None = None
     # What was observed. Final rows have no values, sizes or weights.
     values: Floats | None = None
     sizes: Floats | None = None
     weights: Floats | None = None
     times: Floats | None = None
     time_text: pl.Series | None = None
-    categories: pl.Series | None = None
+    categories: pl.Series | None = None  # the values of the family's `facet`
     # The columns that analyses have added.
     extras: Mapping[str, pl.Series] = field(default_factory=dict)
     # The measures of fused rows, which no state describes. Other rows' entries mean nothing.
@@ -173,14 +174,14 @@ class Rows:
 
     @property
     def _measurer(self) -> Measurer:
-        return Measurer(self.model, self.states, self.priors, self.effects)
+        return Measurer(self.model, self.states, self.priors, self.effects, self.odds)
 
     def columns(self, names: Sequence[str]) -> list[pl.Series]:
         self._work_out([name for name in names if name not in self.extras])
         return list(map(self._column, names))
 
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
-        """`source`, the keys, the time as it was written, any `category`, then these columns."""
+        """`source`, the keys, the time as it was written, any facet, then these columns."""
         names = self.layout.source_names
         sources = pl.Series("source", names, pl.Enum(names) if coded_source else pl.String)
         if len(self.layout.sources) == 1 and not self.fused:
@@ -192,7 +193,7 @@ class Rows:
         if self.layout.time and self.time_text is not None:
             leading.append(self.time_text.alias(self.layout.time))
         if self.categories is not None:
-            leading.append(self.categories.alias("category"))
+            leading.append(self.categories.alias(str(self.model.facet)))
         return pl.DataFrame([*leading, *self.columns(self.layout.measures_among(columns))])
 
     def _column(self, name: str) -> pl.Series:

@@ -12,6 +12,7 @@ from stream_bayes.families.capabilities import Averages
 from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.dependence.tracker import Dependence
+from stream_bayes.table.measures import Odds
 from stream_bayes.table.memory import STATE_COLUMNS
 from stream_bayes.table.model import Model
 
@@ -19,23 +20,30 @@ CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
 
 
 class Trace(NamedTuple):
-    """Where an update writes what it knows of each row. An empty array asks for none."""
+    """Where an update writes what it knows of each row. An empty array asks for none.
+
+    Each row of data takes the model's `rows_each` rows of them.
+    """
 
     before: Floats
     after: Floats
     effects: Floats  # the design effect, and its degrees of freedom
     measures: Collection[str] = ()  # any that will be read, where a state needs more for them
+    odds: Odds | None = None
 
     def first(self, rows: int) -> "Trace":
-        return Trace(self.before[:rows], self.after[:rows], self.effects[:rows], self.measures)
+        before, after, effects, measures, odds = self
+        return Trace(before[:rows], after[:rows], effects[:rows], measures, odds)
 
 
 class Latest(NamedTuple):
-    """The posteriors of the slots that have had a row. A slot may have one for each category."""
+    """The posteriors of the slots that have had a row. A slot may have one for each value of
+    its family's `facet`."""
 
     slots: Ids
     states: Floats
     categories: pl.Series | None = None
+    odds: Odds | None = None
 
 
 class Store(ABC):
@@ -66,9 +74,15 @@ class Store(ABC):
     @abstractmethod
     def _slot_bytes(self) -> int: ...
 
-    def _tracked(self, rows: Observed) -> Observed:
-        """The series whose dependence stands for that of the rows, just after `_update`."""
+    def _tracked(self, rows: Observed) -> Observed | None:
+        """The series whose dependence stands for that of the rows, just after `_update`; or None
+        if that has tracked them."""
         return rows
+
+    def _series(self, slots: Ids) -> Ids:
+        """A slot has a design effect for each of the rows that it gives."""
+        each = self.model.rows_each
+        return (slots[:, None] * each + np.arange(each)).ravel()
 
     @abstractmethod
     def progress(self, count: int) -> Floats:
@@ -111,12 +125,12 @@ class Store(ABC):
         """
         trace = trace or self.trace(0)
         self._update(slots, rows, trace, restarts)
-        if dependence := self.dependence:
+        if (dependence := self.dependence) and (tracked := self._tracked(rows)):
             afresh, report = (
                 None if restarts is None else restarts[:, 0] > 0,
                 len(trace.effects) > 0,
             )
-            effects = dependence.update(slots, *self._tracked(rows), afresh, report=report)
+            effects = dependence.update(slots, *tracked, afresh, report=report)
             trace.effects[:, 0], trace.effects[:, 1] = effects
 
     def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
@@ -131,7 +145,8 @@ class Store(ABC):
         """Merge in a store of the same model, whose slot i belongs in `slots[i]`."""
         self._absorb(other, slots)
         if self.dependence and other.dependence:
-            self.dependence.merge(slots, other.dependence.slots.grow(len(slots))[: len(slots)])
+            series = self._series(slots)
+            self.dependence.merge(series, other.dependence.slots.grow(len(series))[: len(series)])
 
     def extract(self, slots: Ids) -> Self:
         """A new store with a copy of each of these slots, in order. One may come several times."""
@@ -139,13 +154,14 @@ class Store(ABC):
         if self.dependence:
             part._dependence = copy.copy(self.dependence)
             part._dependence.slots = copy.copy(self.dependence.slots)
-            part._dependence.slots.retain(slots)
+            part._dependence.slots.retain(self._series(slots))
         return part
 
     @property
     def slot_bytes(self) -> int:
         """The least memory that a slot with a row takes."""
-        return self._slot_bytes() + (self._dependence.slots.row_bytes if self._dependence else 0)
+        tracking = self._dependence.slots.row_bytes if self._dependence else 0
+        return self._slot_bytes() + self.model.rows_each * tracking
 
     def state(self) -> State:
         return self._state() | {"dependence": self.dependence and self.dependence.slots.used}

@@ -28,17 +28,23 @@ def points_of(rows: Rows) -> Points:
     return points
 
 
+def _texts(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String)
+
+
 class ViewRecorder:
     def __init__(self, layout: Layout, *, fused: bool) -> None:
         self.summary = Summary()
         self._layout = layout
         self._per_key = len(layout.sources) + fused
-        self._cells = KeyIndex()  # a categorical model's series
+        self._cells = KeyIndex()  # the series, where a key has several
 
     def add(self, rows: Rows) -> None:
         series = self._slots(rows)
         if rows.categories is not None:
-            series = self._cells.ids(pl.DataFrame({"slot": series, "category": rows.categories}))
+            series = self._cells.ids(
+                pl.DataFrame({"slot": series, "category": _texts(rows.categories)})
+            )
         events = rows.extras.get("changed"), rows.extras.get("alert")
         self.summary.add(series, rows.measure("mean"), *events, lambda at: points_of(rows.take(at)))
 
@@ -64,11 +70,12 @@ class ViewRecorder:
         if final.categories is None:
             latest["series"] = series
         elif len(self._cells):
-            pairs = pl.DataFrame({"slot": series, "category": final.categories})
+            pairs = pl.DataFrame({"slot": series, "category": _texts(final.categories)})
             cells = self._cells.keys.with_row_index()
             found = pairs.join(cells, on=["slot", "category"], how="left", maintain_order="left")
             latest["series"] = found["index"].to_numpy()
         names = final.frame([]).drop([self._layout.time] if self._layout.time else [], strict=False)
+        names = pl.DataFrame(map(_texts, names))
         extras = pl.DataFrame(dict(final.extras))
         history = self.summary.history()
         return Scene(names, latest, extras, history, final.model.family, setting, final)

@@ -55,7 +55,8 @@ def saved_scene(
 
 def _time_column(leading: list[str], rest: Sequence[str], read: Reader) -> str:
     """The last leading column is a time, not a key, if the counting goes on when it changes."""
-    *keys, last = [name for name in leading if name != "category"]
+    facets = ["category", *["q"] * (leading[-1] == "q" and _holds_quantiles(read))]
+    *keys, last = [name for name in leading if name not in facets]
     counter = next((name for name in ("step", "n") if name in rest), None)
     if not keys:
         return ""
@@ -78,6 +79,12 @@ def _time_column(leading: list[str], rest: Sequence[str], read: Reader) -> str:
             going_on = np.diff(counts) > 0
         return last if going_on[moved].all() else ""
     return ""
+
+
+def _holds_quantiles(read: Reader) -> bool:
+    """Whether the column `q` is that of a list of quantiles, and no user's own."""
+    firsts = (frame["q"].cast(float, strict=False) for frame in read(["q"], frozenset()))
+    return bool(next(firsts, pl.Series([0])).is_between(0, 1, "none").fill_null(False).all())
 
 
 def _seconds(parser: TimeParser, column: pl.Series) -> Floats:

@@ -122,7 +122,7 @@ def foremost(rows: Rows, limit: int) -> Ids:
     np.maximum.at(sizes, rows.key_ids, np.nan_to_num(rows.measure("n")))
     calm = ~np.isin(rows.key_ids, rows.key_ids[flagged(rows)])
     order = [rows.key_ids, -sizes[rows.key_ids], calm]
-    if rows.categories is not None:
+    if rows.model.categorical:
         order.insert(0, -rows.measure("mean"))
     return np.lexsort(order)[:limit]
 

@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.special import t_quantile
-from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.dependence.estimate import SHORT_BLOCK
@@ -56,7 +56,7 @@ class Effects(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _t_over_normal(level: float) -> Floats:
+def t_over_normal(level: float) -> Floats:
     """The ratio of their quantiles, for evenly spaced values of 1 / freedom from 0 to 1."""
     tail = 0.5 + 0.5 * max(level, 1e-3)  # the ratio no longer changes at levels below that
     normal = NormalDist().inv_cdf(tail)
@@ -66,12 +66,18 @@ def _t_over_normal(level: float) -> Floats:
     return frozen(np.exp(np.r_[0.0, curve(np.arange(1, _POINTS + 2) / _POINTS)]))
 
 
+@jitable
+def widen(effect: float, freedom: float, ratios: Floats) -> float:
+    """One row's `widening`, given the `t_over_normal` of its level."""
+    place = _POINTS / freedom if freedom > 1.0 else float(_POINTS)
+    below = int(place)
+    ratio = ratios[below] + (place - below) * (ratios[below + 1] - ratios[below])
+    return float(math.sqrt(effect) * ratio)
+
+
 def _widen(effects: Floats, freedoms: Floats, ratios: Floats, out: Floats) -> None:
     for i in range(len(out)):
-        place = _POINTS / freedoms[i] if freedoms[i] > 1.0 else float(_POINTS)
-        below = int(place)
-        ratio = ratios[below] + (place - below) * (ratios[below + 1] - ratios[below])
-        out[i] = math.sqrt(effects[i]) * ratio
+        out[i] = widen(effects[i], freedoms[i], ratios)
 
 
 _WIDEN = Kernel(_widen, allocates=False)
@@ -81,7 +87,7 @@ def widening(design_effect: Floats, freedom: Floats, level: float = 0.95) -> Flo
     """How many times wider than the exact interval the robust one is: the root of the design
     effect, times a t quantile over the normal one. Exactly 1 where the design effect is."""
     factors = np.empty(len(design_effect))
-    columns = frozen(design_effect), frozen(freedom), _t_over_normal(level)
+    columns = frozen(design_effect), frozen(freedom), t_over_normal(level)
     _WIDEN.for_rows(len(factors))(*columns, factors)
     return factors
 
