@@ -14,7 +14,7 @@ from stream_bayes.rules import values
 from stream_bayes.rules.rows import Row
 from stream_bayes.special.buckets import division, ends
 from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Params
 from stream_bayes.table.dependence.tracker import widening
 from stream_bayes.table.histograms.loops import LOWER, MEAN, ROBUST_LOWER, UPPER
 from stream_bayes.table.histograms.store import Histograms
@@ -70,20 +70,20 @@ class Quantile(Estimator):
     @property
     def mean(self) -> Any:
         """The estimate of the quantile: that of the rows themselves. NaN while there are none."""
-        return self._means(math.nan)
+        return self._by_level([mean for mean, _, _ in self._brackets()])
 
     mode = mean
 
     @property
     def variance(self) -> Any:
         """That of a normal distribution with as wide an interval."""
-        return self._by_level([self.family.moments(p)[1] for p in self._brackets().tolist()])
+        return self._by_level([self.family.moments(p)[1] for p in self._brackets()])
 
     @property
     def params(self) -> Any:
         """The estimate and its 95% bounds. The posterior itself rests on all the counts."""
-        brackets = self._brackets().tolist()
-        return self._by_level([dict(zip(self.family.defaults, p, strict=True)) for p in brackets])
+        names, brackets = self.family.defaults, self._brackets()
+        return self._by_level([dict(zip(names, bracket, strict=True)) for bracket in brackets])
 
     @property
     def design_effect(self) -> Any:
@@ -95,7 +95,7 @@ class Quantile(Estimator):
 
     def get(self) -> Any:
         """The estimate. Until there is one it is 0, as for a mean, to stay a feature."""
-        return self._means(0.0)
+        return self._by_level([mean if mean == mean else 0.0 for mean, _, _ in self._brackets()])
 
     def interval(self, level: float = 0.95) -> Any:
         """It covers at least this share of the time. An end is infinite while rows are too few."""
@@ -149,7 +149,7 @@ class Quantile(Estimator):
         return "_".join([super().name, *map(str, self._levels)])
 
     def __repr__(self) -> str:
-        brackets = zip(self._levels, self._brackets().tolist(), strict=True)
+        brackets = zip(self._levels, self._brackets(), strict=True)
         parts = (f"q={q}, mean={m:.5g}, 95%=[{low:.5g}, {up:.5g}]" for q, (m, low, up) in brackets)
         return self._describe("; ".join(parts))
 
@@ -164,12 +164,10 @@ class Quantile(Estimator):
         self._flush()
         return self._store.read(ONE_SLOT, leaving_out)
 
-    def _means(self, without_rows: float) -> Any:
-        means = self._read().after[:, MEAN].tolist()
-        return self._by_level([mean if mean == mean else without_rows for mean in means])
-
-    def _brackets(self) -> Floats:
-        return self._read().after[:, MEAN : UPPER + 1]
+    def _brackets(self) -> list[Params]:
+        """Without rows the estimate is `math.nan` itself, so that equal `params` compare equal."""
+        rows = self._read().after[:, MEAN : UPPER + 1].tolist()
+        return [(mean if mean == mean else math.nan, *bounds) for mean, *bounds in rows]
 
     def _interval(self, level: float, lower: int) -> Any:
         bounds = self._read(tail(level)).after[:, lower : lower + 2]

@@ -323,7 +323,7 @@ def test_different_quantiles_and_impossible_values_are_refused():
 )
 def test_what_cannot_take_a_quantile_says_so(model, more, message, tmp_path):
     stream().write_csv(tmp_path / "in.csv")
-    sources = dict.fromkeys("ab", {"type": "file", "path": tmp_path / "in.csv"})
+    sources = {name: {"type": "file", "path": tmp_path / "in.csv"} for name in "ab"}
     model = {"type": "quantile", "value": "x", "by": "k"} | model
     with pytest.raises(ConfigError, match=message):
         run({"sources": sources, "model": model, **more})

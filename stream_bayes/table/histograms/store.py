@@ -48,12 +48,15 @@ class Histograms(Store):
     def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
         if isinstance(trace.odds, TracedOdds) and trace.odds.lines:
             self._pool.follow(trace.odds.lines)
-        plain = self.model.memory == "all" and rows.weights is None and rows.times is None
-        long = len(slots) >= _BULK_ROWS and not len(trace.after)
-        if not (
-            plain and long and slots.min() == slots.max() and self._fold(slots[0], rows.values)
-        ):
-            self._scan(slots, rows, trace, TAIL)
+        if len(slots) >= _BULK_ROWS and not len(trace.after):
+            plain = self.model.memory == "all" and rows.weights is None and rows.times is None
+            if slots.min() < slots.max():
+                # A slot's rows go in together, while its run is in the processor's cache.
+                order = np.argsort(slots.astype(np.uint16), kind="stable")
+                slots, rows = slots[order], rows.part(order)
+            elif plain and self._fold(slots[0], rows.values):
+                return
+        self._scan(slots, rows, trace, TAIL)
 
     def _fold(self, slot: int, values: Floats) -> bool:
         """Take a column in at once, with the result of `_scan`. False if it has too few values."""
