@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
+from stream_bayes.analysis.alerts_line import Line
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.families.capabilities import Averages, needing
+from stream_bayes.families.base import Family
 from stream_bayes.support.settings import Settings
 from stream_bayes.support.types import Flags, Floats, Ids
-from stream_bayes.table.measures import line_of
+from stream_bayes.table.measures import line_of, needs_design_effect
 from stream_bayes.table.rows import FUSED, Layout, Rows
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
@@ -91,6 +92,14 @@ class Rule(Settings):
     def column(self) -> str | None:
         return _FLAGS[self.when][0] if self.when in _FLAGS else self.when
 
+    @property
+    def _on_parameter(self) -> Line:
+        clears_at = self.clears_at or self.probability / 2
+        return Line(self._line, self.below is None, self.probability, clears_at)
+
+    def measures(self, family: Family) -> tuple[str, ...]:
+        return (self.column,) if self.column else self._on_parameter.measures(family)
+
     def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
         sources = [*layout.sources, *[FUSED] * ("biased" in columns)]
         low, high = layout.model.family.shape.support
@@ -107,9 +116,9 @@ class Rule(Settings):
             return
         raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
 
-    def judge(self, rows: Rows) -> tuple[Ids, Flags, Flags]:
+    def judge(self, rows: Rows, calm: Floats, places: Ids) -> tuple[Ids, Flags, Flags]:
         """For each row: the source that it tells of, whether an episode may begin, and whether
-        one ends."""
+        one ends. `places` are the rows' own in `calm`, which a rule on the parameter keeps up."""
         about = rows.source_ids
         if self.when in _FLAGS:
             begins = rows.extras[_FLAGS[self.when][0]].fill_null(False).to_numpy()
@@ -120,12 +129,20 @@ class Rule(Settings):
         elif self.when:
             begins, ends = self._judge_column(rows, self.when)
         else:
-            begins, ends = self._judge_parameter(rows)
+            begins, ends = self._on_parameter.judge(rows, calm, places)
         if self.source:
             begins = begins & (about == rows.layout.source_names.index(self.source))
         if self.min_n:
             begins = begins & (rows.measure("n") >= self.min_n)
         return about, begins, ends
+
+    def holds(self, final: Rows, calm: Floats, places: Ids) -> Flags:
+        """Whether final rows with an open episode meet the rule. Where they cannot show it, the
+        episode is the latest word."""
+        untracked = final.effects is None and needs_design_effect(self.measures(final.model.family))
+        if untracked or self.when in (*_FLAGS, "log_predictive"):
+            return np.ones(len(final), np.bool_)
+        return self.judge(final, calm, places)[1]
 
     def _judge_column(self, rows: Rows, name: str) -> tuple[Flags, Flags]:
         column = rows.extras.get(name)
@@ -134,38 +151,6 @@ class Rule(Settings):
         back = back if self.clears_at is None else self.clears_at
         # An infinite value only says that there is no posterior yet.
         informed = np.isfinite(values) & (rows.measure("n") > 0)
-        return informed & self._past(values), self._sign * (values - back) <= 0
-
-    def _past(self, values: Floats) -> Flags:
-        return self._sign * (values - self._line) > 0
-
-    def _bound(self, rows: Rows, params: Floats, probability: float) -> Floats:
-        """The value that the parameter is past with this probability."""
-        q = 1 - probability if self.below is None else probability
-        bounds = rows.model.family.shape.quantile(params, q)
-        if rows.fused:
-            at = np.flatnonzero(rows.source_ids == len(rows.layout.sources))
-            mean, variance, freedom = (rows.fused[n][at] for n in ("mean", "variance", "freedom"))
-            shape = rows.model.family.shape
-            with np.errstate(all="ignore"):
-                bounds[at] = shape.quantile(shape.with_moments(mean, variance, freedom), q)
-        return bounds
-
-    def _judge_parameter(self, rows: Rows) -> tuple[Flags, Flags]:
-        params = rows.parameters()
-        clearing = self._bound(rows, params, self.clears_at or self.probability / 2)
-        ends = self._sign * (clearing - self._line) <= 0
-        suspects = np.flatnonzero(self._past(clearing))
-        rows, begins = rows.take(suspects), np.zeros(len(ends), np.bool_)
-        # A flat prior already puts 98% above a rate of 2%, so the data must make the case too.
-        bounds = [
-            self._bound(rows, view, self.probability)
-            for view in (params[:, suspects], self._from_data_alone(rows))
-        ]
-        begins[suspects] = self._past(bounds[0]) & self._past(bounds[1])
-        return begins, ends
-
-    def _from_data_alone(self, rows: Rows) -> Floats:
-        """The parameters whose quantile is the exact one-sided confidence bound."""
-        family: Averages = needing(Averages, rows.model.family, "an alert")
-        return family.confidence(rows.statistics(), lower=self.below is None)
+        return informed & (self._sign * (values - self._line) > 0), self._sign * (
+            values - back
+        ) <= 0

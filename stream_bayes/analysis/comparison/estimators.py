@@ -1,16 +1,22 @@
 """Compares estimators with each other."""
 
-from collections.abc import Hashable, Mapping
+import functools
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from stream_bayes.analysis.comparison import loop
-from stream_bayes.analysis.comparison.integrals import WORK_WIDTH, is_proper, rank
-from stream_bayes.analysis.shapes import padded, shape_of
+from stream_bayes.analysis.comparison.arms import (
+    FIGURES,
+    GROUP_WIDTH,
+    arm_width,
+)
+from stream_bayes.analysis.comparison.integrals import ranker
+from stream_bayes.analysis.comparison.loop import Terms, follower, smooth_shape
 from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats
 from stream_bayes.table.arrays import frozen
@@ -31,17 +37,20 @@ class Arm:
     winner: bool
 
 
-def _first_is_higher(shape: int, params: Floats) -> float:
-    figures = np.empty((2, 2))
-    rank(shape, 1.0, params, np.empty((3, WORK_WIDTH)), figures)
-    return float(figures[0, 0])
+@functools.cache
+def _chance_kernel(shape: type[Smooth]) -> Kernel[[Floats], float]:
+    rank, is_proper = ranker(shape), shape.is_proper
 
+    def first_is_higher(params: Floats) -> float:
+        both_proper = is_proper(params[0]) and is_proper(params[1])
+        return float(rank(1.0, params)[0, 0]) if both_proper else np.nan
 
-_higher = Kernel(_first_is_higher, interpreted_rows=300)
+    return Kernel(first_is_higher, interpreted_rows=300)
 
 
 def prob_greater(a: Any, b: Any) -> float:
-    """P(a's parameter > b's), or NaN while either has no posterior. One may be a number.
+    """P(a's parameter > b's), from the exact posteriors, or NaN while either has none.
+    One may be a number.
 
     >>> from stream_bayes import BetaBinomial
     >>> round(prob_greater(BetaBinomial(2, 1), BetaBinomial(1, 1)), 9)
@@ -53,11 +62,8 @@ def prob_greater(a: Any, b: Any) -> float:
         return 1.0 - float(a.cdf(b))
     if isinstance(a, Real):
         return float(b.cdf(a))
-    shape = _common_shape([a, b])
-    params = np.array([padded(a.posterior_params), padded(b.posterior_params)], np.float64)
-    if not (is_proper(shape, params[0]) and is_proper(shape, params[1])):
-        return np.nan
-    return _higher.for_rows(1)(shape, params)
+    kernel = _chance_kernel(_common_shape([a, b]))
+    return kernel.for_one(np.array([a.posterior_params, b.posterior_params], np.float64))
 
 
 def compare(
@@ -70,7 +76,8 @@ def compare(
     """Compare estimators by name. The control is the first unless it is named.
 
     Call it as often as you like: over all calls, the risk of a wrong winner stays within
-    `error_rate`. Estimators that forget are never decided.
+    `error_rate`. Each posterior is widened as its robust interval is. Estimators that forget are
+    never decided.
 
     >>> from stream_bayes import BetaBinomial
     >>> old, new = BetaBinomial(), BetaBinomial()
@@ -87,25 +94,25 @@ def compare(
         raise ConfigError(f"no arm is {control!r}. {suggestion(str(control), map(str, names))}")
     if best not in ("highest", "lowest") or not 0 < error_rate < 0.5:
         raise ConfigError("`best` is 'highest' or 'lowest', and `error_rate` between 0 and 0.5")
-    shape = _common_shape(list(arms.values()))
-    inputs = np.zeros((loop.INPUT_WIDTH, count))
-    for place, arm in enumerate(arms.values()):
-        stats = arm.stats[:3]
-        inputs[: loop.MEAN, place] = (*padded(arm.posterior_params), *stats)
+    estimators = list(arms.values())
+    _common_shape(estimators)
+    family, inputs = estimators[0].model.family.__class__, _inputs(estimators)
 
     slots = np.arange(count)
     precedence = slots != (0 if control is None else names.index(control))
-    state = np.zeros((count, loop.ARM_WIDTH)), np.zeros((1, loop.GROUP_WIDTH), np.int64)
-    layout = (frozen(ids, np.int64) for ids in (np.zeros(count), precedence, slots))
-    settings = (shape, 1.0 if best == "highest" else -1.0, error_rate, 0.0, *state, *layout)
-    figures, winners = np.empty((len(loop.FIGURES), count)), np.empty(count, np.int64)
-    follow, nothing = loop.follow.for_rows(count), np.empty((0, count))
-    follow(*settings, inputs, nothing, winners)
-    follow(*settings, nothing, figures, winners)
-    winner = int(winners[0]) if all(arm.model.memory == "all" for arm in arms.values()) else -1
+    survey = any(arm.model.survey for arm in estimators)
+    terms = Terms(1.0 if best == "highest" else -1.0, float(error_rate), 0.0, survey)
+    trackers = np.vstack([arm.store.dependence.trackers(1)[:1] for arm in estimators])
+    state = np.zeros((count, arm_width(family))), trackers, np.zeros((1, GROUP_WIDTH), np.int64)
+    layout = [frozen(ids, np.int64) for ids in (np.zeros(count), precedence, slots)]
+    figures, winners = np.empty((len(FIGURES), count)), np.empty(count, np.int64)
+    follow, nothing = follower(family).for_rows(count), np.empty((0, count))
+    follow(terms, *state, *layout, inputs, nothing, nothing, winners)
+    follow(terms, *state, *layout, nothing, nothing, figures, winners)
+    winner = int(winners[0]) if all(arm.model.memory == "all" for arm in estimators) else -1
     return {
         name: Arm(
-            **dict(zip(loop.FIGURES, figures[:, place].tolist(), strict=True)),
+            **dict(zip(FIGURES, figures[:, place].tolist(), strict=True)),
             decided=winner >= 0,
             winner=winner == place,
         )
@@ -113,11 +120,23 @@ def compare(
     }
 
 
-def _common_shape(arms: list[Any]) -> int:
+def _inputs(arms: Sequence[Any]) -> Floats:
+    """A column for each arm, as the loop takes them."""
+    family = arms[0].model.family
+    facts = np.array([(arm.mean, arm.variance, arm.n_samples, arm.widening()) for arm in arms])
+    params = np.array([arm.posterior_params for arm in arms])
+    # The data of different families cannot be weighed against each other.
+    alike = all(arm.model.family.name == family.name for arm in arms)
+    stats = [arm.stats if alike else np.zeros(len(family.statistics)) for arm in arms]
+    widened = smooth_shape(family).widened(params.T, facts[:, -1])
+    return np.ascontiguousarray(np.vstack([facts.T, widened, np.transpose(stats)]))
+
+
+def _common_shape(arms: Sequence[Any]) -> type[Smooth]:
     if all(hasattr(arm, "posterior_params") for arm in arms):
-        shapes = {shape_of(arm.model.family) for arm in arms}
-        if len(shapes) == 1:
-            return shapes.pop()
+        shapes = {type(arm.model.family.shape) for arm in arms}
+        if len(shapes) == 1 and issubclass(shape := shapes.pop(), Smooth):
+            return shape
     kinds = " with ".join(dict.fromkeys(type(arm).__name__ for arm in arms))
     raise ConfigError(
         f"cannot compare {kinds}. Take BetaBinomials, NormalGammas or Gamma models, of one kind."

@@ -5,11 +5,13 @@ a martingale of mean 1, so by Ville's inequality it ever reaches x with probabil
 most.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
-from stream_bayes.analysis.shapes import BETA, STUDENT
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Stats
 
 # The effects that it is tuned to: in log odds, in log rate, or in standard deviations of the noise.
 _EFFECTS = (0.01, 0.04, 0.16, 0.64, 2.56)
@@ -17,48 +19,51 @@ _FEWEST_VALUES = 10.0  # before an arm's noise is trusted
 
 
 @jitable
-def _deviance(events_a: float, size_a: float, events_b: float, size_b: float) -> float:
-    rate = (events_a + events_b) / (size_a + size_b)
-    total = 0.0
-    for events, size in ((events_a, size_a), (events_b, size_b)):
-        if events > 0.0:
-            total += 2.0 * events * math.log(events / (rate * size))
-    return total
-
-
-@jitable
-def _of_means(a: Floats, b: Floats) -> tuple[float, float, float]:
-    if min(a[0], b[0]) < _FEWEST_VALUES or a[2] + b[2] <= 0.0:
-        return (0.0, 0.0, 0.0)
-    information = a[0] * b[0] / (a[0] + b[0])
+def _of_means(a: Stats, b: Stats, inflation: float) -> float:
+    """The squared z-score of the gap between two summaries, whose noise they must estimate."""
+    (n_a, mean_a, squares_a), (n_b, mean_b, squares_b) = a, b
     # Welch's variance fails for a small arm with skewed values, the pooled one for unequal noise.
-    separate = a[2] / (a[0] * (a[0] - 1.0)) + b[2] / (b[0] * (b[0] - 1.0))
-    pooled = (a[2] + b[2]) / (a[0] + b[0] - 2.0) / information
-    gap, degrees = a[1] - b[1], min(a[0], b[0]) - 1.0
-    squared = (degrees - 0.5) * math.log1p(gap * gap / max(separate, pooled) / degrees)
-    return (gap, squared, information)
+    separate = squares_a / (n_a * (n_a - 1.0)) + squares_b / (n_b * (n_b - 1.0))
+    pooled = (squares_a + squares_b) / (n_a + n_b - 2.0) * (1.0 / n_a + 1.0 / n_b)
+    gap, degrees = mean_a - mean_b, min(n_a, n_b) - 1.0
+    return (degrees - 0.5) * math.log1p(gap * gap / max(separate, pooled) / inflation / degrees)
 
 
 @jitable
-def _of_rates(shape: int, a: Floats, b: Floats) -> tuple[float, float, float]:
-    size_a, size_b = (a[0], b[0]) if shape == BETA else (a[2], b[2])
-    if min(size_a, size_b) <= 0.0:
-        return (0.0, 0.0, 0.0)
-    total = size_a + size_b
-    squared = _deviance(a[1], size_a, b[1], size_b)
-    information = (a[1] + b[1]) * (size_a / total) * (size_b / total)
-    if shape == BETA:
-        squared += _deviance(a[2], size_a, b[2], size_b)
-        information *= (a[2] + b[2]) / total
-    return (a[1] / size_a - b[1] / size_b, squared, information)
-
-
-@jitable
-def weigh(shape: int, a: Floats, b: Floats) -> tuple[float, float]:
-    """From two arms' statistics: how far a's data lie above b's, and the Bayes factor."""
-    gap, squared, information = _of_means(a, b) if shape == STUDENT else _of_rates(shape, a, b)
+def _bayes_factor(squared_z: float, information: float) -> float:
     factor = 0.0
     for effect in _EFFECTS:
         gain = information * effect * effect
-        factor += math.exp(min(0.5 * squared * gain / (1.0 + gain), 600.0)) / math.sqrt(1.0 + gain)
-    return gap, factor / len(_EFFECTS)
+        factor += math.exp(min(0.5 * squared_z * gain / (1.0 + gain), 600.0)) / math.sqrt(1 + gain)
+    return factor / len(_EFFECTS)
+
+
+@functools.cache
+def weigher(family: type[Averages]) -> Callable[[Stats, Stats, float], tuple[float, float]]:
+    summary, deviance, unit_variance = family.summary, family.deviance, family.unit_variance
+    parameter_of, slope, known_noise = family.parameter_of, family.shape.slope, family.known_noise
+
+    @jitable
+    def weigh(first: Stats, second: Stats, inflation: float) -> tuple[float, float]:
+        """From two arms' statistics: how far the first's data lie above the second's, and the
+        Bayes factor if they vary so many times more than the family says."""
+        a, b = summary(first), summary(second)
+        (size_a, average_a, squares_a), (size_b, average_b, squares_b) = a, b
+        if min(size_a, size_b) <= 0.0:
+            return 0.0, 0.0
+        share = size_b / (size_a + size_b)
+        pooled, information = average_a + share * (average_b - average_a), size_a * share
+        if not known_noise:
+            if min(size_a, size_b) < _FEWEST_VALUES or squares_a + squares_b <= 0.0:
+                return 0.0, 0.0
+            squared_z = _of_means(a, b, inflation)
+        elif unit_variance(pooled) > 0.0:
+            squared_z = deviance(size_a * average_a, size_a, pooled) / inflation
+            squared_z += deviance(size_b * average_b, size_b, pooled) / inflation
+            information *= slope(pooled) / unit_variance(pooled) * slope(pooled)
+        else:
+            return 0.0, 0.0
+        gap = parameter_of(average_a) - parameter_of(average_b)
+        return gap, _bayes_factor(squared_z, information / inflation)
+
+    return weigh

@@ -2,24 +2,30 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.comparison import loop
-from stream_bayes.analysis.comparison.control import control_order
-from stream_bayes.analysis.comparison.integrals import is_proper
-from stream_bayes.analysis.shapes import shape_of
+from stream_bayes.analysis.comparison.arms import (
+    CONTROL,
+    COUNT,
+    FIGURES,
+    GROUP_WIDTH,
+    PARAMS,
+    WINNER,
+    arm_width,
+)
+from stream_bayes.analysis.comparison.loop import Terms, follower, smooth_shape
+from stream_bayes.analysis.comparison.roster import Roster
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.capabilities import Averages
-from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
@@ -76,62 +82,80 @@ class CompareSettings(StageSettings):
 
 
 class Comparison(Stage):
+    measures = ("design_effect",)
+
     def __init__(self, settings: CompareSettings, posteriors: PosteriorTable) -> None:
-        model = posteriors.layout.model
+        layout = posteriors.layout
         self._settings, self._posteriors = settings, posteriors
-        self._shape = shape_of(model.family)
-        self._arm_column = settings.arm_column(posteriors.layout)
+        self._family, self._shape = type(layout.model.family), smooth_shape(layout.model.family)
+        self._roster = Roster(posteriors, settings.arm_column(layout), settings.control)
         # Sooner or later a posterior that forgets crosses any line, so no decision would be valid.
-        self._decides = model.memory == "all"
+        self._decides = layout.model.memory == "all"
         self.columns = self.default_columns = (
             *("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"),
             *("decided", "winner") * self._decides,
         )
-        self._arms = KeyedArray(loop.ARM_WIDTH)
-        self._groups = KeyedArray(loop.GROUP_WIDTH, dtype=np.int64)
+        self.keyed = self._nothing_kept()
         self._started = self._warned = False
         self._said: dict[str, set[str]] = {}
-        self._forget_keys()
+
+    def _nothing_kept(self) -> dict[str, KeyedArray]:
+        """A key has an arm for each source, and room for as many groups."""
+        sources = len(self._posteriors.layout.sources)
+        return {
+            "arms": KeyedArray(sources, arm_width(self._family)),
+            # A decision needs each as of its own row, and the table's are a batch ahead.
+            "trackers": KeyedArray(sources, TRACKER_WIDTH),
+            "groups": KeyedArray(sources, GROUP_WIDTH, dtype=np.int64),
+        }
+
+    def _kept(self) -> list[Any]:
+        """The arms and their trackers by slot, and the groups."""
+        count = self._posteriors.key_count
+        return [a.grow(count)[:count].reshape(-1, a.rows.shape[-1]) for a in self.keyed.values()]
+
+    def _catch_up(self, final: Rows, kept: list[Any]) -> None:
+        """Bring the arms to where the table stands."""
+        if self._decides and (dependence := self._posteriors.store.dependence):
+            kept[1][:] = dependence.trackers(len(kept[1]))[: len(kept[1])]
+        self._follow(final, kept, figures=False)
 
     def prepare(self, placed: Rows) -> None:
         if not self._started:  # arms from a saved state count before they have a row here
             self._started = True
-            self._follow(self._posteriors.final(), self._arms, self._groups, 0.0, figures=False)
+            self._catch_up(self._posteriors.final(), self._kept())
 
     def annotate(self, rows: Rows) -> Rows:
-        known = len(self._group_of)
-        found = self._follow(rows, self._arms, self._groups, self._settings.refresh_sd)
-        if len(self._group_of) > known:
-            self._name_controls(self._groups)
+        known, kept = len(self._roster.group_of), self._kept()
+        found = self._follow(rows, kept)
+        if len(self._roster.group_of) > known:
+            self._name_controls(kept[-1])
         return self._with_columns(rows, *found)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        arms, groups = KeyedArray(), KeyedArray()
-        arms.restore(self._arms.used)
-        groups.restore(self._groups.used)
-        self._follow(rows, arms, groups, 0.0, figures=False)
-        found = self._follow(rows, arms, groups, 0.0, inputs=False)
+        arms, _, groups = kept = [array.copy() for array in self._kept()]
+        self._catch_up(rows, kept)
+        found = self._follow(rows, kept, inputs=False)
         self._name_controls(groups)
         self._explain_gaps(rows, arms, found[0])
-        named = self._settings.control is not None
-        if named and len(rows) and not groups.used[:, loop.CONTROL].any() and not self._warned:
+        control = self._settings.control
+        if control is not None and len(rows) and not groups[:, CONTROL].any() and not self._warned:
             self._warned = True
-            control = str(self._settings.control)
-            hint = suggestion(control, self._names.keys.to_series().head(1000))
+            hint = suggestion(control, self._roster.names.head(1000))
             log.warning("The control %r has had no rows, so there is no lift. %s", control, hint)
         return self._with_columns(rows, *found)
 
-    def _name_controls(self, groups: KeyedArray) -> None:
-        controls = groups.used[groups.used[:, loop.COUNT] > 1, loop.CONTROL] - 1
+    def _name_controls(self, groups: Ids) -> None:
+        controls = groups[groups[:, COUNT] > 1, CONTROL] - 1
         for slot in controls[controls >= 0][:1000].tolist():
             self._say_once(logging.INFO, "The control is '%s'.", slot)
 
-    def _explain_gaps(self, rows: Rows, arms: KeyedArray, figures: Floats) -> None:
+    def _explain_gaps(self, rows: Rows, arms: Floats, figures: Floats) -> None:
         for slot in rows.slots[np.isnan(figures[0])][:1000].tolist():
-            if self._blank[slot]:
+            if self._roster.blank[slot]:
                 message = "Rows whose arm is blank ('%s') are left out of the comparison."
                 self._say_once(logging.WARNING, message, slot)
-            elif not is_proper(self._shape, arms.rows[slot]):
+            elif not self._shape.is_proper(arms[slot, PARAMS:]):
                 message = (
                     "The arm '%s' cannot be compared: its values are all equal or too few, so "
                     "their spread is unknown. It needs more rows, or the model needs a `prior`."
@@ -139,51 +163,31 @@ class Comparison(Stage):
                 self._say_once(logging.WARNING, message, slot)
 
     def _say_once(self, level: int, message: str, slot: int) -> None:
-        sources = self._posteriors.layout.sources
-        key, source = divmod(slot, len(sources))
-        if self._arm_column is None:
-            arm = sources[source]
-        else:
-            arm = self._names.keys.item(int(self._name_of[key]), 0)
-        said = self._said.setdefault(message, set())
+        arm, said = self._roster.name_of(slot), self._said.setdefault(message, set())
         if arm not in said and len(said) < _MOST_NAMED:
             said.add(arm)
             log.log(level, message, printable(arm, 60))
 
     def _follow(
-        self,
-        rows: Rows,
-        arms: KeyedArray,
-        groups: KeyedArray,
-        refresh_sd: float,
-        *,
-        inputs: bool = True,
-        figures: bool = True,
+        self, rows: Rows, kept: list[Any], *, inputs: bool = True, figures: bool = True
     ) -> tuple[Floats, Ids]:
-        self._admit_keys()
-        given = np.zeros((loop.INPUT_WIDTH * inputs, len(rows)))
-        if inputs:
-            params = rows.parameters()
-            given[: len(params)], given[4:7] = params, rows.statistics()[:3]
-            given[7], given[8] = rows.measure("mean"), rows.measure("variance")
-        slots, in_an_arm = rows.slots, ~self._blank[rows.slots]
-        if not in_an_arm.all():
-            slots, given = slots[in_an_arm], np.ascontiguousarray(given[:, in_an_arm])
-        out = np.empty((len(loop.FIGURES) * figures, len(slots)))
-        winners = np.empty(len(slots), np.int64)
-        loop.follow.for_rows(len(rows) * figures)(
-            self._shape,
-            1.0 if self._settings.best == "highest" else -1.0,
-            self._settings.error_rate,
-            refresh_sd,
-            arms.grow(len(self._group_of)),
-            groups.grow(self._group_count),
-            *(frozen(ids, np.int64) for ids in (self._group_of, self._precedence, slots)),
-            given,
+        roster, settings, live = self._roster, self._settings, inputs and figures
+        roster.admit_keys()
+        in_an_arm = ~roster.blank[rows.slots]
+        taken = rows if in_an_arm.all() else rows.take(np.flatnonzero(in_an_arm))
+        out = np.empty((len(FIGURES) * figures, len(taken)))
+        winners = np.empty(len(taken), np.int64)
+        sign, nothing = 1.0 if settings.best == "highest" else -1.0, np.empty((0, 0))
+        follower(self._family).for_rows(len(rows) * figures)(
+            Terms(sign, settings.error_rate, settings.refresh_sd * live, rows.model.survey),
+            *kept,
+            *(frozen(ids, np.int64) for ids in (roster.group_of, roster.precedence, taken.slots)),
+            _inputs(taken) if inputs and len(taken) else nothing,
+            _observed(taken) if live and self._decides else nothing,
             out,
             winners,
         )
-        if len(slots) == len(rows):
+        if taken is rows:
             return out, winners
         all_out, all_winners = np.full((len(out), len(rows)), np.nan), np.full(len(rows), -1)
         all_out[:, in_an_arm], all_winners[in_an_arm] = out, winners
@@ -192,68 +196,48 @@ class Comparison(Stage):
     def _with_columns(self, rows: Rows, figures: Floats, winners: Ids) -> Rows:
         columns = {
             name: pl.Series(values, nan_to_null=True)
-            for name, values in zip(loop.FIGURES, figures, strict=True)
+            for name, values in zip(FIGURES, figures, strict=True)
         }
         if self._decides:
             columns["decided"] = pl.Series(winners >= 0)
             columns["winner"] = pl.Series(winners == rows.slots)
         return rows.with_extras(**columns)
 
-    def _forget_keys(self) -> None:
-        self._names, self._others = KeyIndex(), KeyIndex()
-        self._name_of = self._group_of = self._precedence = np.empty(0, np.int64)
-        self._blank = np.empty(0, bool)  # by slot: its rows name no arm
-        self._group_count = 0
-
-    def _admit_keys(self) -> None:
-        """Give each new slot its group, and its place in the line for being the control."""
-        posteriors, control = self._posteriors, self._settings.control
-        sources = posteriors.layout.sources
-        known, count = len(self._group_of) // len(sources), posteriors.key_count
-        if known == count:
-            return
-        if self._arm_column is None:
-            order = np.arange(len(sources))
-            if control is None:
-                order = control_order(pl.Series(sources), order)
-            else:
-                order = np.where(order == sources.index(control), 0, loop.NO_CONTROL)
-            self._blank = np.zeros(count * len(sources), bool)
-            self._group_of = np.repeat(np.arange(count), len(sources))
-            self._precedence, self._group_count = np.tile(order, count), count
-            return
-        keys = posteriors.index.keys[known:]
-        arm = keys.to_series(self._arm_column)
-        others = (
-            self._others.ids(keys.drop(arm.name)) if keys.width > 1 else np.zeros(len(arm), int)
-        )
-        self._group_of = np.append(self._group_of, posteriors.slots_of(others))
-        self._group_count = max(len(self._others), 1) * len(sources)
-        self._name_of = np.append(self._name_of, self._names.ids(arm.cast(pl.String).to_frame()))
-        names = self._names.keys.to_series()
-        if control is None:
-            order = control_order(names)
-        else:
-            named = names == tidy_keys(pl.Series([control]))[0]
-            order = np.where(named.to_numpy(), 0, loop.NO_CONTROL)
-        self._precedence = np.repeat(order.astype(np.int64)[self._name_of], len(sources))
-        blank = (names == "").to_numpy() & (control != "")
-        self._blank = np.repeat(blank[self._name_of], len(sources))
+    @property
+    def key_bytes(self) -> int:
+        return super().key_bytes + self._roster.key_bytes
 
     def retain(self, kept: Ids) -> None:
         """Link the remaining arms anew. A winner that remains has still beaten the rest."""
-        winners = self._groups.used[:, loop.WINNER] - 1
+        winners = self.keyed["groups"].used[..., WINNER] - 1
         winners = np.flatnonzero(np.isin(self._posteriors.slots_of(kept), winners))
-        self._arms = KeyedArray(loop.ARM_WIDTH)
-        self._groups = KeyedArray(loop.GROUP_WIDTH, dtype=np.int64)
-        self._forget_keys()
-        self._follow(self._posteriors.final(), self._arms, self._groups, 0.0, figures=False)
-        self._groups.rows[self._group_of[winners], loop.WINNER] = winners + 1
+        self.keyed = self._nothing_kept()
+        self._roster.forget_keys()
+        arrays = self._kept()
+        self._catch_up(self._posteriors.final(), arrays)
+        arrays[-1][self._roster.group_of[winners], WINNER] = winners + 1
 
     def state(self) -> State:
-        return {"arms": self._arms.used, "groups": self._groups.used, "started": self._started}
+        return super().state() | {"started": self._started}
 
     def restore(self, state: State) -> None:
-        self._arms.restore(state["arms"])
-        self._groups.restore(state["groups"])
+        # Arms that come with no tracker begin one.
+        super().restore({"trackers": self.keyed["trackers"].used} | state)
         self._started = state["started"]
+
+
+def _observed(rows: Rows) -> Floats:
+    values, sizes, weights, _ = rows.observed
+    observed = np.empty((3, len(rows)))
+    for row, given in zip(observed, (values, sizes, weights), strict=True):
+        row[:] = 1.0 if given is None else given
+    return observed
+
+
+def _inputs(rows: Rows) -> Floats:
+    """A column for each row, as the loop takes them."""
+    # A state that was saved with no design effect can only be taken at its word.
+    widening = np.ones(len(rows)) if rows.effects is None else rows.widening()
+    params = rows.model.family.shape.widened(rows.parameters(), widening)
+    facts = (rows.measure(name) for name in ("mean", "variance", "step"))
+    return np.vstack([*facts, widening, params, rows.statistics()])

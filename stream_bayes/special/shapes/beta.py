@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.special.quantiles import beta_quantile
-from stream_bayes.special.shapes.base import TAIL, Shape, fewer_events, solve_positive
+from stream_bayes.special.shapes.base import TAIL, fewer_events, solve_positive
+from stream_bayes.special.shapes.smooth import (
+    TERMS,
+    Outline,
+    Smooth,
+    Spread,
+    log_gamma_cumulants,
+    log_ratio_outline,
+)
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
@@ -22,7 +30,12 @@ def beta_moments(params: Params) -> tuple[float, float, float]:
     return (mean, noise / (total + 1.0), noise)
 
 
-class Beta(Shape):
+@jitable
+def _softplus(x: float) -> float:
+    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
+class Beta(Smooth):
     support = (0.0, 1.0)
 
     @staticmethod
@@ -79,3 +92,52 @@ class Beta(Shape):
 
     def draw(self, params: Params, generator: random.Random) -> float:
         return generator.betavariate(params[0], params[1])
+
+    # Smooth, on the log odds
+
+    @staticmethod
+    @jitable
+    def centre(params: Floats) -> float:
+        return float(params[0] / (params[0] + params[1]))
+
+    @staticmethod
+    @jitable
+    def outline(params: Floats, origin: float, shift: float) -> Outline:
+        mode = math.log(params[0]) - math.log(params[1])
+        centre, scale, low, high, a, b, _, peak, _ = log_ratio_outline(params[0], params[1], mode)
+        if shift > 0.0:  # a raised share may pass 1, where the scale ends
+            log_share = shift - _softplus(-centre)
+            width = scale * math.exp(-_softplus(centre))
+            room = max(abs(math.expm1(min(log_share, 600.0))), width)
+            centre, scale = log_share - math.log(room), min(1.0, width / min(room, 1.0))
+            low, high = low + shift, math.inf
+        return centre, scale, low, high, a, b, mode, peak, shift
+
+    @staticmethod
+    @jitable
+    def log_density(outline: Floats, x: float) -> float:
+        a, b, mode = outline[TERMS], outline[TERMS + 1], outline[TERMS + 2]
+        peak, shift = outline[TERMS + 3], outline[TERMS + 4]
+        if shift > 0.0:  # go back to the log odds of the share itself
+            log_gap = math.log(-math.expm1(-shift))
+            log_rest = log_gap + _softplus(-x - log_gap)
+            x, peak = -shift - log_rest, peak - x - log_rest
+        d = x - mode
+        if a > b:
+            a, b, d = b, a, -d
+        growth = math.log1p(a / (a + b) * math.expm1(min(d, 600.0))) + max(d - 600.0, 0.0)
+        return float(peak + a * d - (a + b) * growth)
+
+    @staticmethod
+    @jitable
+    def offset(x: float, origin: float) -> float:
+        return math.exp(-_softplus(-x)) - origin
+
+    @staticmethod
+    @jitable
+    def spread(params: Floats) -> Spread:
+        k1, k2, k3, k4 = log_gamma_cumulants(params[0])
+        t1, t2, t3, t4 = log_gamma_cumulants(params[0] + params[1])
+        variance = max(k2 - t2, 1e-100)
+        skew, kurtosis = (k3 - t3) / variance**1.5, (k4 - t4) / variance / variance
+        return k1 - t1, math.sqrt(variance), skew, kurtosis, min(params[0], params[1])

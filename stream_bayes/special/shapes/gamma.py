@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.special.quantiles import gamma_quantile
-from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape, fewer_events, solve_positive
+from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, fewer_events, solve_positive
+from stream_bayes.special.shapes.smooth import (
+    TERMS,
+    Outline,
+    Smooth,
+    Spread,
+    log_gamma_cumulants,
+    log_ratio_outline,
+)
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
@@ -25,7 +33,7 @@ def proper_beta(params: Any) -> Any:
     return np.where(np.asarray(params[1]) > 0, params[1], np.nan)
 
 
-class Gamma(Shape):
+class Gamma(Smooth):
     support = (0.0, math.inf)
 
     @staticmethod
@@ -82,3 +90,34 @@ class Gamma(Shape):
             return WIDEST_DRAW * generator.random()
         # A shape of 0 would never draw a rate above 0, so Jeffreys' stands in for it.
         return generator.gammavariate(params[0] or 0.5, 1.0) / params[1]
+
+    # Smooth, on the log
+
+    @staticmethod
+    @jitable
+    def centre(params: Floats) -> float:
+        return float(params[0] / params[1])
+
+    @staticmethod
+    @jitable
+    def outline(params: Floats, origin: float, shift: float) -> Outline:
+        mode = math.log(params[0]) - math.log(params[1]) + shift
+        return log_ratio_outline(params[0], math.inf, mode)
+
+    @staticmethod
+    @jitable
+    def log_density(outline: Floats, x: float) -> float:
+        a, d, peak = outline[TERMS], x - outline[TERMS + 2], outline[TERMS + 3]
+        return float(peak + a * (d - math.expm1(min(d, 600.0))))
+
+    @staticmethod
+    @jitable
+    def offset(x: float, origin: float) -> float:
+        return math.exp(min(x, 700.0)) - origin
+
+    @staticmethod
+    @jitable
+    def spread(params: Floats) -> Spread:
+        k1, k2, k3, k4 = log_gamma_cumulants(params[0])
+        sd = math.sqrt(k2)
+        return k1 - math.log(params[1]), sd, k3 / k2 / sd, k4 / k2 / k2, params[0]

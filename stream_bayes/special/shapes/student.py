@@ -7,11 +7,24 @@ from typing import Any
 import numpy as np
 
 from stream_bayes.special.quantiles import t_quantile
-from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW, Shape
+from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW
+from stream_bayes.special.shapes.smooth import (
+    CENTRE,
+    LARGEST_COUNT,
+    SCALE,
+    TAIL_NATS,
+    TERMS,
+    Outline,
+    Smooth,
+    Spread,
+    stirling_rest,
+)
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
 _SPARSE = 20.0  # rows for each value that is not 0
+
+_FEWEST_DEGREES = 0.1  # with fewer, the tail runs past the largest float
 
 
 def t_parts(params: Any, noise_share: float = 0.0) -> tuple[Any, Any, Any]:
@@ -23,8 +36,9 @@ def t_parts(params: Any, noise_share: float = 0.0) -> tuple[Any, Any, Any]:
         return 2 * alpha, mu, np.sqrt(beta / alpha * (1 / kappa + noise_share))
 
 
-class Student(Shape):
+class Student(Smooth):
     support = (-math.inf, math.inf)
+    relative = False
 
     @staticmethod
     @jitable
@@ -89,6 +103,54 @@ class Student(Shape):
             alpha = min(alpha, events / 4.0)
         precision = max(generator.gammavariate(alpha, 1.0) / alpha, 1e-300)
         return generator.gauss(mu, scale / math.sqrt(precision))
+
+    # Smooth, on the distance from the origin
+
+    @staticmethod
+    @jitable
+    def is_proper(params: Floats) -> bool:
+        return bool(params[1] > 0.0 and 2.0 * params[2] >= _FEWEST_DEGREES and params[3] > 0.0)
+
+    @staticmethod
+    @jitable
+    def has_mean(params: Floats) -> bool:
+        return bool(params[2] > 0.5)
+
+    @staticmethod
+    @jitable
+    def centre(params: Floats) -> float:
+        return float(params[0])
+
+    @staticmethod
+    @jitable
+    def outline(params: Floats, origin: float, shift: float) -> Outline:
+        degrees, centre = min(2.0 * params[2], LARGEST_COUNT), params[0] - origin + shift
+        scale = max(math.sqrt(params[3] / params[2] / params[1]), 1e-10 * abs(centre))
+        peak = 0.5 * degrees * math.log1p(1.0 / degrees) - 0.5
+        peak += stirling_rest(0.5 * degrees + 0.5) - stirling_rest(0.5 * degrees)
+        peak -= math.log(scale * math.sqrt(2.0 * math.pi))
+        decay = degrees - 1.0 if degrees >= 1.5 else degrees  # the mean's tail, where there is one
+        reach = scale * math.sqrt(degrees * math.expm1(2.0 * TAIL_NATS / decay))
+        return centre, scale, centre - reach, centre + reach, degrees, peak, 0.0, 0.0, 0.0
+
+    @staticmethod
+    @jitable
+    def log_density(outline: Floats, x: float) -> float:
+        degrees, peak = outline[TERMS], outline[TERMS + 1]
+        z = (x - outline[CENTRE]) / outline[SCALE]
+        return float(peak - 0.5 * (degrees + 1.0) * math.log1p(z * z / degrees))
+
+    @staticmethod
+    @jitable
+    def offset(x: float, origin: float) -> float:
+        return x
+
+    @staticmethod
+    @jitable
+    def spread(params: Floats) -> Spread:
+        degrees = max(2.0 * params[2], 6.0)
+        sd = math.sqrt(params[3] / params[2] / params[1] * (degrees / (degrees - 2.0)))
+        return params[0], sd, 0.0, 6.0 / (degrees - 4.0), params[2]
 
 
 def _sureness(count: float, value: float) -> float:
