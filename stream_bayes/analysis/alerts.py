@@ -120,7 +120,7 @@ class Alerts(Stage):
                 eased[rule.title][at] = ~rule.holds(
                     rows.take(at), self._calm(rule), frozen(places[at], np.int64)
                 )
-        note = _names(eased) + " no longer holds, but its episode has not ended"
+        note = _names(eased) + " fired earlier and is still open, though it would not fire now"
         return rows.with_extras(alert=_names(still_open), alert_note=note)
 
     @property

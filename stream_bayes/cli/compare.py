@@ -148,6 +148,8 @@ def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
     stored = state.get("analyses", {})
     chosen = stored.get("compare", {}) | chosen
     posteriors = PosteriorTable.from_state(state["posteriors"])
+    if not posteriors.store.dependence:
+        say("This state has no design effect, so its rows are taken to be independent.")
     stage = _stage(posteriors, chosen)
     if "compare" in stored and CompareSettings(**chosen) == CompareSettings(**stored["compare"]):
         stage.restore(state["stages"]["compare"])

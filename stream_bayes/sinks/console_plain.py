@@ -40,6 +40,8 @@ class Console(Sink):
                 print(note)
             if "biased" in self._last.extras:
                 _print_verdicts(self._last)
+            if "alert" in self._columns:
+                _print_open_episodes(self._last)
 
     def _print(self, final: Rows) -> None:
         table.print_rows(final, self._worth_showing(final.frame), self._max_rows, _HINT)
@@ -64,6 +66,15 @@ def _print_verdicts(final: Rows) -> None:
             print(f"{printable(name, 60)}: {words}.")
     if len(flagged) > _MOST_VERDICTS:
         print(f"{len(flagged) - _MOST_VERDICTS:,} more are flagged as biased.")
+
+
+def _print_open_episodes(final: Rows) -> None:
+    eased = final.extras["alert_note"].is_not_null().arg_true().to_numpy().astype(np.int64)
+    for row in final.take(eased[:_MOST_VERDICTS]).frame(["alert_note"]).iter_rows(named=True):
+        name = ", ".join(row[column] for column in ("source", *final.layout.by))
+        print(f"{printable(name, 60)}: the alert {printable(row['alert_note'], 200)}.")
+    if len(eased) > _MOST_VERDICTS:
+        print(f"So it is with {len(eased) - _MOST_VERDICTS:,} more, which `alert_note` names.")
 
 
 class ReplayConsole(Console):

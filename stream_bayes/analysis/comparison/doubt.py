@@ -31,6 +31,7 @@ from stream_bayes.table.dependence.state import (
 _ECHOING, _DRIFTING = (1.5, 2.5), (3.0, 5.0)
 _ECHO_ROWS = 30.0  # a correlation from so few rows may well hide twice the variance
 _DRIFT_MARGIN = 2.5  # the drift has only about three degrees of freedom
+_TALLY_ROWS = 32.0
 _FEW_ROWS, _FEW_COUNTS, _FEW_TOTALS = 25.0, 4.0, 0.7
 
 
@@ -78,6 +79,8 @@ def roughness(trackers: Floats, at: int, variance: float, survey: bool, known: f
     rows, size = trackers[at, ROWS], trackers[at, SIZE]
     if rows < 2.0 or not trackers[at, SCATTER] > 0.0:
         return known
+    if not survey and rows < _TALLY_ROWS and trackers[at, SURVEY_SIZE] > size:
+        return known  # a tally of each value's frequency, whose order says nothing
     if math.isnan(variance):
         variance = trackers[at, NOISE] / size * rows / (rows - 1.0)
     variance *= trackers[at, SURVEY_SIZE] / size if survey else 1.0

@@ -66,11 +66,8 @@ def smooth_shape(family: Family) -> Smooth:
 
 def _judge(family: Any) -> Callable[..., bool]:
     weigh, summary, unit_variance = weigher(family), family.summary, family.unit_variance
-    load, start, known_noise = (
-        loader(len(family.statistics)),
-        statistics_place(family),
-        family.known_noise,
-    )
+    load, start = loader(len(family.statistics)), statistics_place(family)
+    known_noise = family.known_noise
 
     @jitable
     def inflation(terms: Terms, arms: Floats, trackers: Floats, slot: int, live: bool) -> float:
@@ -99,8 +96,9 @@ def _judge(family: Any) -> Callable[..., bool]:
 
 
 def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, bool], None]:
-    rank, beats_all = ranker(family.shape.__class__), _judge(family)
-    is_proper, width = family.shape.is_proper, len(family.defaults)
+    shape: Smooth = family.shape
+    rank, beats_all = ranker(type(shape)), _judge(family)
+    is_proper, width = shape.is_proper, len(family.defaults)
 
     @jitable
     def look(terms: Terms, arms: Floats, trackers: Floats, group: Ids, live: bool) -> None:
@@ -129,8 +127,9 @@ def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, bool], None]:
 
 
 def _lift_refresher(family: Any) -> Callable[[Floats, int, int], None]:
-    shape, end = family.shape, statistics_place(family)
-    lift_bounds, is_proper, relative = lift_bounder(shape.__class__), shape.is_proper, shape.relative
+    shape: Smooth = family.shape
+    lift_bounds, end = lift_bounder(type(shape)), statistics_place(family)
+    is_proper, relative = shape.is_proper, shape.relative
 
     @jitable
     def refresh_lift(arms: Floats, slot: int, control: int) -> None:
