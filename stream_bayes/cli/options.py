@@ -40,6 +40,16 @@ def conditions(where: Texts) -> str | Texts:
     return where[0] if where and len(where) == 1 else where
 
 
+def expressions(derive: Texts) -> dict[str, str] | None:
+    named = {}
+    for text in derive or ():
+        name, equals, sql = (part.strip() for part in text.partition("="))
+        if not (name and equals) or name[-1] in "<>!" or name in named:
+            raise ConfigError("write --derive as name=expression, with a name of its own for each")
+        named[name] = sql
+    return named or None
+
+
 def prior_terms(text: Text) -> dict[str, Any] | None:
     if text is None:
         return None

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_bayes.cli.messages import progress_bar, say, summarise
-from stream_bayes.cli.options import Text, Texts, conditions, given, listed, option, prior_terms
+from stream_bayes.cli.options import (
+    Text,
+    Texts,
+    conditions,
+    expressions,
+    given,
+    listed,
+    option,
+    prior_terms,
+)
 
 if TYPE_CHECKING:
     from stream_bayes.config.run import Config
@@ -55,7 +64,7 @@ def schema() -> None:
 def fit(
     file: Annotated[
         str,
-        typer.Argument(help="A CSV, JSON Lines, Parquet or Excel file, a quoted glob, or `-`."),
+        typer.Argument(help="A CSV, JSON, log, Parquet or Excel file, a quoted glob, or `-`."),
     ],
     model: Annotated[
         str,
@@ -89,7 +98,13 @@ def fit(
     ] = False,
     follow: Annotated[bool, option("Input", "Keep reading as the file grows.", "--follow")] = False,
     on_error: Annotated[Text, option("Input", "`stop` or `skip` at a bad row.")] = None,
-    format: Annotated[Text, option("Input", "If the extension doesn't say.")] = None,
+    format: Annotated[Text, option("Input", "`csv`, `jsonl`, `combined` or `logfmt`.")] = None,
+    pattern: Annotated[Text, option("Input", "A regular expression with named groups.")] = None,
+    envelope: Annotated[Text, option("Input", "`docker` or `cri`, for a container's log.")] = None,
+    derive: Annotated[
+        Texts, option("Input", "A new column: `'kb=bytes/1024'`. Repeatable.")
+    ] = None,
+    max_delay: Annotated[Text, option("Input", "How late a row may be. Default `5m`.")] = None,
     encoding: Annotated[Text, option("Input", "If not UTF-8, such as `cp1252`.")] = None,
     separator: Annotated[Text, option("Input", "If the header doesn't show it.")] = None,
     decimal: Annotated[Text, option("Input", "The decimal mark, `.` or `,`.")] = None,
@@ -121,7 +136,8 @@ def fit(
     source = given(where=conditions(where), format=format, encoding=encoding, separator=separator)
     source |= given(decimal=decimal, sheet=sheet, totals=totals, skip_rows=skip_rows)
     source |= given(missing=listed(missing), partial_credit=partial_credit)
-    source |= given(future_times=future_times)
+    source |= given(future_times=future_times, max_delay=max_delay)
+    source |= given(pattern=pattern, envelope=envelope, derive=expressions(derive))
     source |= {"type": "stdin"} if file == "-" else given(type="file", path=file, follow=follow)
     settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)

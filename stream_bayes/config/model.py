@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
+from stream_bayes.inputs.derive import ARRIVAL
 from stream_bayes.inputs.observations import Roles
 from stream_bayes.support.settings import Count, Names, Settings
 from stream_bayes.table.model import Model
@@ -40,7 +41,11 @@ class ModelSettings(Settings):
         None, description="Whether a weight counts repeats of its row, or is a survey weight."
     )
     by: Names = Field((), description="Keep a posterior for each value of these columns.")
-    time: str | None = Field(None, description="The column of times or day numbers.")
+    time: str | None = Field(
+        None,
+        description=f"The column of times or day numbers. On a live feed, `{ARRIVAL}` is when each "
+        "row was read, and is the default for a model that needs times.",
+    )
     time_format: str | None = Field(
         None, description="How the times are written, such as `%d/%m/%Y`, where that is ambiguous."
     )
@@ -75,9 +80,10 @@ class ModelSettings(Settings):
                 raise ConfigError(f"{self.type} takes no `{name}`")
             if isinstance(size, float) and size <= 0:
                 raise ConfigError(f"`{name}` must be a column, or a number above 0")
-        if not self.time and (model.timed or self.time_format):
-            needs = "a half_life in time" if model.timed else "`time_format`"
-            raise ConfigError(f"{needs} needs a `time` column")
+        if self.time_format and not self.time:
+            raise ConfigError("`time_format` needs a `time` column")
+        if model.timed and not self.time:
+            object.__setattr__(self, "time", ARRIVAL)  # a replay refuses it, when it is opened
         if model.family.facet_values and model.facet in (*self.by, self.time):
             raise ConfigError(f"the rows have a `{model.facet}` of their own. Rename that column.")
         if len(set(self.by)) < len(self.by):

@@ -14,7 +14,9 @@ from stream_bayes.errors import ConfigError, RowError
 from stream_bayes.estimators.base import Estimator
 from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
 from stream_bayes.rules.clocks import FutureTimes
+from stream_bayes.rules.order import Leeway
 from stream_bayes.rules.rows import Observed, checked_rows
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.support.types import Ids
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import check_output, frame_values, refuse_late
@@ -75,7 +77,7 @@ def trajectory(
     with given.naming_rows(parts):
         rows = given.observed(frame_values(given, value, table.store), parts, clock)
         reading.refuse_misread(given, parts, rows, clock, whole=True)
-        _trace(table, keys, rows, out)
+        _trace(table, keys, rows, clock.kind, out)
     if facets:
         out = {str(model.model.facet): np.tile(facets, len(given))} | out
         given = Frame(_repeated(frame, np.arange(len(given)).repeat(each)))
@@ -116,11 +118,19 @@ def _shown_categories(
     return frame.select(latest).to_series().to_numpy()
 
 
-def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[str, Any]) -> None:
+def _trace(
+    table: PosteriorTable,
+    keys: pl.DataFrame,
+    rows: Observed,
+    kind: TimeKind | None,
+    out: dict[str, Any],
+) -> None:
     """Two threads each place a chunk, take it in and work out its measures. The first two steps
     get the chunks in order: a thread keeps its turn at one until it has its turn at the next."""
     model, store, count = table.layout.model, table.store, len(rows.values)
     shown = _shown_categories(table, store, keys, rows) if isinstance(store, Categories) else None
+    seconds = rows.times if model.depends_on_order else None
+    leeway = None if seconds is None else Leeway().of(seconds, kind)
     starts, each = deque(range(0, count, CACHED_ROWS)), model.rows_each
     placing, taking = threading.Lock(), threading.Lock()
 
@@ -130,8 +140,9 @@ def _trace(table: PosteriorTable, keys: pl.DataFrame, rows: Observed, out: dict[
             weights = part.values * 0.0 + (1.0 if part.weights is None else part.weights)
             taken = part._replace(values=shown[chunk], weights=weights)
         store.update(slots, taken, trace)
-        if part.times is not None and model.depends_on_order:
-            refuse_late((part.times < trace.after[::each, CLOCK]) & ~np.isnan(part.values))
+        if part.times is not None and leeway is not None:
+            earliest = trace.after[::each, CLOCK] - leeway[chunk]
+            refuse_late((part.times < earliest) & ~np.isnan(part.values))
 
     def step(room: Trace) -> None:
         with contextlib.ExitStack() as turn:

@@ -12,6 +12,8 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.delimited import TableReader
 from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_unreadable
+from stream_bayes.inputs.logs.envelope import COLUMNS, EnvelopeReader, Reader
+from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader, require_fields
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
@@ -39,6 +41,7 @@ class Decoder:
         # "cut" while the rest of a line that is too long is passed over, and "taken" when a
         # last line was read although no line end followed it.
         self._open_line: str | None = state.get("open_line")
+        # "csv" for a table, and "jsonl" for every other format: their lines need no header.
         self._format: str | None = state.get("format")
         self._array_depth: int | None = state.get("array_depth")  # in a file that is a JSON array
         self._reader = self._open_reader(state["reader"]) if self._format else None
@@ -73,14 +76,17 @@ class Decoder:
                 return None, 0
             start = self._read_byte_order_mark(data)
         text, ends = self._as_utf8(bytes(data[start:] if start else data), final)
-        if self._format is None and self._named_format() in (None, "jsonl"):
+        if self._format is None and not self._is_log and self._named_format() in (None, "jsonl"):
             if not final and b"[" in text and MAY_OPEN_AN_ARRAY.fullmatch(text):
                 return None, start
             if OPENS_AN_ARRAY.match(text):
                 self._format, self._array_depth = "jsonl", 0
                 self._reader = self._open_reader({})
         if self._array_depth is None:
-            return self._decode_lines(data, start, text, ends, final)
+            batch, used = self._decode_lines(data, start, text, ends, final)
+            if final and isinstance(self._reader, EnvelopeReader):
+                batch = self._reader.finish(batch, self._line - 1)
+            return batch, used
         batch, length = self._decode_array(text, self._array_depth, final)
         if self._encoding != "utf-8":
             length = len(
@@ -127,7 +133,7 @@ class Decoder:
             block = _without_long_lines(block)
 
         if self._reader is None:
-            self._format = self._choose_format(block)
+            self._format = "jsonl" if self._is_log else self._choose_format(block)
             self._reader = self._open_reader({}) if self._format else None
         if self._reader is None or not block:
             blank_lines = block.count(b"\n")
@@ -207,7 +213,13 @@ class Decoder:
     @property
     def _extension(self) -> str | None:
         extensions = _EXTENSION.findall(re.split(r"[/\\]", self._origin)[-1])
+        if self._settings.envelope:
+            return "log"  # its name tells nothing of the lines inside
         return extensions[-1].lower() if extensions else None
+
+    @property
+    def _is_log(self) -> bool:
+        return self._settings.is_log or self._settings.envelope is not None
 
     def _named_format(self) -> str | None:
         if self._settings.format or self._extension in (None, "log"):
@@ -215,6 +227,8 @@ class Decoder:
         return "jsonl" if "json" in (self._extension or "") else "csv"
 
     def _choose_format(self, block: bytes) -> str | None:
+        if self._settings.is_log:
+            return "jsonl"
         if named := self._named_format():
             return named
         if not (first := re.search(rb"\S[^\n]{0,10000}", block)):
@@ -228,10 +242,21 @@ class Decoder:
             )
         return "jsonl" if re.match(rb"\{|\[\s*(\{|$)", first[0]) else "csv"
 
-    def _open_reader(self, state: State) -> TableReader | RecordReader:
-        if self._format == "csv":
-            return TableReader(self._settings, self._needs, self._origin, state)
-        return RecordReader(self._needs, self._origin, state, self._settings.encoding)
+    def _open_reader(self, state: State) -> Reader:
+        settings = self._settings
+        if settings.envelope:
+            inside = self._choose_format, self._open_inner
+            return EnvelopeReader(
+                settings.envelope, self._needs, self._origin, state, *inside, settings.rotates
+            )
+        return self._open_inner(self._format or "", state)
+
+    def _open_inner(self, kind: str, state: State) -> Reader:
+        settings, needs, origin = self._settings, self._needs, self._origin
+        optional = COLUMNS if settings.envelope else ()
+        if kind == "csv" and not settings.is_log:
+            return TableReader(settings, needs, origin, state)
+        return line_reader(settings, needs, origin, state, settings.encoding, optional)
 
 
 def check_fields(states: Sequence[State], origin: str) -> None:

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -13,6 +14,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.comparisons import NumberComparison
 from stream_bayes.inputs.conditions import Condition, Where, parse_condition, parse_where
+from stream_bayes.inputs.derive import failures_in
 from stream_bayes.inputs.observations import (
     SIZE,
     TIME_TEXT,
@@ -99,11 +101,22 @@ class _Sieve:
             for line, cell, text in zip(lines.tolist(), cells, texts, strict=True)
         ]
 
+    def refuse_underived(self, columns: Iterable[str], rows: Flags | bool = True) -> None:
+        """Refuse those of these rows on which the expression of one of these columns failed."""
+        for column, why in failures_in(self.batch).items():
+            if column in columns:
+                failed = why.is_not_null().to_numpy() & rows
+                self.refuse(failed, column, partial(_not_derived, why))
+
     def test(self, condition: Condition, reader: Callable[[str], NumberReader]) -> Floats:
-        outcome = condition.test(self.cells, self.usable, reader)
+        cells = {column: self.cells(column) for column in condition.columns}
+        outcome = condition.test(cells.__getitem__, self.usable, reader)
         for column, bad, objection in outcome.faults:
             self._refuse_cells(bad, column, objection)
-        return outcome.holds
+        # The test leaves both in a cycle, which a run's rare collections would free too late.
+        holds, outcome.holds = outcome.holds, np.empty(0)
+        cells.clear()
+        return holds
 
     def numbers(self, column: str, reader: NumberReader) -> Floats:
         values, bad = reader.read(self.cells(column), self.usable)
@@ -112,6 +125,10 @@ class _Sieve:
             self.refuse(np.isinf(values), column, lambda *_: "is not finite")
             self.refuse(np.abs(values) > LARGEST, column, lambda *_: f"is beyond ±{LARGEST:g}")
         return values
+
+
+def _not_derived(why: pl.Series, row: int, _: str) -> str:
+    return f"cannot be derived: {why[row]}"
 
 
 def _are_missing(labels: pl.Series) -> list[float | None]:
@@ -136,7 +153,8 @@ class Extractor:
         self._told_units: set[str] = set()
         self._warned = False
         self._rows_seen = 0
-        self.needs = self._needs()
+        self.needs = self._needs(self._where)
+        self._modelled = self._needs(None).columns
 
     @property
     def time_kind(self) -> TimeKind | None:
@@ -195,7 +213,12 @@ class Extractor:
         """The usable rows, all but their `TIME`, and how many were filtered out and missing."""
         batch, roles = sieve.batch, self._roles
         self._check_types(batch)
-        filtered = sieve.drop(sieve.test(self._where, self._reader) != 1) if self._where else 0
+        filtered = 0
+        if self._where:
+            holds = sieve.test(self._where, self._reader)
+            sieve.refuse_underived(self._where.columns, np.isnan(holds))
+            filtered = sieve.drop(holds != 1)
+        sieve.refuse_underived(self._modelled)
         values, absent = self._values(sieve)
         numbers: dict[str, Floats] = {}
         for name, role in {SIZE: roles.size, WEIGHT: roles.weight}.items():
@@ -220,7 +243,7 @@ class Extractor:
             frame = frame.filter(pl.Series(sieve.usable))
         return frame, filtered, missing
 
-    def _needs(self) -> Needs:
+    def _needs(self, where: Condition | None) -> Needs:
         roles = self._roles
 
         def tested(condition: Condition | None) -> list[tuple[str, bool]]:
@@ -231,7 +254,7 @@ class Extractor:
             *((name, False) for name in (*roles.by, roles.time)),
             *(tested(self._condition) or [(self._value, not roles.categorical)]),
             *((name, True) for name in (roles.size, roles.weight)),
-            *tested(self._where),
+            *tested(where),
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
         numeric = frozenset(name for name in columns if (name, False) not in uses)

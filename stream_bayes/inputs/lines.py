@@ -2,13 +2,14 @@
 
 import codecs
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from stream_bayes.inputs.batch import Batch
+from stream_bayes.inputs.logs.dialect import checked_pattern
 from stream_bayes.support.settings import Settings
 from stream_bayes.support.types import Flags, Ids
 
@@ -17,11 +18,52 @@ LONGEST_LINE = 16 << 20
 CUT_LINE = b"\xff(too long)"
 
 
-class TextFormat(Settings):
+class LineFormat(Settings):
+    """How each line or message is written."""
+
+    format: str | None = None
+    pattern: str | None = Field(
+        None,
+        description="In place of `format`: a regular expression that each line must match. Its "
+        "named groups are the columns.",
+    )
+
+    @field_validator("pattern")
+    @classmethod
+    def _usable_pattern(cls, pattern: str | None) -> str | None:
+        return None if pattern is None else checked_pattern(pattern)
+
+    @model_validator(mode="after")
+    def _one_format(self) -> Self:
+        if self.pattern and self.format:
+            raise ValueError("give either `format` or `pattern`")
+        return self
+
+    @property
+    def is_access_log(self) -> bool:
+        return self.format in ("combined", "common")
+
+    @property
+    def is_log(self) -> bool:
+        return self.is_access_log or self.format == "logfmt" or self.pattern is not None
+
+
+class MessageFormat(LineFormat):
+    format: Literal["jsonl", "combined", "common", "logfmt"] | None = Field(
+        None, description="How a message is written. By default it is a JSON object."
+    )
+
+
+class TextFormat(LineFormat):
     """How a file or stream is written, for where its name and content leave that open."""
 
-    format: Literal["csv", "jsonl"] | None = Field(
-        None, description="The kind of text. By default the name decides, or else the first line."
+    format: Literal["csv", "jsonl", "combined", "common", "logfmt"] | None = Field(
+        None,
+        description="The kind of text. `combined` and `common` both read either kind of access "
+        "log. By default the name, or else the first line, decides between `csv` and `jsonl`.",
+    )
+    envelope: Literal["docker", "cri"] | None = Field(
+        None, description="The container runtime whose records hold the lines."
     )
     encoding: str = Field("utf-8", description="The text's encoding, such as cp1252 or utf-16.")
     separator: str | None = Field(
@@ -44,6 +86,16 @@ class TextFormat(Settings):
         "refuse",
         description="What becomes of a table's row that is labelled Total, Sum or Average.",
     )
+
+    @property
+    def rotates(self) -> bool:
+        """Whether a line may go on in the next file."""
+        return False
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        """Whether a line that its writer never finished can be told from any other bad row."""
+        return self.is_access_log or self.envelope is not None
 
     @field_validator("encoding")
     @classmethod

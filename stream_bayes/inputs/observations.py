@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from stream_bayes.rules.order import USUAL_DELAY
+
 VALUE = "value"  # Float64, or String for a categorical model
 SIZE = "size"  # Float64: trials or exposure
 WEIGHT = "weight"  # Float64
@@ -37,7 +39,8 @@ class Roles:
     time: str | None = None
     time_format: str | None = None
     timed: bool = False  # the spans between times shape the result, not only their order
-    in_time_order: bool = False  # refuse a row that is older than one before it
+    in_time_order: bool = False  # refuse a row that is more than `max_delay` seconds late
+    max_delay: float = USUAL_DELAY
     # The shortest duration that times drive, such as a half-life, in seconds. It is infinite if
     # only their order matters. With None they are mere labels, and a stray one harms nothing.
     period: float | None = None

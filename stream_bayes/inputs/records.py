@@ -38,7 +38,13 @@ _NAMES_KEPT = 200
 _SMALLEST_BULK = 16 << 10
 _WORTH_LOADING = 1500 << 10
 _FOLD = str.maketrans(string.ascii_uppercase + " -", string.ascii_lowercase + "__")
+FOLDED_BYTES = bytes(_FOLD.get(code, code) for code in range(256))
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_OTHER_LOGS = {
+    r"\d{4}-\S+ std(out|err) [PF]": "envelope: cri",
+    r'[^{]+ \[\d[^]]+\] "': "format: combined",
+    r"[\w.]+=": "format: logfmt",
+}
 _ABSENT: Any = object()
 # Numbers stay as they were written, as in a CSV file: a long id keeps every digit.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
@@ -53,6 +59,34 @@ class _Unusable(Exception):
     """A record cannot be a row, for the reason given."""
 
 
+class UnseenFields:
+    """The `names` that are needed, and that no record of one file or topic has had so far."""
+
+    def __init__(self, needs: Needs, origin: str, state: State) -> None:
+        self.names: list[str] = list(state.get("unseen", needs.columns))
+        self._others: list[str] = list(state.get("names", ()))  # to suggest in their place
+        self._rows: int = state.get("rows", 0)
+        self._origin, self._warned = origin, False
+
+    def state(self) -> State:
+        if not self.names:
+            return {"unseen": []}
+        return {"unseen": list(self.names), "names": list(self._others), "rows": self._rows}
+
+    def note_others(self, names: Iterable[str]) -> None:
+        if len(self._others) < _NAMES_KEPT:
+            self._others = list(dict.fromkeys([*self._others, *names]))[:_NAMES_KEPT]
+
+    def count(self, rows: int) -> None:
+        self._rows += rows
+        if self.names and self._rows >= _ROWS_BEFORE_WARNING and not self._warned:
+            self._warned = True
+            absent = not_among(self.names[0], self._others)
+            logger.warning(
+                "So far, no record in %s has a field %s", printable(self._origin), absent
+            )
+
+
 class RecordReader:
     """Reads the records of one file or topic, and notices a field that none of them has."""
 
@@ -63,17 +97,11 @@ class RecordReader:
         self, needs: Needs, origin: str, state: State | None = None, encoding: str = "utf-8"
     ) -> None:
         self._needs, self._origin, self._encoding = needs, origin, encoding
-        state = state or {}
-        self._unseen: list[str] = list(state.get("unseen", needs.columns))
-        self._names: list[str] = list(state.get("names", ()))
-        self._rows: int = state.get("rows", 0)
-        self._warned = False
+        self._unseen = UnseenFields(needs, origin, state or {})
         self._numbers_are_clean = True
 
     def state(self) -> State:
-        if not self._unseen:
-            return {"unseen": []}
-        return {"unseen": list(self._unseen), "names": list(self._names), "rows": self._rows}
+        return self._unseen.state()
 
     def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
         if self._repays_scanning(len(block)):
@@ -97,15 +125,13 @@ class RecordReader:
         if size >= _SMALLEST_BULK and not RecordReader._scanning:
             RecordReader._bytes_unscanned += size
             RecordReader._scanning = self._bytes_unscanned >= _WORTH_LOADING
-        distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns)
+        distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns) > 0
         return self._scanning and size >= _SMALLEST_BULK and distinct
 
     @cached_property
     def _scanner(self) -> FieldScanner:
         paths = [fold(name).encode() for name in self._needs.columns]
-        return FieldScanner(
-            paths, bytes(_FOLD.get(code, code) for code in range(256)), DEEPEST_NESTING
-        )
+        return FieldScanner(paths, FOLDED_BYTES, DEEPEST_NESTING)
 
     def _in_bulk(
         self, block: bytes, first_line: int
@@ -116,8 +142,8 @@ class RecordReader:
         table, seen = self._scanner.scan(block, scanned)
         frame = self._read_table(table)
         met = set(compress(self._needs.columns, seen))
-        self._unseen = [name for name in self._unseen if name not in met]
-        if self._unseen:  # learn some names to suggest
+        self._unseen.names = [name for name in self._unseen.names if name not in met]
+        if self._unseen.names:  # learn some names to suggest
             self._one_by_one(block.split(b"\n", 50)[:-1], range(50))
         if scanned.all():
             return frame, None, [], len(scanned)
@@ -145,13 +171,7 @@ class RecordReader:
         return batch
 
     def _batch(self, frame: pl.DataFrame, lines: int | Ids, malformed: list[Refusal]) -> Batch:
-        self._rows += len(frame)
-        if self._unseen and self._rows >= _ROWS_BEFORE_WARNING and not self._warned:
-            self._warned = True
-            absent = not_among(self._unseen[0], self._names)
-            logger.warning(
-                "So far, no record in %s has a field %s", printable(self._origin), absent
-            )
+        self._unseen.count(len(frame))
         return Batch(frame, self._origin, lines, malformed=malformed)
 
     def _one_by_one(
@@ -171,7 +191,7 @@ class RecordReader:
             pl.Series(name, [row[place] for row in rows], pl.String)
             for place, name in enumerate(self._needs.columns)
         ]
-        return pl.DataFrame(columns), kept, malformed
+        return pl.DataFrame(columns or None, height=len(rows)), kept, malformed
 
     def _row(self, line: bytes) -> list[str | None] | None:
         try:
@@ -191,21 +211,21 @@ class RecordReader:
         if type(record) is not dict:
             raise _Unusable(_why_not_json(text, None))
 
-        row = []
+        row, unseen = [], self._unseen.names
         for name in self._needs.columns:
             value = record.get(name, _ABSENT)
-            if type(value) is not str or self._unseen or not value.isascii():
+            if type(value) is not str or unseen or not value.isascii():
                 value = self._cell(record, name, value)
             row.append(value or None)
-        if self._unseen and len(self._names) < _NAMES_KEPT:
-            self._names = list(dict.fromkeys([*self._names, *_paths(record)]))[:_NAMES_KEPT]
+        if unseen:
+            self._unseen.note_others(_paths(record))
         return row
 
     def _cell(self, record: dict[str, Any], name: str, value: Any) -> str | None:
         if value is _ABSENT and (value := _look_up(record, name)) is _ABSENT:
             return None
-        if name in self._unseen:
-            self._unseen.remove(name)
+        if name in self._unseen.names:
+            self._unseen.names.remove(name)
         if isinstance(value, dict | list):
             raise _Unusable(f"has a list or an object in '{printable(name)}', not a single value")
         if isinstance(value, bool):
@@ -222,8 +242,10 @@ def require_fields(states: Iterable[State], origin: str) -> None:
     for name in states[0]["unseen"] if states else ():
         if all(name in state["unseen"] for state in states):
             names = dict.fromkeys(other for state in states for other in state["names"])
+            wrapped = {"log", "stream", "time"} <= names.keys()
             raise InputError(
                 f"No record in {printable(origin)} has a field {not_among(name, names)}"
+                + " These look like Docker's records, which need `envelope: docker`." * wrapped
             )
 
 
@@ -272,6 +294,9 @@ def _why_not_json(text: str, error: json.JSONDecodeError | None) -> str:
             "is not one JSON object on one line, nor is the file one array of objects. To make "
             "JSON Lines of what it holds, use: jq -c '.[]'"
         )
+    for start, setting in _OTHER_LOGS.items():
+        if re.match(start, text[:1000]):
+            return f"is not JSON. It looks like a log that needs `{setting}`"
     if error is None:
         return "is not a JSON object"
     return f"is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})"

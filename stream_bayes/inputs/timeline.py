@@ -13,6 +13,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.observations import TIME, TIME_TEXT, Roles
 from stream_bayes.rules import strays
+from stream_bayes.rules.order import ADVICE, Leeway
 from stream_bayes.rules.strays import Rest, StrayTimes
 from stream_bayes.rules.times import TimeKind, TimeParser
 from stream_bayes.support.text import printable, redact
@@ -86,6 +87,7 @@ class Timeline:
         self._parser = TimeParser(roles.time_format, state.get("times"), roles.timed)
         self._strays = self._new_strays(state.get("strays"))
         self._latest: float | None = state.get("latest")
+        self._leeway = Leeway(roles.max_delay)
         self._unread = _Waiting(state.get("unread"))  # until the kind of time is known
         self._unjudged = _Waiting(state.get("unjudged"))  # behind a leap in time
         # The one time so far, which was taken at its word. The next two can outvote it.
@@ -170,10 +172,11 @@ class Timeline:
         latest = np.maximum.accumulate(seconds)
         if self._latest is not None:
             latest = np.maximum(latest, self._latest)
-        self._latest, late = float(latest[-1]), seconds < latest
-        dropped.refuse(
-            rows, late, lambda _: "is earlier than a row before it. Sort the rows by time"
+        self._latest, late = (
+            float(latest[-1]),
+            seconds < latest - self._leeway.of(seconds, self.kind),
         )
+        dropped.refuse(rows, late, lambda _: f"is earlier than a row before it. {ADVICE}")
         return rows.keep(~late)
 
 

@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from stream_bayes.errors import InputError
+from stream_bayes.rules.order import Leeway
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
@@ -42,8 +43,8 @@ class Expiry:
     """Goes by the rows' times. Without those it goes by the time that the run has been up, so a
     long stop does not expire every key before the backlog is read."""
 
-    def __init__(self, limit: float, *, replay: bool) -> None:
-        self._replay = replay
+    def __init__(self, limit: float, leeway: Leeway | None) -> None:
+        self._leeway = leeway  # a live feed has none, since no row of it is too late
         self._limit, self._grid = limit, limit / 4
         self._last_seen = KeyedArray()
         self._next_sweep = self._oldest = -math.inf
@@ -61,7 +62,8 @@ class Expiry:
             return np.full(rows, self.uptime)
         credible = np.where(calendar & (times > time.time() + self._grid), -math.inf, times)
         clock: Floats = np.maximum(np.maximum.accumulate(credible), self._latest)
-        if self._replay and (clock - times > self._limit).any():
+        leeway = self._leeway.of(times, "moment" if calendar else None) if self._leeway else np.inf
+        if (clock - times > np.maximum(leeway, self._limit)).any():
             raise InputError(
                 "a row's time is more than `expire_after` before an earlier row's, so its key may "
                 "already have been forgotten. Sort the file by time, or correct a stray time."

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import threading
 import time
@@ -12,13 +13,17 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from stream_bayes.config.run import Config
-from stream_bayes.errors import InputError
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.inputs.batch import Needs, Refusal
 from stream_bayes.inputs.conditions import parse_where
+from stream_bayes.inputs.derive import ARRIVAL, Derivation
 from stream_bayes.inputs.extract import Extracted, Extractor
 from stream_bayes.pipeline.feed import Delivery, Feed
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.watch import Watch
+from stream_bayes.sources.base import Source
+from stream_bayes.sources.derived import DerivedSource
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import digest
 from stream_bayes.support.types import State
@@ -26,6 +31,7 @@ from stream_bayes.support.types import State
 if TYPE_CHECKING:
     from stream_bayes.sources.recording import Recorder
 
+log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 2.0
 _FROM_THE_START: State = {"position": None, "extractor": None}
 
@@ -39,11 +45,33 @@ def make_extractor(config: Config, name: str, state: State | None = None) -> Ext
         weight=1.0 if roles.weight and not source.weighted else roles.weight,
         period=_shortest_period(config) if source.future_times == "refuse" else None,
         live=source.live,
+        max_delay=source.max_delay,
         missing=source.missing,
         decimal=getattr(source, "decimal", None),
         refuse_shares=config.model.trials is not None and not source.partial_credit,
     )
     return Extractor(roles, source.where, state)
+
+
+def make_derivation(config: Config, name: str, wanted: Needs) -> Derivation:
+    source = config.sources[name]
+    played_back = source.type == "recording"  # it has kept the times of arrival
+    derivation = Derivation(
+        source.derive, wanted, source.missing, arrives=source.live and not played_back
+    )
+    if ARRIVAL in derivation.needs.columns and not played_back:
+        raise ConfigError(
+            f"the model needs a `time` column: source {name!r} is no live feed, so its rows have "
+            "no time of arrival"
+        )
+    return derivation
+
+
+def open_source(config: Config, name: str, wanted: Needs, *, checkpointed: bool) -> Source:
+    """A source whose batches have the `wanted` columns, derived ones among them."""
+    derivation = make_derivation(config, name, wanted)
+    source = config.sources[name].open(derivation.needs, checkpointed=checkpointed)
+    return DerivedSource(source, derivation) if derivation.adds_columns else source
 
 
 def _shortest_period(config: Config) -> float | None:
@@ -54,10 +82,18 @@ def _shortest_period(config: Config) -> float | None:
     return min(filter(None, periods), default=math.inf if ordered else None)
 
 
+def first_to_stop_at(config: Config, name: str, refusals: list[Refusal]) -> Refusal | None:
+    source = config.sources[name]
+    if not config.skips_bad_rows(source):
+        return next(iter(refusals), None)
+    was_asked = source.on_error or config.on_error
+    return None if was_asked else next(filter(source.stops_by_default, refusals), None)
+
+
 def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
-    if extracted.refusals and not config.skips_bad_rows(config.sources[name]):
+    if refusal := first_to_stop_at(config, name, extracted.refusals):
         raise InputError(
-            f"{extracted.refusals[0]}. To pass over bad rows and keep them in a file, set "
+            f"{refusal}. To pass over bad rows and keep them in a file, set "
             "`on_error: skip` (for `fit`, --on-error skip)."
         )
 
@@ -67,7 +103,8 @@ def try_first_rows(config: Config, name: str, resume: State | None = None) -> No
     resume = resume or _FROM_THE_START
     settings, extractor = config.sources[name], make_extractor(config, name, resume["extractor"])
     if not (settings.live or settings.type == "stdin" or any(map(Path.is_fifo, settings.inputs()))):
-        with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
+        source = open_source(config, name, extractor.needs, checkpointed=False)
+        with contextlib.closing(source):
             for batch in itertools.islice(source.batches(resume["position"], threading.Event()), 1):
                 stop_at_bad_row(config, name, extractor.extract(batch, "later"))
 
@@ -81,7 +118,10 @@ class Intake:
         plan.status.counts[name] = Counts(**state.get("counts", {}))
         extractor = make_extractor(plan.config, name, state["extractor"])
         saved = plan.config.save is not None and self._settings.type == "file"
-        source = self._settings.open(extractor.needs, checkpointed=plan.info.checkpointed or saved)
+        resumable = plan.info.checkpointed or saved
+        source = open_source(plan.config, name, extractor.needs, checkpointed=resumable)
+        if self._settings.live and ARRIVAL in extractor.needs.columns:
+            log.info("Source %s: with no `time` column, a row's time is when it is read.", name)
         if folder := plan.info.checkpoint_folder:
             source.keep_in(folder / f"source-{digest(name)}")
         self.watch: Watch | None = None

@@ -11,6 +11,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.observations import TIME
 from stream_bayes.pipeline.expiry import Expiry
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.rules.order import ADVICE, Leeway
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
 from stream_bayes.table.memory import CLOCK
@@ -28,7 +29,10 @@ class Processor:
         self._stages = list(plan.stages.values())
         # On a feed that goes on past bad rows, the order of arrival is the order.
         replay = not (config.endless or (config.live and config.skips_any))
-        self._expiry = Expiry(config.expire_after, replay=replay) if config.expire_after else None
+        delay = max(source.max_delay for source in config.sources.values())
+        self._leeway, self._expiry = Leeway(delay), None
+        if config.expire_after:
+            self._expiry = Expiry(config.expire_after, Leeway(delay) if replay else None)
         by_order = plan.layout.model.depends_on_order or any(s.follows_order for s in self._stages)
         self._needs_time_order = by_order and bool(config.model.time) and replay
         self._writer = ThreadPoolExecutor(1)
@@ -71,7 +75,7 @@ class Processor:
         else:
             rows = plan.posteriors.take_for(rows, measures)
         if self._needs_time_order:
-            _refuse_late(rows)
+            _refuse_late(rows, self._leeway)
         for stage in self._stages:
             rows = stage.annotate(rows)
         if any(stage.urgent for stage in self._stages):
@@ -111,13 +115,14 @@ class Processor:
             self._expiry.adopt(clocks.reshape(-1, len(self._plan.layout.sources)).max(axis=1))
 
 
-def _refuse_late(rows: Rows) -> None:
+def _refuse_late(rows: Rows, leeway: Leeway) -> None:
     assert rows.times is not None
-    if len(late := np.flatnonzero(rows.times < rows.states[:, CLOCK])):
+    earliest = rows.states[:, CLOCK] - leeway.of(rows.times, rows.layout.time_kind)
+    if len(late := np.flatnonzero(rows.times < earliest)):
         row = rows.take(late[:1]).frame(["step"]).row(0, named=True)
         place = ", ".join(f"{name} {printable(str(value), 60)}" for name, value in row.items())
         raise InputError(
             f"the rows are out of time order at {place}. Windows, change points and a half-life "
-            "in rows follow the order of each key's rows, so sort the file by time. A half_life "
-            "such as 7d takes rows in any order."
+            f"in rows follow the order of each key's rows. {ADVICE}. A half_life such as 7d takes "
+            "rows in any order."
         )

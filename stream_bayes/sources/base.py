@@ -4,12 +4,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.support.settings import ConfigPath, Names, Settings
+from stream_bayes.inputs.batch import Batch, Needs, Refusal
+from stream_bayes.inputs.derive import checked_expressions
+from stream_bayes.rules.order import USUAL_DELAY
+from stream_bayes.support.settings import ConfigPath, Names, Seconds, Settings
 from stream_bayes.support.types import State
 
 
@@ -44,6 +46,14 @@ class SourceSettings(Settings):
         None,
         description="Keep only matching rows: columns with the value or values to keep, a "
         "condition such as `status >= 500`, or a list of conditions that must all hold.",
+    )
+    derive: Annotated[dict[str, str], AfterValidator(checked_expressions)] = Field(
+        {}, description="New columns by name, each an SQL expression such as `bytes / 1024`."
+    )
+    max_delay: Seconds = Field(
+        f"{USUAL_DELAY / 60:g}m",
+        validate_default=True,
+        description="How late a replay's rows may be, where the result depends on their order.",
     )
     missing: Names = Field((), description="More words, or numbers, for a missing value.")
     future_times: Literal["refuse", "keep"] = Field(
@@ -84,6 +94,10 @@ class SourceSettings(Settings):
     @property
     def default_on_error(self) -> Literal["stop", "skip"]:
         return "skip" if self.live else "stop"
+
+    def stops_by_default(self, refusal: Refusal) -> bool:
+        """For a source that skips some kinds of bad row unasked: whether this is not of those."""
+        return False
 
     @property
     def true_value(self) -> float | None:

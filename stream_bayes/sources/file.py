@@ -16,8 +16,10 @@ from pydantic import Field
 
 from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
 from stream_bayes.inputs import totals
-from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
+from stream_bayes.inputs.logs.envelope import UNENDED
+from stream_bayes.inputs.logs.formats import is_cut_short
 from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.datasets import matching_files, refuse_rewritten
@@ -35,7 +37,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class FileSourceSettings(SourceSettings, TextFormat):
-    """CSV, JSON Lines, a JSON array, Parquet or a workbook. Text may be gzipped."""
+    """CSV, JSON Lines, a JSON array, a log, Parquet or a workbook. Text may be gzipped."""
 
     type: Literal["file"] = "file"
     path: ConfigPath = Field(
@@ -45,7 +47,7 @@ class FileSourceSettings(SourceSettings, TextFormat):
     sheet: str | None = Field(
         None, description="A workbook's sheet. By default, the one that has the needed columns."
     )
-    follow: bool = Field(False, description="Keep reading as CSV or JSON Lines files grow.")
+    follow: bool = Field(False, description="Keep reading as text files grow.")
     start: Literal["beginning", "end"] = Field(
         "beginning", description="Where `follow` starts when no checkpoint says."
     )
@@ -53,6 +55,17 @@ class FileSourceSettings(SourceSettings, TextFormat):
     @property
     def live(self) -> bool:
         return self.follow
+
+    @property
+    def rotates(self) -> bool:
+        return self.follow
+
+    @property
+    def default_on_error(self) -> Literal["stop", "skip"]:
+        return "skip" if self.follow or self.may_be_cut_short else "stop"
+
+    def stops_by_default(self, refusal: Refusal) -> bool:
+        return not (self.follow or is_cut_short(refusal))
 
     def inputs(self) -> list[Path]:
         return [self.path]
@@ -262,7 +275,8 @@ def _next_block(stream: BufferedIOBase, size: int) -> bytes:
 
 def ends_unfinished(batch: Batch, tail: bytes) -> bool:
     """Whether the end of a file is one broken record that may still be being written."""
-    broken = len(batch.malformed) == 1 and batch.malformed[0].reason != totals.OBJECTION
+    reasons = [bad.reason for bad in batch.malformed if bad.reason != UNENDED]
+    broken = bool(batch.malformed) and len(reasons) <= 1 and totals.OBJECTION not in reasons
     return broken and batch.frame.is_empty() and not tail.endswith(b"\n")
 
 

@@ -16,7 +16,7 @@ from pydantic import Field
 from stream_bayes.brokers.kafka import BEGINNING, KafkaCluster, KafkaLink
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.inputs.logs.formats import LineReader, line_reader
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.live import (
     BATCH_BYTES,
@@ -46,7 +46,7 @@ _FRAMING = re.compile(rb"\x00[^{].{3}|\x01.{16}", re.DOTALL)
 _NOT_JSON = "is in a schema registry's format, such as Avro or Protobuf. Only its JSON can be read"
 
 
-def read_values(reader: RecordReader, messages: list[Any]) -> Batch:
+def read_values(reader: LineReader, messages: list[Any]) -> Batch:
     """The rows in one partition's messages, numbered by offset."""
     # A tombstone has no value, and is passed over as a blank line is.
     payloads, binary = [message.value() or b"" for message in messages], set()
@@ -73,7 +73,7 @@ def no_leader(partitions: set[int], origin: str) -> str:
 
 
 class KafkaSourceSettings(LiveSettings, KafkaCluster):
-    """A Kafka topic, with a JSON object in each message."""
+    """A Kafka topic, with a JSON object or a line of a log in each message."""
 
     type: Literal["kafka"] = "kafka"
     start: Literal["beginning", "end"] = Field(
@@ -101,7 +101,7 @@ class KafkaSource(LiveSource):
         self._consumer: Any = None
         self._in_use = threading.Lock()
         self._places: dict[int, tuple[int, int, bool]] | None = None
-        self._readers: dict[int, RecordReader] = {}  # of the partitions that are assigned
+        self._readers: dict[int, LineReader] = {}  # of the partitions that are assigned
         self._behind: set[int] = set()
         self._leaderless: set[int] = set()
         self._out_of_range: set[int] = set()
@@ -190,7 +190,9 @@ class KafkaSource(LiveSource):
         for partition in leaders.keys() - self._readers.keys() - self._out_of_range:
             place = self._places.setdefault(partition, (0, 0, False))
             self._consumer.incremental_assign([self._at(partition, place[0])])
-            self._readers[partition] = RecordReader(self.needs, self._origin(partition))
+            self._readers[partition] = line_reader(
+                self._settings, self.needs, self._origin(partition)
+            )
             self._behind.add(partition)
         return bool(leaders) and not self._out_of_range
 

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import LONGEST_LINE, RecordReader
+from stream_bayes.inputs.decode import LONGEST_LINE
+from stream_bayes.inputs.lines import MessageFormat
+from stream_bayes.inputs.logs.formats import LineReader
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.support.types import Ids, State
 
@@ -42,8 +44,8 @@ class LiveSource(Source):
         return batch
 
 
-def read_messages(reader: RecordReader, payloads: Sequence[bytes], lines: int | Ids) -> Batch:
-    """Messages of one line each are read as a block of JSON Lines, which is much faster."""
+def read_messages(reader: LineReader, payloads: Sequence[bytes], lines: int | Ids) -> Batch:
+    """Messages of one line each are read as a block of lines, which is much faster."""
     block = b"\n".join([*payloads, b""])
     if len(block) <= LONGEST_LINE and block.count(b"\n") == len(payloads):
         first = lines if isinstance(lines, int) else int(lines[0])
@@ -52,7 +54,7 @@ def read_messages(reader: RecordReader, payloads: Sequence[bytes], lines: int | 
     return reader.read_messages(payloads, lines)
 
 
-class LiveSettings(SourceSettings):
+class LiveSettings(SourceSettings, MessageFormat):
     @property
     def live(self) -> bool:
         return True

@@ -15,7 +15,7 @@ from stream_bayes.brokers.mqtt.receiver import Receiver
 from stream_bayes.brokers.mqtt.stamps import Stamps
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.live import BATCH_BYTES, LiveSettings, LiveSource, read_messages
 from stream_bayes.support.backoff import RareWarning
@@ -37,7 +37,7 @@ class MqttSource(LiveSource):
         super().__init__(needs)
         self._settings, self._link = settings, MqttLink(settings, lasting=checkpointed)
         self._receiver = Receiver(self._link)
-        self._records = RecordReader(needs, f"topic {', '.join(settings.topic)}")
+        self._records = line_reader(settings, needs, f"topic {', '.join(settings.topic)}")
         self._widened = set(subscriptions(settings.topic)) - set(settings.topic)
         self._stamps, self._warn = Stamps(), RareWarning()
         self._count = self._rows = 0
@@ -119,6 +119,8 @@ class MqttSource(LiveSource):
 
     def _as_record(self, message: Message) -> bytes:
         payload = message.payload.strip()
+        if self._settings.is_log:
+            return payload
         if payload and not payload.startswith(b"{") and "value" in self.needs.columns:
             bare = payload if payload.startswith(b'"') else _quoted(payload.decode("latin-1"))
             payload = b'{"value": %b}' % bare

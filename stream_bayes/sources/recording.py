@@ -22,6 +22,7 @@ from pydantic import Field
 
 from stream_bayes.errors import InputError, OutputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
+from stream_bayes.inputs.derive import ARRIVAL, as_delivered, with_arrival
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.support.growing import GrowingFile, write_all
@@ -52,6 +53,7 @@ class Recorder:
     def write(self, batch: Batch, arrived: float) -> None:
         if batch.frame.is_empty() and not batch.malformed:
             return
+        batch = as_delivered(batch)
         packing: Literal["lz4", "uncompressed"]
         packing = "lz4" if len(batch.frame) >= _WORTH_PACKING else "uncompressed"
         # The newest layout would also store the text that a filtered column no longer uses.
@@ -171,6 +173,8 @@ class Playback(Source):
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self._shown} is damaged after byte {start:,}.") from None
         frame, names = pl.read_ipc_stream(columns), self._needs.columns
+        if ARRIVAL in names and ARRIVAL not in frame.columns:
+            frame = with_arrival(frame, arrived)
         places = find_columns(names, frame.columns, f"The recording {self._shown}")
         frame = pl.DataFrame({name: frame[:, at] for name, at in zip(names, places, strict=True)})
         lines = lines if isinstance(lines, int) else np.array(lines, np.int64)

@@ -11,7 +11,7 @@ from pydantic import Field
 from stream_bayes.brokers.redis import RedisLink, RedisServer
 from stream_bayes.errors import StateError
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.live import (
     BATCH_BYTES,
@@ -36,8 +36,8 @@ class RedisSourceSettings(LiveSettings, RedisServer):
     type: Literal["redis"] = "redis"
     field: str | None = Field(
         None,
-        description="The field that holds the row as a JSON object. By default an entry's fields "
-        "are the columns, unless its only field is a JSON object.",
+        description="The field that holds the row as a JSON object or a line of a log. By default "
+        "an entry's fields are the columns, unless its only field is such a row.",
     )
     start: Literal["beginning", "end"] = Field(
         "beginning", description="Where to start when no checkpoint says."
@@ -56,7 +56,7 @@ class RedisSource(LiveSource):
         self._settings, self._link = settings, RedisLink(settings)
         self._link.client.set_response_callback("XREAD", lambda reply, **_: reply)  # as it came
         self._origin = f"stream {settings.stream}"
-        self._records = RecordReader(needs, self._origin)
+        self._records = line_reader(settings, needs, self._origin)
         self._field = settings.field.encode() if settings.field else None
         self._warn = RareWarning()
         self._batch_size = 16  # until the size of an entry is known
@@ -166,6 +166,8 @@ class RedisSource(LiveSource):
         rows = [fields for _, fields in entries]
         if self._field is not None:
             return [self._chosen(fields) for fields in rows]
+        if self._settings.is_log:
+            return [f[1] if len(f) == 2 else _as_object(f) for f in rows]
         return [f[1] if len(f) == 2 and f[1].startswith(b"{") else _as_object(f) for f in rows]
 
     def _chosen(self, fields: list[bytes]) -> bytes:

@@ -1,4 +1,4 @@
-"""The `stdin` source: CSV or JSON Lines from a pipe, a terminal or a redirected file."""
+"""The `stdin` source: CSV, JSON Lines or a log from a pipe, a terminal or a redirected file."""
 
 import contextlib
 import logging
@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from stream_bayes.errors import InputError
-from stream_bayes.inputs.batch import Batch, Needs
+from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.decode import Decoder, TextFormat
+from stream_bayes.inputs.logs.formats import is_cut_short
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.live import BATCH_BYTES, WAIT_SECONDS, LiveSource
 from stream_bayes.support.types import State
@@ -24,7 +25,7 @@ _GATHER_SECONDS = 0.005
 
 
 class StdinSettings(SourceSettings, TextFormat):
-    """CSV or JSON Lines on standard input, taken in as lines arrive."""
+    """CSV, JSON Lines or a log on standard input, taken in as lines arrive."""
 
     type: Literal["stdin"] = "stdin"
 
@@ -40,7 +41,11 @@ class StdinSettings(SourceSettings, TextFormat):
 
     @property
     def default_on_error(self) -> Literal["stop", "skip"]:
-        return "stop"  # what comes down a pipe is most often a whole file
+        # What comes down a pipe is most often a whole file.
+        return "skip" if self.may_be_cut_short else "stop"
+
+    def stops_by_default(self, refusal: Refusal) -> bool:
+        return not is_cut_short(refusal)
 
     def open(self, needs: Needs, *, checkpointed: bool) -> Source:
         return Stdin(self, needs)

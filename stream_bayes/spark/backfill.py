@@ -16,7 +16,7 @@ from pyspark import RDD, SparkContext
 
 from stream_bayes.config.run import Config
 from stream_bayes.pipeline.handover import start_from
-from stream_bayes.pipeline.intake import make_extractor, try_first_rows
+from stream_bayes.pipeline.intake import make_derivation, make_extractor, try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Progress
 from stream_bayes.pipeline.unused import no_row_used
@@ -73,7 +73,8 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
         files, place = matching_files(settings.path), resumed.get(source, {})
         marks = unmasked_keys((place.get("position") or {}).get("files", {}), files)
         gone = [name for name in marks if name not in files]
-        replay = Replay(settings, make_extractor(config, source).needs, checkpointed=False)
+        needs = make_derivation(config, source, make_extractor(config, source).needs).needs
+        replay = Replay(settings, needs, checkpointed=False)
         for name, path in files.items():
             with explained(path):
                 known_as = name if name in marks else replay.former_name(path, gone, marks)
@@ -92,14 +93,15 @@ def cut(config: Config, inputs: list[Split], size: int) -> list[Split]:
     for source, settings in config.sources.items():
         wholes, own = [each for each in inputs if each.source == source], list[Split]()
         extractor = make_extractor(config, source, wholes[0].extractor)
+        derivation = make_derivation(config, source, extractor.needs)
         for whole in wholes:
             if isinstance(whole, FileSplit) and isinstance(settings, FileSourceSettings):
-                own += whole.cut(settings, extractor.needs, size)
+                own += whole.cut(settings, derivation.needs, size)
             else:
                 own.append(whole)
         if len(own) > 1:
-            for batch in itertools.islice(own[0].batches(settings, extractor.needs, {}), 1):
-                extractor.extract(batch)
+            for batch in itertools.islice(own[0].batches(settings, derivation.needs, {}), 1):
+                extractor.extract(derivation.apply(batch))
         guess = extractor.state() | {"latest": None}
         splits += [own[0], *(replace(split, extractor=guess) for split in own[1:])]
     return splits

@@ -10,7 +10,7 @@ from typing import Any
 from stream_bayes.brokers.kafka import BEGINNING, KafkaLink
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings, no_leader, read_values
 from stream_bayes.sources.live import BATCH_MESSAGES, WAIT_SECONDS
@@ -130,7 +130,8 @@ class Messages(Split):
     def batches(self, settings: SourceSettings, needs: Needs, mark: State) -> Iterator[Batch]:
         with contextlib.closing(_Topic(settings)) as topic:
             origin = f"topic {topic.name}, partition {self.name}"
-            reader, mark["offset"] = RecordReader(needs, origin), self.span[1]
+            assert isinstance(settings, KafkaSourceSettings)
+            reader, mark["offset"] = line_reader(settings, needs, origin), self.span[1]
             for messages in self._fetch(topic, origin):
                 yield read_values(reader, messages)
 

@@ -6,6 +6,7 @@ import shutil
 
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.inputs.derive import ARRIVAL
 from stream_bayes.pipeline.checkpoint import fingerprint, read_checkpoint
 from stream_bayes.sinks.console import ConsoleSettings
 from stream_bayes.sinks.file import FileSinkSettings
@@ -27,6 +28,8 @@ def refuse_unsupported(config: Config) -> None:
     reasons = [f"`{name}`: analyses run only in the embedded engine" for name in config.stages]
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
+    if config.model.time == ARRIVAL and config.live:
+        reasons.append("the time of arrival: a repeated task would get another. Set `time`")
     if "checkpoint_every" in config.model_fields_set:
         reasons.append("`checkpoint_every`: Spark checkpoints each micro-batch")
     if config.start_from and streams(config):

@@ -66,6 +66,7 @@ class FileSplit(Split):
 
     def batches(self, settings: SourceSettings, needs: Needs, mark: State) -> Iterator[Batch]:
         assert isinstance(settings, FileSourceSettings)
+        settings = settings.model_copy(update={"follow": False})  # each file is whole
         with explained(self.path), self.path.open("rb") as file:
             if not (self.taken or file.read(4).startswith(_NOT_PLAIN_TEXT)):
                 yield from self._read_text(settings, needs, mark)
@@ -112,7 +113,8 @@ class FileSplit(Split):
     def cut(self, settings: FileSourceSettings, needs: Needs, size: int) -> list["FileSplit"]:
         """Splits of about this size. Each begins on a new line, and as the file's head leaves a
         decoder: guesses that `Chain` checks once they have been read."""
-        if self.taken or self.size < size * 3 // 2:
+        # The pieces of a split line can lie any distance apart in an envelope.
+        if self.taken or settings.envelope or self.size < size * 3 // 2:
             return [self]
         with explained(self.path), self.path.open("rb") as file:
             sample = file.read(min(_SAMPLE_BYTES, size))

@@ -24,7 +24,7 @@ from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.observations import SOURCE, TIME
-from stream_bayes.pipeline.intake import make_extractor
+from stream_bayes.pipeline.intake import first_to_stop_at, make_derivation, make_extractor
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.saved import load_posteriors
@@ -89,7 +89,7 @@ class Report:
     counts: Counts = field(default_factory=Counts)
     mark: State = field(default_factory=dict)
     extractor: State = field(default_factory=dict)
-    earliest: float = math.inf
+    earliest: float = math.inf  # no row before the split may be later, given the `max_delay`
     refusals: Path | None = None
     warnings: list[str] = field(default_factory=list)
     # Not raised here: whether it is the first, or a fault at all, depends on the splits before.
@@ -133,14 +133,17 @@ def _read(job: Job, report: Report, packer: Packer) -> Iterator[Parcel]:
     extractor = make_extractor(config, split.source, split.extractor)
     source = pl.lit(list(config.sources).index(split.source), pl.UInt8).alias(SOURCE)
     report.extractor = extractor.state()
-    for found in extractor.extract_all(split.batches(settings, extractor.needs, report.mark)):
+    derivation = make_derivation(config, split.source, extractor.needs)
+    batches = map(derivation.apply, split.batches(settings, derivation.needs, report.mark))
+    for found in extractor.extract_all(batches):
         rows, report.extractor = found.frame, extractor.state()
         refused = len(found.refusals)
         report.counts += Counts(found.read, len(rows), found.missing, refused, found.filtered)
         if len(rows) and config.model.time:
-            report.earliest = min(report.earliest, rows[TIME].to_numpy().min())
-        if refused and not config.skips_bad_rows(settings):
-            report.fault = found.refusals[0]
+            delay = settings.max_delay if extractor.time_kind == "moment" else 0.0
+            report.earliest = min(report.earliest, rows[TIME].to_numpy().min() + delay)
+        if fault := first_to_stop_at(config, split.source, found.refusals):
+            report.fault = fault
             return
         if refused:
             report.refusals = report.refusals or job.new_name()

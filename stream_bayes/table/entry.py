@@ -11,7 +11,9 @@ from stream_bayes.errors import ConfigError, InputError, RowError
 from stream_bayes.inputs.frames import Frame, Parts, Reading
 from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.keys import in_type, to_keys
+from stream_bayes.rules.order import Leeway
 from stream_bayes.rules.rows import Observed, Row, RowReader, checked_rows
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.rules.values import shown, to_category, to_series
 from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.categories import Categories
@@ -105,7 +107,7 @@ class Entry:
             rows = checked_rows(model.family, rows)
             reading.refuse_misread(frame, parts, rows, times, whole=False)
             if rows.times is not None and model.depends_on_order:
-                refuse_late(_late(keys, rows))
+                refuse_late(_late(keys, rows, times.kind))
         if reader.times and times is not reader.times:
             given = RowReader(model.family, model.period)
             given.times = Clock(model.span, state=times.state())
@@ -157,11 +159,12 @@ class Entry:
         self._untyped = pl.Null in self._types
 
 
-def _late(keys: pl.DataFrame, rows: Observed) -> Flags:
+def _late(keys: pl.DataFrame, rows: Observed, kind: TimeKind | None) -> Flags:
     assert rows.times is not None
     ids = KeyIndex(to_keys).ids(keys) if keys.width else 0
     times = pl.Series(np.where(np.isnan(rows.values), np.nan, rows.times), nan_to_null=True)
-    late = pl.col("time") < pl.col("time").cum_max().over("key")
+    leeway = pl.Series(Leeway().of(rows.times, kind))
+    late = pl.col("time") < pl.col("time").cum_max().over("key") - leeway
     return (
         pl.DataFrame({"time": times, "key": ids})
         .select(late.fill_null(False))

@@ -73,7 +73,7 @@ def test_paths_start_at_the_configs_folder():
         (MODEL + "  prior: {kappa: -1}\n", "line 6: .*at least 0"),
         (MODEL + "  weight: w\n", "say what the weights are"),
         (MODEL + "  trials: n\n", "normal_gamma takes no `trials`"),
-        (MODEL + "  half_life: 7d\n", "needs a `time` column"),
+        (MODEL + "  time_format: days\n", "needs a `time` column"),
         (MODEL + "  half_life: -3\n", "above 0"),
         (MODEL + "  half_life: 3\n  window: 3\n", "either half_life or window"),
         (MODEL + "  window: 2.5\n", "line 6: model.window"),
