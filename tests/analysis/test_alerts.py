@@ -5,11 +5,14 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from scripts import simulate_alerts
 from scripts.simulation import long_form, replay
 from stream_bayes import run
 from stream_bayes.errors import ConfigError
+from tests.estimators.geometric import Geometric
 
 RATE = {"type": "beta_binomial", "value": "x"}
+MEAN = {"type": "normal_gamma", "value": "x"}
 
 
 def fired(values, rules, model=RATE, **sections):
@@ -52,6 +55,75 @@ def test_once_per_episode_without_flapping():
         (2, "upper above 0.04, b"),
         (8, "upper above 0.04, b"),
     ]
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        "Counts with 7 times Poisson's variance, at the line",
+        "AR(1) at 0.8, at the line",
+        "A rate of 10% in runs of 5, at the line",
+    ],
+)
+def test_rough_streams_rarely_page(stream):
+    assert simulate_alerts.ever_fired(stream, 60)[-1] <= 0.05
+
+
+@pytest.mark.parametrize("window", [None, 10])
+@pytest.mark.parametrize("trials", [1, 200])
+def test_a_step_fires_where_the_exact_test_first_does(trials, window):
+    calm, window = (2000, window and 500) if trials == 1 else (100, window)
+    values = np.random.default_rng(2).binomial(trials, np.repeat([0.01, 0.2], calm))
+    sums = pl.DataFrame({"x": values, "n": trials}).select(
+        pl.all().rolling_sum(window or len(values), min_samples=1)
+    )
+    chances = stats.binom.sf(sums["x"] - 1, sums["n"], 0.05)
+    first = 1 + np.flatnonzero(chances < 0.001)[0]
+    model, rule = RATE | {"trials": trials, "window": window}, {"above": 0.05, "probability": 0.999}
+    assert first <= fired(values, [rule], model)[0][0] <= calm + 1.1 * (first - calm)
+
+
+def test_a_spike_like_earlier_ones_does_not_fire():
+    calm, spike = [10] * 12, [150]
+    model, rule = RATE | {"trials": 1000, "half_life": 30}, {"above": 0.018, "probability": 0.999}
+    assert fired(calm * 4 + spike * 3, [rule], model) != []
+    assert fired(([10] * 20 + spike) * 8 + spike, [rule | {"min_n": 30_000}], model) == []
+
+
+def test_a_stuck_value_fires_and_clears():
+    model = MEAN | {"window": 20}
+    assert fired([100] * 30, [{"above": 95}], model) == [(5, "above 95")]
+    assert fired([100] * 30, [{"above": 95, "probability": 0.999}], MEAN) == [(10, "above 95")]
+    assert fired([100] * 30, [{"above": 100}, {"below": 95}], model) == []
+    saturating = np.r_[np.random.default_rng(0).normal(50, 5, 100), [100] * 40]
+    steps = [step for step, _ in fired(np.tile(saturating, 2), [{"above": 95}], model)]
+    assert steps == [120, 260]
+
+
+def test_a_family_with_no_average_is_judged_by_its_posterior():
+    model = {"type": Geometric().model.family.name, "value": "x"}
+    steps = np.arange(1, 21)
+    first = steps[stats.beta.cdf(0.4, 1 + steps, 1 + 3 * steps) > 0.95][0]
+    assert fired([3] * 20, [{"below": 0.4}], model) == [(first, "below 0.4")]
+
+
+def test_final_rows_say_which_open_episodes_would_not_fire_now(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text("key,x\neased,40\neased,22\nhigh,40\ncalm,5\n")
+    result = run(
+        {
+            "sources": {"data": {"type": "file", "path": tmp_path / "in.csv"}},
+            "model": RATE | {"trials": 1000, "window": 1, "by": "key"},
+            "alerts": [{"above": 0.02}],
+            "sinks": [{"type": "console", "rows": "final"}],
+        }
+    )
+    final, note = (
+        result.final(["alert", "alert_note"]),
+        "above 0.02 fired earlier and is still open",
+    )
+    assert final["alert"].to_list() == ["above 0.02", "above 0.02", None]
+    assert final["alert_note"].str.starts_with(note).to_list() == [True, None, None]
+    assert f"data, eased: the alert {note}" in capsys.readouterr().out
 
 
 def test_flags_fire_once():

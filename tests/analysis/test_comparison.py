@@ -130,10 +130,67 @@ def test_a_prior_alone_decides_nothing():
 
 
 def test_looking_200_times_rarely_decides_wrongly():
-    decided, naive = simulate_comparison.simulate("Equal rates of 5%, 100 trials a look", 200)
+    decided, naive, _ = simulate_comparison.simulate("Equal rates of 5%, 100 trials a look", 200)
     assert decided <= 0.05
     assert naive > 0.3
     assert simulate_comparison.simulate("5% against 6%, 100 trials a look", 50)[0] > 0.7
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "Equal rates of 5% that wobble by 0.7 points, 1,000 trials a look",
+        "Equal counts with 7 times Poisson's variance",
+        "Equal means, AR(1) at 0.8",
+        "Equal rates of 5%, in runs of 10",
+    ],
+)
+def test_rough_streams_rarely_decide_wrongly(case):
+    decided, _, lift_leaves_out_0 = simulate_comparison.simulate(case, 80)
+    assert decided <= 0.05
+    assert lift_leaves_out_0 <= 0.125
+
+
+def test_estimators_allow_for_rates_that_wobble():
+    g, ever = np.random.default_rng(0), []
+    for _ in range(60):
+        arms, looks = {"a": BetaBinomial(), "b": BetaBinomial()}, []
+        for _ in range(12):
+            for arm in arms.values():
+                arm.update_many(g.binomial(1000, g.beta(5, 95, 4)), trials=1000)
+            looks.append(compare(arms)["a"].decided)
+        ever.append(any(looks))
+    assert np.mean(ever) <= 0.05
+
+
+def test_repeated_values_widen_the_lift_as_if_they_came_once():
+    values = np.random.default_rng(0).normal([[0], [0.1]], 1, (2, 4000))
+    arms = {"a": NormalGamma(), "b": NormalGamma()}
+    for arm, own in zip(arms.values(), values, strict=True):
+        arm.update_many(own.repeat(9))
+    low, high = stats.ttest_ind(values[1], values[0]).confidence_interval()
+    found = compare(arms)["b"]
+    assert found.lift == pytest.approx((low + high) / 2)
+    assert found.lift_upper - found.lift_lower == pytest.approx(high - low, rel=0.3)
+
+
+def test_a_first_burst_is_no_win_and_a_steady_lead_is():
+    def wins(errors):
+        arms = {"calm": BetaBinomial(), "other": BetaBinomial()}
+        arms["calm"].update_many(np.zeros(2000))
+        arms["other"].update_many(np.isin(np.arange(2000), errors))
+        return compare(arms)["other"].winner
+
+    assert wins(np.arange(25, 2000, 50))
+    assert not wins(np.arange(1960, 2000))
+    assert not wins(np.arange(1880, 2000, 3))
+
+
+def test_a_run_waits_for_more_counts_with_exposures_and_final_rows_do_not():
+    frame = pl.DataFrame({"arm": ["a", "b"], "x": [120, 200]})
+    model = {"type": "gamma_poisson", "value": "x", "exposure": 1000, "by": "arm"}
+    for rows, winners in (("all", [False, False]), ("final", [False, True])):
+        assert replay(frame, model, ["winner"], rows, compare=True)["winner"].to_list() == winners
 
 
 @pytest.mark.parametrize(("refresh_sd", "tolerance"), [(0, 1e-9), (0.02, 0.02)])
@@ -141,9 +198,13 @@ def test_rows_follow_the_estimators(refresh_sd, tolerance):
     values = np.random.default_rng(2).random((6000, 2)) < [0.3, 0.31]
     settings = {"refresh_sd": refresh_sd}
     rows = replay(long_form(values, "arm"), RATE | {"by": "arm"}, FIGURES, compare=settings)
-    for step in range(50, 6001, 350):
-        a, b = (BetaBinomial(1 + sum(x), 1 + step - sum(x)) for x in values[:step].T)
-        assert rows["prob_best"][2 * step - 1] == pytest.approx(prob_greater(b, a), abs=tolerance)
+    arms = {0: BetaBinomial(), 1: BetaBinomial()}
+    for end in range(300, 6001, 300):
+        for place, arm in arms.items():
+            for value in values[end - 300 : end, place].tolist():
+                arm.update(value)
+        expected = compare(arms)[1].prob_best
+        assert rows["prob_best"][2 * end - 1] == pytest.approx(expected, abs=tolerance)
 
 
 def test_groups_control_and_final_rows():

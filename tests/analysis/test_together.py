@@ -1,6 +1,8 @@
 """All the analyses in one run."""
 
+import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -70,3 +72,14 @@ def test_no_rows(tmp_path):
     settings["sources"]["data"]["follow"] = True
     stop.set()
     assert run(settings, stop=stop).final().is_empty()
+
+
+def test_a_winner_and_episodes_that_the_first_release_stored_still_stand(tmp_path):
+    """By the end of its rows, neither the evidence nor the rate would raise them anew."""
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "winner", tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "in.csv").open("a") as file:
+        file.write("old,55\nnew,60\n")
+    final = run(tmp_path / "run.yaml").final()
+    assert final.select("winner", "alert").rows() == [(False, None), (True, "decided, above 0.06")]
+    later = pl.read_csv(tmp_path / "out.csv")[4:]
+    assert later.select("decided", "alert").rows() == [(True, None), (True, None)]
