@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ import polars as pl
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.families.capabilities import Pools, needing
-from stream_bayes.families.population import Mixture, Population
+from stream_bayes.families.population import Population
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.pooled import PooledRows
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 
@@ -89,8 +89,7 @@ class LearnedPrior(Stage):
         return self._under(self._final, rows)
 
     def _under(self, population: Population | None, rows: Rows) -> Rows:
-        if population:
-            rows = PooledRows.of(rows, population)
+        rows = replace(rows, model=rows.model.borrowing(population))
         terms = zip(self.columns, rows.model.family.prior, strict=True)
         return rows.with_extras(**{n: pl.repeat(v, len(rows), eager=True) for n, v in terms})
 
@@ -98,13 +97,9 @@ class LearnedPrior(Stage):
         self._final = None
 
     def state(self) -> State:
-        now = self._current
-        learned = now and {"prior": now.family.terms, "mixture": now.mixture._asdict()}
+        learned = self._current and self._current.state()
         return {"learned": learned, "seen": self._seen, "next_fit": self._next_fit}
 
     def restore(self, state: State) -> None:
-        if learned := state["learned"]:
-            family = self._stated.from_terms(learned["prior"])
-            parts = {name: np.array(part) for name, part in learned["mixture"].items()}
-            self._current = Population(family, Mixture(**parts))
+        self._current = Population.from_state(self._stated, state["learned"])
         self._seen, self._next_fit = state["seen"], state["next_fit"]

@@ -171,7 +171,8 @@ class Estimator(Posterior):
     def holding(self, model: Model, store: Store, reader: RowReader) -> Self:
         """An estimator like this one, with that model's prior, that goes on from these rows."""
         estimator: Self = self.clone({} if model == self.model else model.family.terms)
-        store.model, estimator.reader.times = estimator.model, copy.deepcopy(reader.times)
+        estimator.model = store.model = model
+        estimator.reader.times = copy.deepcopy(reader.times)
         estimator._adopt(store)
         estimator._rolls = False
         return estimator
@@ -229,6 +230,7 @@ class Estimator(Posterior):
 
     def restore(self, store: Store, times: Clock | None, own: State) -> None:
         """Go on from what `save` stored."""
+        self.model = self.model.borrowing(store.model.population)
         self._adopt(store)
         self.reader.times = times
         self._stream, self._copies, self.n_missing = own["stream"], own["copies"], own["missing"]

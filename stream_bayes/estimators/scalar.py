@@ -101,6 +101,8 @@ class ScalarEstimator(Estimator):
     def posterior_params(self) -> Params:
         if len(self._pending) != self._previewed or self._just_reverted:
             self._catch_up()
+        if population := self.model.population:
+            return population.mixture.posterior(type(population.family), self._stats)
         return self.family.posterior(self.model.family.prior, self._stats)
 
     @property

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from stream_bayes.families.capabilities import Pools
 from stream_bayes.families.odd_keys import loops
 from stream_bayes.families.pooling import FEWEST_KEYS, LEVEL, STRENGTH, Search, moved, plausible
-from stream_bayes.support.types import Floats, Params, Stats
+from stream_bayes.support.types import Floats, Params, State, Stats
 
 _REFITS = 3
 _SURELY_ODD, _BY_CHANCE = 0.5, 0.002
@@ -25,7 +25,7 @@ class Mixture(NamedTuple):
     terms: Floats
     priors: Floats
 
-    def posterior(self, family: type[Pools], _: Params, stats: Stats) -> Params:
+    def posterior(self, family: type[Pools], stats: Stats) -> Params:
         with np.errstate(all="ignore"):
             return tuple(map(float, loops(family).posterior(*self, stats)))
 
@@ -42,10 +42,19 @@ class Population:
 
     _fit: tuple[Floats, Floats, Floats]  # the keys' statistics and summaries, and the best point
 
-    def __init__(self, family: Pools, mixture: Mixture | None = None) -> None:
+    def __init__(self, family: Pools) -> None:
         self.family = family
-        if mixture:
-            self.mixture = mixture
+
+    def state(self) -> State:
+        return {"prior": self.family.terms, "mixture": self.mixture._asdict()}
+
+    @classmethod
+    def from_state(cls, family: Any, state: State | None) -> Self | None:
+        if not state:
+            return None
+        population = cls(family.from_terms(state["prior"]))
+        population.mixture = Mixture(**{n: np.array(part) for n, part in state["mixture"].items()})
+        return population
 
     @classmethod
     def of(cls, family: Pools, stats: Floats) -> Self | None:

@@ -80,11 +80,10 @@ class Odds(ABC):
 
 @dataclass(frozen=True)
 class Measurer:
-    """Some states under a model. `priors` may give each its own, in place of the model's."""
+    """Some states under a model."""
 
     model: Model
     states: Floats
-    priors: Floats | None = None
     effects: Floats | None = None  # as in a trace
     odds: Odds | None = None
 
@@ -188,17 +187,26 @@ class Measurer:
         sizes = np.where(states[:, STEP] > 0, states[:, LAST_SIZE], 1.0)
         return open_ended(family.predictive_quantile(params, sizes, q), q)
 
-    def _inputs(self) -> tuple[Floats, Floats]:
-        shared = np.array([self.model.family.prior])
-        return frozen(shared if self.priors is None else self.priors), frozen(self.states)
+    def _inputs(self, *, borrowing: bool = True) -> tuple[Floats, Floats]:
+        """The priors and the states. Under a learned prior, each state's posterior is worked out
+        here, and stands as the prior of a state with no rows."""
+        if not (borrowing and (population := self.model.population)):
+            return frozen(np.array([self.model.family.prior])), frozen(self.states)
+        posteriors = population.mixture.posteriors(type(population.family), self.statistics())
+        return frozen(posteriors.T), frozen(np.zeros(self.states.shape))
 
     def _describe(self, out: Mapping[str, Floats], params: Floats, statistics: Floats) -> None:
         describe = loops.describe(type(self.model.family), self.model.algebra)
         moments = (out.get(name, np.empty(0)) for name in _MOMENTS)
-        describe.for_rows(len(self.states))(*self._inputs(), *moments, params, statistics)
+        borrowing = bool(self.model.population and (len(params) or out.keys() - {"n", "step"}))
+        inputs = self._inputs(borrowing=borrowing)
+        describe.for_rows(len(self.states))(*inputs, *moments, params, statistics)
+        if borrowing and "n" in out:
+            self._describe({"n": out["n"]}, _NOTHING, _NOTHING)
 
     def _score(self, family: Predicts, values: Floats | None, sizes: Floats | None) -> Floats:
+        """The evidence is that of the one prior that fits all keys best."""
         out = np.empty(len(self.states))
         score = loops.score(type(family), self.model.algebra).for_rows(len(out))
-        score(*self._inputs(), frozen(values), frozen(sizes), out)
+        score(*self._inputs(borrowing=values is not None), frozen(values), frozen(sizes), out)
         return out

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.algebra import Algebra, algebra
 from stream_bayes.families.base import Family
+from stream_bayes.families.population import Population
 from stream_bayes.support.types import State
 from stream_bayes.support.units import seconds
 
 Memory: TypeAlias = Literal["all", "fading", "window"]
+_SETTINGS = ("memory", "span", "timed", "survey")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Model:
     span: float = 0.0  # the half-life or the window's length
     timed: bool = False  # the span is in seconds, not in rows of a key
     survey: bool = False  # weights are survey weights, not frequencies
+    # With a learned prior, the posteriors come from this, and the family has its best fit.
+    population: Population | None = field(default=None, compare=False)
 
     @classmethod
     def of(
@@ -105,10 +109,18 @@ class Model:
             "weights": "survey" if self.survey else "frequency",
         }
 
+    def borrowing(self, population: Population | None) -> Self:
+        return (
+            replace(self, family=population.family, population=population) if population else self
+        )
+
     def state(self) -> State:
-        return {**asdict(self), "family": self.family.name, "prior": self.family.terms}
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        learned = {"population": self.population.state()} if self.population else {}
+        return settings | learned | {"family": self.family.name, "prior": self.family.terms}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        settings = {name: value for name, value in state.items() if name not in ("family", "prior")}
-        return cls(FAMILIES[state["family"]].from_terms(state["prior"]), **settings)
+        family = FAMILIES[state["family"]].from_terms(state["prior"])
+        model = cls(family, **{name: state[name] for name in _SETTINGS})
+        return model.borrowing(Population.from_state(family, state.get("population")))

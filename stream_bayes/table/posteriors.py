@@ -26,9 +26,8 @@ from stream_bayes.table.histograms.store import Histograms
 from stream_bayes.table.keys import MOST_KEYS, KeyIndex
 from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
-from stream_bayes.table.memory import CLOCK
+from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.model import Model
-from stream_bayes.table.pooled import PooledRows, borrowing
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
 from stream_bayes.table.store import CACHED_ROWS, Store
@@ -147,9 +146,7 @@ class PosteriorTable:
         columns = list(dict.fromkeys(listed(columns)))
         facet = listed(self.layout.model.facet)
         check_output(self.layout.model, [*self.layout.by, *facet], columns)
-        rows = self.final()
-        if population := self._population_to_read():
-            rows = PooledRows.of(rows, population)
+        rows = replace(self.final(), model=self._model_to_read())
         keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
         keys += [] if rows.categories is None else [rows.categories.alias(*facet)]
         return pl.DataFrame([*keys, *rows.columns(columns)])
@@ -205,10 +202,7 @@ class PosteriorTable:
             raise KeyError(key)
         assert self.template
         own = self.store.extract(self.slots_of(np.array([key_id]))[source : source + 1])
-        if not (population := self._population_to_read()):
-            return self.template.holding(self.layout.model, own, self.reader)
-        model = replace(self.layout.model, family=population.family)
-        return borrowing(self.template.holding(model, own, self.reader), population)
+        return self.template.holding(self._model_to_read(), own, self.reader)
 
     @property
     def key_count(self) -> int:
@@ -307,8 +301,9 @@ class PosteriorTable:
 
     def population(self, most_keys: int = MOST_KEYS) -> Population | None:
         """What these keys, or an even sample of them, have in common, if there are enough."""
-        model, count = self.layout.model, self._slot_count
-        sample = Measurer(model, self.store.progress(count)[:: 1 + count // most_keys])
+        model, states = self.layout.model, self.store.progress(self._slot_count)
+        seen = np.flatnonzero(states[:, STEP])  # keys that were only placed must not shift it
+        sample = Measurer(model, states[seen[:: 1 + len(seen) // most_keys]])
         return Population.of(needing(Pools, model.family, "`learn_prior`"), sample.statistics())
 
     def absorb(self, other: Self) -> None:
@@ -376,10 +371,10 @@ class PosteriorTable:
     def _slot_count(self) -> int:
         return self.key_count * len(self.layout.sources)
 
-    def _population_to_read(self) -> Population | None:
+    def _model_to_read(self) -> Model:
         if self.learn_prior and not self._learned:
             self._learned = self.population()
-        return self._learned
+        return self.layout.model.borrowing(self._learned)
 
     def _note_times(self, rows: Rows) -> None:
         if rows.times is not None and rows.time_text is not None:

@@ -15,7 +15,7 @@ from stream_bayes.table.model import Model
 
 FUSED = "fused"
 _PER_ROW = (
-    *("key_ids", "source_ids", "states", "before", "priors", "effects"),
+    *("key_ids", "source_ids", "states", "before", "effects"),
     *("values", "sizes", "weights", "times", "time_text", "categories"),
 )
 
@@ -83,7 +83,6 @@ class Rows:
     source_ids: Ids
     states: Floats = field(default_factory=lambda: np.empty((0, 0)))
     before: Floats | None = None
-    priors: Floats | None = None  # each row's own, in place of the model's
     effects: Floats | None = None  # as in a trace, if the table tracks them
     odds: Odds | None = None
     # What was observed. Final rows have no values, sizes or weights.
@@ -174,7 +173,7 @@ class Rows:
 
     @property
     def _measurer(self) -> Measurer:
-        return Measurer(self.model, self.states, self.priors, self.effects, self.odds)
+        return Measurer(self.model, self.states, self.effects, self.odds)
 
     def columns(self, names: Sequence[str]) -> list[pl.Series]:
         self._work_out([name for name in names if name not in self.extras])
@@ -228,9 +227,7 @@ class Rows:
     def _log_predictive(self) -> Floats:
         if self.before is None or self.values is None:
             return np.full(len(self), np.nan)
-        return Measurer(self.model, self.before, self.priors).log_predictive(
-            self.values, self.sizes
-        )
+        return Measurer(self.model, self.before).log_predictive(self.values, self.sizes)
 
 
 def _indices(ids: NDArray[np.int64]) -> pl.Series:

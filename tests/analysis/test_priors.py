@@ -12,12 +12,12 @@ from stream_bayes import (
     GammaExponential,
     GammaPoisson,
     NormalGamma,
+    PosteriorTable,
     learn_prior,
     load,
     run,
 )
 from stream_bayes.errors import InputError
-from stream_bayes.table.posteriors import PosteriorTable
 
 RATE = {"type": "beta_binomial", "value": "x", "trials": 10, "by": "key"}
 
@@ -221,3 +221,15 @@ def test_a_resumed_run_gives_the_same_rows(tmp_path):
                 file.write(frame[start:end].write_csv(include_header=not start))
             run(config | {"checkpoint": tmp_path / name})
     assert (tmp_path / "pieces.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+
+
+def test_an_odd_keys_estimator_agrees_with_its_row_also_once_saved(tmp_path):
+    successes = np.r_[np.random.default_rng(0).binomial(200, 0.1, 200), 30]
+    frame = pl.DataFrame({"k": range(201), "x": successes, "n": [200] * 200 + [40]})
+    table = PosteriorTable(BetaBinomial(), by="k", learn_prior=True)
+    table.update_many(frame, "x", trials="n")
+    row = table.to_frame(["mean", "lower", "upper", "robust_lower", "robust_upper"]).row(200)[1:]
+    assert row[1] < 0.75 < row[2]
+    table[200].save(tmp_path / "state")
+    for one in (table[200], load(tmp_path / "state")):
+        assert (one.mean, *one.interval(), *one.robust_interval()) == pytest.approx(row)
