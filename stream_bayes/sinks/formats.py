@@ -7,6 +7,7 @@ import polars as pl
 from stream_bayes.table.rows import Rows
 
 _DAY = 86_400
+_LAST_MICROSECOND = 8e18  # a timestamp cannot hold a later one, so it is left empty
 _MOST_CODED_KEYS = 1 << 16
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -19,7 +20,10 @@ def typed_frame(rows: Rows, columns: Sequence[str], *, coded_source: bool = Fals
         return frame
     if layout.time_kind == "number":
         return frame.with_columns(pl.Series(layout.time, rows.times / _DAY))
-    microseconds = pl.Series(layout.time, rows.times * 1e6).round().cast(pl.Int64)
+    microseconds = pl.Series(layout.time, rows.times * 1e6).round()
+    if not (microseconds.abs() < _LAST_MICROSECOND).all():
+        microseconds = microseconds.set(microseconds.abs() >= _LAST_MICROSECOND, None)
+    microseconds = microseconds.cast(pl.Int64)
     return frame.with_columns(microseconds.cast(pl.Datetime("us", "UTC")))
 
 

@@ -19,6 +19,8 @@ _MOST_DENSITIES = 7
 _DENSITY_SPAN = 36  # in rows from the first density to the last, which is then six times as tall
 _VAGUEST = 6  # times as wide as the narrow densities; a wider one would squeeze them
 _DENSITY_TAIL = 2e-4
+# In seconds. Drawing libraries end at the years 1 and 9999, and an axis reaches past its points.
+_DRAWABLE = {"moment": (-1000 * 365 * DAY, 3000 * 365 * DAY), "number": (-1e12 * DAY, 1e12 * DAY)}
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,13 @@ def needs_log(axis: Axis, traces: Sequence[Points]) -> bool:
 
 
 def axis_for(scene: Scene, traces: Sequence[Points]) -> Axis:
-    """Time if the rows came in about its order, and otherwise their number."""
+    """Time if the rows came in about its order and it can be drawn, and otherwise their number."""
     time, kind = scene.setting.time, scene.setting.time_kind
     if time and kind and traces:
         times = [trace["time"] for trace in traces]
         lateness = max(np.max(np.fmax.accumulate(t) - t) for t in times)
-        if lateness < 0.05 * np.ptp(np.concatenate(times)):
+        every, (first, last) = np.concatenate(times), _DRAWABLE[kind]
+        if lateness < 0.05 * np.ptp(every) and first < every.min() and every.max() < last:
             return Axis(kind, f"{time} (UTC)" if kind == "moment" else time)
     counted = all(np.array_equal(trace["n"], trace["step"]) for trace in traces)
     return Axis("step", "number of observations" if counted else "rows taken in")

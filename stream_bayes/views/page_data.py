@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -161,7 +160,10 @@ def _when(scene: Scene, point: Any) -> str:
         return row
     if scene.setting.time_kind == "number":
         return f"{printable(scene.setting.time or '', 80)} {point['time'] / DAY:.10g}, {row}"
-    return f"{datetime.fromtimestamp(point['time'], UTC):%Y-%m-%d %H:%M:%S} UTC, {row}"
+    if abs(point["time"]) > 1e18:
+        return row
+    moment = np.datetime64(int(point["time"] // 1), "s")  # Python's own end at the year 9999
+    return f"{str(moment).replace('T', ' ')} UTC, {row}"
 
 
 def _findings(scene: Scene) -> list[Json]:
