@@ -1,9 +1,10 @@
 """Reads the needed columns of a Parquet file in bounded batches."""
 
+import contextlib
 import os
 import re
+import threading
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,30 +20,46 @@ _SAMPLED_ROWS = 1000
 _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _UNITS_IN_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _INTERVAL = ["months", "days", "nanoseconds"]  # Polars describes it as a record, but cannot read it
+_SWITCHES = ("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "POLARS_IMPORT_INTERVAL_AS_STRUCT")
+_readers: list[list[str]] = []  # for each file that is being read, the switches that we have set
+_lock = threading.RLock()
 
 
 def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
     """Each batch, and the share of the file's rows up to its end."""
     origin = str(path)
-    _allow_more_types()
     try:
-        scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        total, done = scan.select(pl.len()).collect().item(), 0
-        for frame in _needed(scan, path, needs).collect_batches(chunk_size=_BATCH_ROWS):
-            frame.columns = list(needs.columns)
-            yield Batch(frame, origin, done + 1), (done + len(frame)) / max(total, 1)
-            done += len(frame)
+        with _allowing_more_types():
+            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            total, done = scan.select(pl.len()).collect().item(), 0
+            for frame in _needed(scan, path, needs).collect_batches(chunk_size=_BATCH_ROWS):
+                frame.columns = list(needs.columns)
+                yield Batch(frame, origin, done + 1), (done + len(frame)) / max(total, 1)
+                done += len(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = printable(str(error).partition("\n")[0], 200)
         raise InputError(f"{printable(origin)} is damaged or cut short: {reason}") from None
+    if done != total:  # a panic on one of Polars' threads only ends the batches
+        raise InputError(f"{printable(origin)}: only {done:,} of its {total:,} rows can be read.")
 
 
-@cache
-def _allow_more_types() -> None:
-    """Otherwise one column with a zone such as +05:30, or of intervals, fails the whole file."""
-    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-    os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
-    pl.Config.reload_env_vars()
+@contextlib.contextmanager
+def _allowing_more_types() -> Iterator[None]:
+    """Otherwise one column with a zone such as +05:30, or of intervals, fails the whole file.
+    Polars has no switch but the environment, so the last reader to finish puts that back."""
+    with _lock:
+        ours = _readers[0] if _readers else [n for n in _SWITCHES if n not in os.environ]
+        _readers.append(ours)
+        os.environ.update(dict.fromkeys(ours, "1"))
+        pl.Config.reload_env_vars()
+    try:
+        yield
+    finally:
+        with _lock:
+            _readers.pop()
+            for name in () if _readers else ours:
+                os.environ.pop(name, None)
+            pl.Config.reload_env_vars()
 
 
 def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:

@@ -1,6 +1,7 @@
 """Parquet's types, and folders in which not every file is data."""
 
 import json
+import os
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -192,3 +193,8 @@ def test_a_spark_stream_does_not_count_rewritten_rows_again(delta):
     commit(delta, 2, *REWRITE)
     with pytest.raises(InputError, match="Delta table has removed"):
         files.after(taken, 1 << 20)
+
+
+def test_reading_parquet_leaves_the_environment_as_it_was(tmp_path):
+    assert values(part(tmp_path / "a.parquet", 1)) == [1]
+    assert "POLARS_IMPORT_INTERVAL_AS_STRUCT" not in os.environ
