@@ -4,6 +4,7 @@ import ctypes
 import gc
 import logging
 import os
+import signal
 import sys
 
 import typer
@@ -16,6 +17,7 @@ from stream_bayes.cli.plot import plot
 from stream_bayes.cli.running import check, fit, run, schema
 from stream_bayes.cli.states import merge, show
 from stream_bayes.errors import StreamBayesError
+from stream_bayes.support.hangups import outliving_hangups
 
 app = typer.Typer(
     help="Keep Bayesian posteriors over streams. To begin: `stream-bayes init`.",
@@ -67,7 +69,8 @@ def main() -> None:
     logger.addHandler(MessageHandler())
     logger.setLevel(logging.INFO)
     try:
-        app(prog_name="stream-bayes")
+        with outliving_hangups(lambda: signal.raise_signal(signal.SIGTERM)):
+            app(prog_name="stream-bayes")
     except StreamBayesError as error:
         say(f"error: {error}")
         sys.exit(1)

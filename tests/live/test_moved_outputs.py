@@ -274,3 +274,14 @@ def test_a_terminal_that_closes_ends_the_run_cleanly():
             assert process.wait(30) == 0
         finally:
             process.kill()
+
+
+def test_a_hangup_while_the_config_is_read_does_no_harm():
+    Path("in.csv").write_text("x\n1\n")
+    os.mkfifo("run.yaml")
+    with subprocess.Popen([*COMMAND, "run", "run.yaml"], stdin=subprocess.DEVNULL) as process:
+        with Path("run.yaml").open("w") as config:  # this waits for the reader
+            process.send_signal(signal.SIGHUP)
+            config.write("{sources: {a: {type: file, path: in.csv}}, ")
+            config.write("model: {type: normal_gamma, value: x}}")
+        assert process.wait(60) == 0
