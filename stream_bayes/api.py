@@ -17,6 +17,8 @@ from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rehearsal import rehearse
 from stream_bayes.pipeline.runner import Progress, Runner
 from stream_bayes.sinks.formats import typed_frame
+from stream_bayes.support.forks import refuse_if_forked
+from stream_bayes.support.hangups import outliving_hangups
 from stream_bayes.support.status import Counts
 
 
@@ -48,6 +50,7 @@ def run(
     Ctrl-C, SIGTERM or setting `stop` ends a live run cleanly. A replay that is stopped early takes
     its checkpoint if it has one, leaves earlier output as it was, and raises KeyboardInterrupt.
     """
+    refuse_if_forked("`run`")
     config = config if isinstance(config, Config) else load_config(config)
     plan = _plan(config)
     with _stopping(plan.info.stopping, stop):
@@ -65,6 +68,7 @@ def run(
 
 def check(config: str | os.PathLike[str] | Mapping[str, Any]) -> str:
     """Raise what a run would raise at its start, and otherwise describe the run."""
+    refuse_if_forked("`check`")
     plan = _plan(load_config(config))
     rehearse(plan)
     layout = plan.layout
@@ -106,19 +110,5 @@ def _stopping(stopping: threading.Event, asked: threading.Event | None) -> Itera
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 restoring.callback(signal.signal, number, signal.signal(number, on_signal))
-            _outlive_hangups(stopping, restoring)
+            restoring.enter_context(outliving_hangups(stopping.set))
         yield
-
-
-def _outlive_hangups(stopping: threading.Event, restoring: contextlib.ExitStack) -> None:
-    """logrotate sends SIGHUP to have outputs reopened, which they are whenever they have moved.
-    A terminal sends it as it closes, and nobody could then stop the run."""
-    if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
-        return  # nohup, or the application, has decided
-    terminals = [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
-
-    def on_hangup(*_: object) -> None:
-        if not all(map(os.isatty, terminals)):
-            stopping.set()
-
-    restoring.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, on_hangup))

@@ -18,6 +18,7 @@ from stream_bayes.rules import values
 from stream_bayes.rules.keys import as_text, tidy_keys
 from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.rules.times import TimeParser
+from stream_bayes.support.forks import fork_safe, fork_safe_method
 from stream_bayes.support.types import Floats
 from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.measures import EXACT_MEASURES, Measurer
@@ -108,6 +109,7 @@ class Audit:
         if len(self._pending_keys) >= CACHED_ROWS:
             self._flush()
 
+    @fork_safe_method
     def update_many(
         self, source: str, xs: Iterable[Any], *, key: Any = None, **details: Unpack[Details]
     ) -> None:
@@ -126,6 +128,7 @@ class Audit:
         columns = {names.SOURCE: pl.lit(place), names.key_column(0): key_column}
         self._run.take(observations.with_columns(**columns))
 
+    @fork_safe_method
     def result(self, source: str = FUSED, *, key: Any = None) -> dict[str, Any]:
         """A source's posterior and audit as they stand or, by default, the fused estimate."""
         if source != FUSED:
@@ -141,6 +144,7 @@ class Audit:
         """A source's audit in plain words."""
         return verdict(self.result(source, key=key))
 
+    @fork_safe_method
     def results(self) -> pl.DataFrame:
         """One row for each key and source, and a fused one for each key."""
         self._flush()
@@ -164,6 +168,7 @@ class Audit:
         elif timed != self._timed:
             raise InputError("give a time `t` with every row of an audit, or with none")
 
+    @fork_safe_method
     def _flush(self) -> None:
         if self._pending:
             numbers = np.fromiter(self._pending, float).reshape(-1, len(_PARTS)).T
@@ -172,6 +177,7 @@ class Audit:
             self._pending, self._pending_keys = [], []
 
 
+@fork_safe
 def audit_trajectory(
     frame: Any,
     model: Estimator,

@@ -76,7 +76,7 @@ class DirichletCategorical(Estimator):
         self._rolls, column, store = False, values.to_column(xs), self._store
         if isinstance(column, pl.Series) and not column.dtype.is_nested():
             known, ids = len(store.names), store.values_of(column)
-            new = pl.Series(ids).is_first_distinct().to_numpy() & (ids >= known)
+            new = ids > np.fmax.accumulate(np.r_[known - 1, ids[:-1]])  # numbered as they come
             for label in column.filter(pl.Series(new)):
                 self._name(label)
         else:

@@ -17,6 +17,7 @@ from stream_bayes.rules.clocks import FutureTimes
 from stream_bayes.rules.order import Leeway
 from stream_bayes.rules.rows import Observed, checked_rows
 from stream_bayes.rules.times import TimeKind
+from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Ids
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import check_output, frame_values, refuse_late
@@ -114,6 +115,11 @@ def _shown_categories(
     known = store.present(np.zeros(1, np.int64))[1]
     first = known[0] if len(known) else store.value_of("")
     frame = pl.DataFrame({"key": _key_ids(table, keys, len(own)), "category": own})
+    return _filled(frame, first)
+
+
+@fork_safe
+def _filled(frame: pl.DataFrame, first: float) -> Any:
     latest = pl.col("category").forward_fill().over("key").fill_null(first)
     return frame.select(latest).to_series().to_numpy()
 

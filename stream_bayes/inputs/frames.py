@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError, RowError, suggestion
-from stream_bayes.inputs.conditions import parse_condition
+from stream_bayes.inputs.conditions import Condition, parse_condition
 from stream_bayes.rules.clocks import Clock, refuses
 from stream_bayes.rules.rows import Observed
 from stream_bayes.rules.shares import refuse_shares
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.rules.values import shown, to_number, to_numbers, to_seconds, to_series
+from stream_bayes.support.forks import fork_safe, refuse_if_forked
 from stream_bayes.support.types import Floats
 
 _CELLS_FOR_A_UNIT = 100
@@ -38,6 +39,8 @@ def listed(names: Any) -> list[Any]:
 class Frame:
     def __init__(self, frame: Any) -> None:
         self._lazy = isinstance(frame, pl.LazyFrame)
+        if self._lazy:
+            refuse_if_forked("A LazyFrame")
         self._frame = frame.collect() if self._lazy else frame
         self._arrow = hasattr(frame, "column_names")
         self._pandas = hasattr(frame, "iloc") and frame.ndim == 2
@@ -66,20 +69,15 @@ class Frame:
 
     def numbers(self, value: Any) -> Floats:
         """A column, or 1 where a condition holds and 0 where it doesn't."""
-        condition = None if value in self.names else parse_condition(str(value))
+        condition = None if value in self.names else _parse(str(value))
         if not condition:
             return to_numbers(self.column(value))
-        cells = {name: to_series(self.column(name)) for name in condition.columns}
-        outcome = condition.test(cells.__getitem__)
-        for name, bad, objection in outcome.faults:
-            if bad.any():
-                cell = cells[name][index := int(bad.argmax())]
-                raise RowError(index, "value", f"{shown(cell)} {objection(str(cell))}")
-        condition.warn_of_unmatched()
-        return outcome.holds
+        return _tested(
+            condition, {name: to_series(self.column(name)) for name in condition.columns}
+        )
 
     def categories(self, value: Any) -> pl.Series:
-        if value not in self.names and parse_condition(str(value)):
+        if value not in self.names and _parse(str(value)):
             return pl.Series(self.numbers(value), nan_to_null=True) == 1
         return to_series(self.column(value))
 
@@ -123,7 +121,7 @@ class Frame:
         if self._arrow:
             arrays = [*(self._frame[name] for name in kept), *(column.to_arrow() for column in new)]
             return type(self._frame).from_arrays(arrays, names=[*kept, *added])
-        frame = pl.DataFrame([*(self._frame[name] for name in kept), *new])
+        frame = pl.DataFrame([*(self._frame[name].rechunk() for name in kept), *new])
         return frame.lazy() if self._lazy else frame
 
 
@@ -155,6 +153,22 @@ class Reading(NamedTuple):
             clock.admit_many(rows.times, absent, whole=whole, overrulable=True)
         else:
             clock.strays.vouch_for(rows.times[~absent])
+
+
+@fork_safe
+def _parse(text: str) -> Condition | None:
+    return parse_condition(text)
+
+
+@fork_safe
+def _tested(condition: Condition, cells: dict[str, pl.Series]) -> Floats:
+    outcome = condition.test(cells.__getitem__)
+    for name, bad, objection in outcome.faults:
+        if bad.any():
+            cell = cells[name][index := int(bad.argmax())]
+            raise RowError(index, "value", f"{shown(cell)} {objection(str(cell))}")
+    condition.warn_of_unmatched()
+    return outcome.holds
 
 
 def _series(name: str, column: Any) -> pl.Series:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import polars as pl
 
+from stream_bayes.support.forks import fork_safe
+
 _LARGEST_EXACT_INTEGER = 2.0**53
 FEW_ROWS = 200  # up to here, a loop in Python ends before a Polars expression has started
 _OTHER_SPACES = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
@@ -19,6 +21,11 @@ def as_text(column: pl.Series) -> pl.Series:
     """
     if column.dtype == pl.String:
         return column
+    return _spelt_out(column)
+
+
+@fork_safe
+def _spelt_out(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         # Spreadsheets, and pandas once a value is missing, hold integers as floats.
         whole = (column == column.floor()) & (column.abs() < _LARGEST_EXACT_INTEGER)
@@ -40,6 +47,11 @@ def tidy_keys(keys: pl.Series) -> pl.Series:
     """
     if len(keys) <= FEW_ROWS and all(map(_is_tidy, keys.to_list())):
         return keys
+    return _tidied(keys)
+
+
+@fork_safe
+def _tidied(keys: pl.Series) -> pl.Series:
     if not keys.str.len_bytes().equals(keys.str.len_chars()):
         keys = keys.str.normalize("NFC").str.replace_all(_OTHER_SPACES, " ")
         keys = keys.str.replace_all(_INVISIBLE, "").str.strip_chars()
@@ -53,9 +65,10 @@ def to_keys(column: pl.Series) -> pl.Series:
     (['7', ''], ['7'])
     """
     keys = tidy_keys(as_text(column))
-    return keys.fill_null("") if keys.has_nulls() else keys
+    return keys.set(keys.is_null(), "") if keys.has_nulls() else keys
 
 
+@fork_safe
 def in_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
     """Keys back in the type that they came in, unless one of them is no such value."""
     if dtype in (pl.String, pl.Null):

@@ -12,6 +12,7 @@ from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.rules.keys import as_text
 from stream_bayes.rules.numbers import IF_MISSING, NO_NUMBER
 from stream_bayes.rules.spellings import pattern_of, read_pattern, to_seconds
+from stream_bayes.support.forks import fork_safe, fork_safe_method
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, State
 
@@ -68,6 +69,7 @@ class TimeParser:
         order = {"day_first": self._day_first, "needs_order": self._needs_order}
         return {"numbers": self._numbers, **order}
 
+    @fork_safe_method
     def parse(self, column: pl.Series) -> tuple[Floats, Flags]:
         """Seconds, with NaN where there are none, and which of those held something else."""
         if column.dtype in (pl.Date, pl.Datetime) and self._numbers != "days":
@@ -267,6 +269,7 @@ def _either_order(spelling: str) -> str:
     return f"could have the day or the month first. Set `time_format` to {patterns}"
 
 
+@fork_safe
 def _checked(pattern: str) -> str:
     how = f'Write a pattern such as "%d/%m/%Y %H:%M", or one of {", ".join(_UNITS)}.'
     if not re.search("%[-_0]?[YyGFDxcs+]", pattern):

@@ -16,8 +16,9 @@ from stream_bayes.errors import InputError, RowError
 from stream_bayes.rules.keys import as_text, to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS, read_numbers
 from stream_bayes.rules.times import DAY, TimeParser
+from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Flags, Floats
 
 PLAIN = frozenset({float, int, bool, np.float64, np.int64})
 _NUMBERS = PLAIN - {bool}
@@ -26,6 +27,11 @@ _EPOCH = dt.datetime(1970, 1, 1)
 
 def shown(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else printable(repr(value), 60)
+
+
+@fork_safe
+def _read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
+    return read_numbers(column)
 
 
 def is_absent(value: Any) -> bool:
@@ -45,7 +51,7 @@ def to_number(value: Any) -> float:
     if isinstance(value, str):
         if value.isascii() and value.removeprefix("-").replace(".", "", 1).isdigit():
             return float(value)
-        read, bad = read_numbers(pl.Series([value]))
+        read, bad = _read_numbers(pl.Series([value]))
         if not bad[0]:
             return float(read[0])
     elif type(value) in PLAIN or _is_real(value):
@@ -157,10 +163,10 @@ def to_numbers(values: Any, part: str = "value") -> Floats:
         elif kinds <= {str, type(None)}:
             column = pl.Series(column, dtype=pl.String)
     if isinstance(column, pl.Series) and not column.dtype.is_nested():
-        read, bad = read_numbers(column)
+        read, bad = (read_numbers if column.dtype.is_numeric() else _read_numbers)(column)
         if not column.dtype.is_numeric() and bad.any():
             index = int(bad.argmax())
-            alone = not read_numbers(column[index : index + 1])[1][0]
+            alone = not _read_numbers(column[index : index + 1])[1][0]
             reason = "has another unit than the numbers before it" if alone else "is not a number"
             raise RowError(index, part, f"{shown(column[index])} {reason}")
         return read

@@ -36,7 +36,9 @@ def dump(state: State, kind: str, file: Path | IO[bytes]) -> None:
                 if suffix == "npy":
                     np.save(member, value, allow_pickle=False)
                 elif suffix == "arrow":
-                    member.write(value.write_ipc_stream(None).getbuffer())
+                    # Polars would join the chunks on threads, which a forked process lacks.
+                    whole = pl.DataFrame([column.rechunk() for column in value])
+                    member.write(whole.write_ipc_stream(None).getbuffer())
                 else:
                     member.write(value)
             return {_MEMBER: name}

@@ -21,6 +21,7 @@ from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.rules.rows import Observed
 from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.keys import KeyIndex, Numbering, hash_pairs
@@ -157,7 +158,7 @@ class Categories(Store):
             return np.empty(0)
         names = self.names.keys.to_series()
         few = names if len(names) <= len(ids) else names[ids]
-        missing = few.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()
+        missing = _are_missing(few)
         return np.where(missing[ids] if few is names else missing, np.nan, ids)
 
     def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
@@ -261,10 +262,7 @@ class Categories(Store):
         self._recount()
 
     def _extract(self, slots: Ids) -> Self:
-        wanted = pl.DataFrame({"slot": slots}).with_row_index("to")
-        own = pl.DataFrame({"slot": self._column(SLOT)}).with_row_index("cell")
-        pairs = own.join(wanted, on="slot").sort("to", "cell")
-        to, cells = (pairs[name].to_numpy().astype(np.int64) for name in ("to", "cell"))
+        to, cells = _matches(slots, self._column(SLOT))
         part = type(self)(self.model)
         part._open(to, self.names_of(self._column(CATEGORY)[cells]))
         part._totals, part._counts = self._totals.extract(slots), self._counts.extract(cells)
@@ -306,3 +304,18 @@ class Categories(Store):
         steps: Any = self._counts.progress(self._entries.size)[:, STEP]
         undeclared = (steps > 0) & (self._entries.used[:, DECLARED] == 0)
         self._heads.used[:, SEEN] = np.bincount(self._column(SLOT), undeclared, self._heads.size)
+
+
+@fork_safe
+def _are_missing(names: pl.Series) -> Any:
+    return names.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()
+
+
+@fork_safe
+def _matches(wanted: Ids, own: Ids) -> tuple[Ids, Ids]:
+    """The places, in each, of every pair of equal slots."""
+    cells = pl.DataFrame({"slot": own}).with_row_index("cell")
+    pairs = cells.join(pl.DataFrame({"slot": wanted}).with_row_index("to"), "slot").sort(
+        "to", "cell"
+    )
+    return pairs["to"].to_numpy().astype(np.int64), pairs["cell"].to_numpy().astype(np.int64)

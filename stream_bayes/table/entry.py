@@ -15,6 +15,7 @@ from stream_bayes.rules.order import Leeway
 from stream_bayes.rules.rows import Observed, Row, RowReader, checked_rows
 from stream_bayes.rules.times import TimeKind
 from stream_bayes.rules.values import shown, to_category, to_series
+from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.keys import KeyIndex
@@ -115,7 +116,7 @@ class Entry:
         if (missing := np.isnan(rows.values)).any():
             rows, keys = (
                 rows.part(~missing),
-                keys.filter(pl.Series(~missing)) if keys.width else keys,
+                pl.DataFrame([column.filter(pl.Series(~missing)) for column in keys]),
             )
         store.update(index.ids(keys) if keys.width else np.zeros(len(rows.values), np.int64), rows)
         self.reader = reader
@@ -159,6 +160,7 @@ class Entry:
         self._untyped = pl.Null in self._types
 
 
+@fork_safe
 def _late(keys: pl.DataFrame, rows: Observed, kind: TimeKind | None) -> Flags:
     assert rows.times is not None
     ids = KeyIndex(to_keys).ids(keys) if keys.width else 0

@@ -153,7 +153,7 @@ class KeyIndex:
         numbers, firsts = self._spellings(hash_keys(keys))
         if len(firsts):
             try:
-                self._admit(keys[firsts])
+                self._admit(rows_at(keys, firsts))
             except InputError:
                 self.restore(self._keys)
                 raise
@@ -164,7 +164,7 @@ class KeyIndex:
         self._hash_singles()
         ids = self._look_up(keys)
         if len(unknown := np.flatnonzero(ids < 0)) and self._count:
-            ids[unknown] = self._look_up(self._tidied(keys[unknown]))
+            ids[unknown] = self._look_up(self._tidied(rows_at(keys, unknown)))
         return ids
 
     def id_of(self, key: Any, *, admit: bool = False) -> int:
@@ -219,7 +219,9 @@ class KeyIndex:
         if self._count:
             new.columns = self._keys.columns
             new = self._keys.vstack(new)
-        self._keys, self._count = new.rechunk() if new.n_chunks() > _MOST_CHUNKS else new, len(new)
+        if new.n_chunks() > _MOST_CHUNKS:
+            new = pl.DataFrame([column.rechunk() for column in new])
+        self._keys, self._count = new, len(new)
 
     def _alias(self, tidied: pl.DataFrame) -> pl.DataFrame:
         """Give the latest spellings their tidy keys' ids, and return the keys that are new."""
@@ -233,7 +235,7 @@ class KeyIndex:
         new_rows = np.sort(firsts[ids[distinct] < 0])
         ids[numbers[new_rows]] = np.arange(self._count, self._count + len(new_rows))
         ids[start : start + len(tidied)] = ids[numbers]
-        return tidied[new_rows]
+        return rows_at(tidied, new_rows)
 
     def __getstate__(self) -> tuple[Any, ...]:
         """Plain lists, which any version of Polars can take back."""
@@ -248,6 +250,11 @@ class KeyIndex:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._tidy, self.limit, self._too_many, self._several, keys = state
         self.restore(pl.DataFrame(keys))
+
+
+def rows_at(keys: pl.DataFrame, rows: Ids) -> pl.DataFrame:
+    """By column, which needs none of the threads that a forked process lacks."""
+    return pl.DataFrame([column.gather(rows) for column in keys])
 
 
 def _as_frame(keys: list[Any]) -> pl.DataFrame:

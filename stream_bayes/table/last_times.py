@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stream_bayes.support.forks import fork_safe, fork_safe_method
 from stream_bayes.support.types import Floats, State
 
 _SLACK = 1 << 18
@@ -25,6 +26,7 @@ class LastTimes:
         elif len(self._parts) > _MOST_PARTS:
             self._parts = [pl.concat(self._parts).rechunk()]
 
+    @fork_safe
     def texts(self, times: Floats) -> pl.Series:
         known = pl.concat(self._parts).unique("time", keep="last")
         wanted = pl.DataFrame({"time": times})
@@ -41,6 +43,7 @@ class LastTimes:
     def restore(self, state: State) -> None:
         self._parts = [state["spellings"]]
 
+    @fork_safe_method
     def _sweep(self, clocks: Floats) -> None:
         current = pl.concat(self._parts).filter(pl.col("time").is_in(pl.Series(clocks).implode()))
         # Adding "" copies the text, which lets go of the batch that it came in.

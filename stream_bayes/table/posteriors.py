@@ -23,7 +23,7 @@ from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import Entry, Template, check_output
 from stream_bayes.table.histograms.store import Histograms
-from stream_bayes.table.keys import MOST_KEYS, KeyIndex
+from stream_bayes.table.keys import MOST_KEYS, KeyIndex, rows_at
 from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
 from stream_bayes.table.memory import CLOCK, STEP
@@ -336,7 +336,7 @@ class PosteriorTable:
         slots = np.unique(self.store.latest(self._slot_count).slots)
         slots = slots[slots % count == source]
         self._store = self.store.extract(slots)
-        self.index.restore(self.index.keys[slots // count] if self.layout.by else pl.DataFrame())
+        self.index.restore(rows_at(self.index.keys, slots // count))
         self.layout.sources = (self.layout.sources[source],)
 
     def start_from(self, store: Store, reader: RowReader) -> None:

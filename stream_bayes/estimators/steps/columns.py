@@ -10,6 +10,7 @@ from river.utils.dataframe import to_native_frame
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.rules.rows import is_bad_weight, weight_objection
 from stream_bayes.rules.values import is_column, shown, to_number, to_numbers
+from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids
 
 Frame: TypeAlias = nw.DataFrame[Any]
@@ -62,7 +63,12 @@ def named(frame: Frame, name: Any) -> nw.Series[Any]:
 
 
 def rows_of(frame: Frame, kept: Ids | slice) -> Frame:
-    return frame if isinstance(kept, slice) else frame[kept]
+    return frame if isinstance(kept, slice) else nw.from_native(_gathered(frame.to_native(), kept))
+
+
+@fork_safe
+def _gathered(native: Any, rows: Ids) -> Any:
+    return nw.from_native(native)[rows].to_native()
 
 
 def weights(w: Any, rows: int) -> Floats | None:

@@ -151,7 +151,7 @@ class KeyedStep(base.Estimator):
         def column(name: Any) -> pl.Series:
             if name in frame.columns:
                 return to_series(frame.get_column(name).to_native())
-            return pl.repeat("" if self._by else "()", len(frame), eager=True)
+            return pl.Series(["" if self._by else "()"]).new_from_index(0, len(frame))
 
         return pl.DataFrame({str(at): column(name) for at, name in enumerate(self._by or [()])})
 

@@ -116,7 +116,7 @@ class BayesianRegression(base.Regressor):
         weights = columns.weights(w, len(frame))
         targets = checked_rows(_NORMAL, Observed(targets, weights=weights)).values
         if len(kept := np.flatnonzero(~np.isnan(targets))) < len(frame):
-            frame, targets = frame[kept], targets[kept]
+            frame, targets = columns.rows_of(frame, kept), targets[kept]
             weights = None if weights is None else weights[kept]
         if len(targets):
             features = _features(frame)
