@@ -14,8 +14,8 @@ from stream_bayes.estimators.posterior import tail
 from stream_bayes.families.base import Family
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
 from stream_bayes.rules import values
+from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.rows import Row
-from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Floats, State
 from stream_bayes.table.categories import COUNT, LOG_EVIDENCE, REST, Categories, N
 from stream_bayes.table.measures import Measurer
@@ -266,7 +266,7 @@ class DirichletCategorical(Estimator):
         declared = {labels.get(name, name): count for name, count in family.declared.items()}
         return super().of_model(replace(model, family=replace(family, declared=declared)), options)
 
-    def restore(self, store: Store, times: TimeParser | None, own: State) -> None:
+    def restore(self, store: Store, times: Clock | None, own: State) -> None:
         super().restore(store, times, own)
         for label in own["labels"]:
             self._name(label)

@@ -82,7 +82,11 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
             gone = [other for other in gone if other != known_as]
             split = replace(split, resumable=saves, may_grow=saves)
             splits.append(
-                replace(split, taken=marks.get(known_as), extractor=place.get("extractor"))
+                replace(
+                    split,
+                    taken=None if known_as is None else marks[known_as],
+                    extractor=place.get("extractor"),
+                )
             )
     return splits
 
