@@ -183,8 +183,10 @@ def _draw_comparison(ax: Axes, scene: Scene, drawn: Ids) -> None:
     latest = scene.bounded(scene.latest[places])
     heights = np.argsort(np.argsort(latest["mean"], kind="stable"))
     dress(ax, "Side by side", f"{scene.quantity} and 95% interval", "")
+    ends = np.concatenate([latest[name] for name in ("lower", "mean", "upper")])
+    ax.set_xlim(shown := curves.covering([(end, end) for end in ends[np.isfinite(ends)]]))
     for point, height, colour in zip(latest, heights, colours, strict=False):
-        ax.plot([point["lower"], point["upper"]], [height] * 2, color=colour, lw=2)
+        ax.plot(np.clip([point["lower"], point["upper"]], *shown), [height] * 2, color=colour, lw=2)
         ax.plot(point["mean"], height, "o", color=colour, ms=4.5)
     ax.set_yticks(heights, [plain(label, 22) for label in scene.labels(places)])
     ax.locator_params("x", nbins=5)

@@ -92,7 +92,7 @@ def html(estimator: Any) -> str:
     densities = [belief.density(60) for belief in beliefs]
     known = [density for density in densities if density]
     by_category = isinstance(estimator.mean, Mapping)
-    head = [*["category"] * by_category, "mean", "95% interval", "density"]
+    head = [*([estimator.model.facet] if by_category else []), "mean", "95% interval", "density"]
     rows = ["".join(f"<th>{name}</th>" for name in head)]
     for belief, density in zip(beliefs, densities, strict=True):
         mean, lower, upper = numbers.estimate(belief.mean, *belief.interval)

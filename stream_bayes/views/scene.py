@@ -173,7 +173,10 @@ class Scene:
 
 def quantity_of(family: Family | None) -> str:
     """What the family estimates, for an axis."""
-    return family.quantity if family else "estimate"
+    if not family:
+        return "estimate"
+    options = [] if family.facet else [str(family.terms[name]) for name in family.options]
+    return " ".join([*options, family.quantity])
 
 
 def parameters_of(family: Family, points: Points) -> Floats:

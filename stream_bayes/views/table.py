@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -59,6 +60,8 @@ def framed(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
     ):  # they exist a little before the variance does
         spreads = np.fmin(spreads, (rows.measure("upper") - rows.measure("lower")) / 4)
     decimals = list(map(numbers.places, rows.measure("mean").tolist(), spreads.tolist()))
+    if rows.categories is not None:  # a label, even where it is a number
+        rows = replace(rows, categories=rows.categories.cast(pl.String))
     return rows.frame(columns).with_columns(pl.Series(_DECIMALS, decimals, pl.Int64))
 
 

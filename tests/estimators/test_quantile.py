@@ -285,6 +285,23 @@ def test_the_command_line_fits_merges_and_shows(tmp_path, monkeypatch):
         assert (mean, above) == pytest.approx((alone.mean, alone.prob_above(20)))
 
 
+def test_an_alert_fires_once_when_the_tail_grows_and_the_median_does_not(tmp_path):
+    rng = np.random.default_rng(10)
+    slow = (np.arange(6000) >= 3000) & (rng.random(6000) < 0.08)
+    pl.DataFrame({"x": rng.lognormal(4, 0.5, 6000) + 900 * slow}).write_csv(tmp_path / "in.csv")
+
+    def alerts(q):
+        sink = {"type": "file", "path": tmp_path / "out.csv", "rows": "alerts"}
+        config = {"sources": {"a": {"type": "file", "path": tmp_path / "in.csv"}}, "sinks": [sink]}
+        model = {"type": "quantile", "q": q, "value": "x", "window": 1000}
+        run(config | {"model": model, "alerts": [{"above": 500}]})
+        return pl.read_csv(sink["path"])
+
+    (step,) = alerts(0.99)["step"]
+    assert 3000 < step < 4000
+    assert alerts(0.5).is_empty()
+
+
 @pytest.mark.skipif(not ACCESS_LOG.exists(), reason="needs the reference data")
 def test_the_median_size_in_a_real_access_log():
     with gzip.open(ACCESS_LOG, "rt") as lines:

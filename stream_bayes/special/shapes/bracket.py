@@ -53,8 +53,7 @@ class Bracket(Shape):
     def quantile(self, params: Floats, q: float) -> Floats:
         if q not in (TAIL, 1 - TAIL):
             return np.asarray(self.frozen(params).ppf(q))
-        bounds = params[1 if q == TAIL else 2]
-        return np.where(np.isfinite(bounds), bounds, np.nan)
+        return np.where(np.isnan(params[0]), np.nan, params[1 if q == TAIL else 2])
 
     def past(self, params: Floats, line: float, *, above: bool) -> Floats:
         curve = self.frozen(params)

@@ -63,11 +63,13 @@ const charts = (() => {
     shown.forEach((s, order) => {
       // As text, since Plotly would shift a number to the browser's time zone.
       const x = moments ? s.x.map((ms) => new Date(ms).toISOString().slice(0, -1)) : s.x;
-      const bounded = [...x.keys()].filter((i) => s.lower[i] !== null && s.upper[i] !== null);
+      // An interval with one open end runs off the chart.
+      const bounded = [...x.keys()].filter((i) => s.lower[i] !== null || s.upper[i] !== null);
       const back = [...bounded].reverse();
       bands.push({
         x: [...bounded, ...back].map((i) => x[i]),
-        y: [...bounded.map((i) => s.lower[i]), ...back.map((i) => s.upper[i])].map(clipped),
+        y: [...bounded.map((i) => s.lower[i] ?? -Infinity), ...back.map((i) => s.upper[i] ?? Infinity)]
+          .map(clipped),
         mode: "lines", fill: "toself", fillcolor: faded(s.colour, shown.length < 4 ? 0.2 : 0.1),
         line: { width: bounded.length === 1 ? 4 : 0, color: faded(s.colour, 0.3) },
         hoverinfo: "skip", showlegend: false, legendgroup: order,
@@ -140,15 +142,19 @@ const charts = (() => {
   // `rows` have a label, a colour if they are picked, and their mean and bounds as text.
   function forest(view, rows) {
     rows = rows.filter((row) => Number.isFinite(+row.mean)).sort((a, b) => a.mean - b.mean);
+    const known = rows.flatMap((row) => [+row.lower, +row.mean, +row.upper]).filter(Number.isFinite);
+    const low = Math.min(...known), high = Math.max(...known);
+    const margin = 0.06 * (high - low || Math.abs(high) || 1);
+    const open = { "-inf": low - 2 * margin, inf: high + 2 * margin };  // off the chart
     const traces = rows.map((row, y) => ({
-      x: [row.lower, row.mean, row.upper].map((value) => (Number.isFinite(+value) ? +value : null)),
+      x: [row.lower, row.mean, row.upper].map((text) => (Number.isFinite(+text) ? +text : open[text] ?? null)),
       y: [y, y, y], mode: "lines+markers", name: short(row.label, 30),
       line: { color: row.colour ?? GREY, width: 2 },
       marker: { size: [0, 7, 0], opacity: 1, line: { width: 0 } },
       hovertemplate: `${row.mean} (${row.lower} to ${row.upper})`,
     }));
     return draw("forest", traces, {
-      xaxis: axis(`${view.quantity} and 95% interval`),
+      xaxis: axis(`${view.quantity} and 95% interval`, rows.length ? { range: [low - margin, high + margin] } : {}),
       yaxis: axis("", {
         tickvals: [...rows.keys()], ticktext: rows.map((row) => short(row.label, 18)),
         range: [-0.7, rows.length - 0.3], showgrid: false,
