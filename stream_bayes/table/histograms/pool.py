@@ -55,7 +55,7 @@ class Pool:
         heads = self.heads.used
         rooms = heads[:, ROOM].astype(np.int64)
         starts, used = 1 + np.cumsum(rooms) - rooms, 1 + int(rooms.sum())
-        spare = used // 2 + 2 * int(rooms.max()) + 4 * int(np.sum(rooms == 0)) + 32
+        spare = used // 4 + 2 * int(rooms.max()) + 4 * int(np.sum(rooms == 0)) + 32
         self._buckets, self._counts = self._moved(heads, starts, used + spare)
         heads[:, START], self._buckets[0] = starts, used
 
