@@ -57,7 +57,7 @@ _fire = Kernel(_fire_once)
 
 def describe(row: Mapping[str, Any], layout: Layout) -> str:
     """One line for a person, from a row of `frame` with at least `alert`."""
-    names = ("source", *layout.by, layout.time, *_FACTS)
+    names = ("source", *layout.by, layout.time, layout.model.facet, *_FACTS)
     facts = ((name, row[name]) for name in names if name and row.get(name) is not None)
     said = (f"{name} {f'{v:.6g}' if isinstance(v, float) else v}" for name, v in facts)
     return printable(f"{row['alert']}: {', '.join(said)}", 1000)
@@ -71,7 +71,8 @@ class Alerts(Stage):
     ) -> None:
         self._rules, self._posteriors = rules, posteriors
         self._facts = [name for name in _FACTS if name in columns]
-        family, self._width = posteriors.layout.model.family, len(posteriors.layout.source_names)
+        family, self._each = posteriors.layout.model.family, posteriors.layout.model.rows_each
+        self._width = len(posteriors.layout.source_names) * self._each
         self.measures = tuple(name for rule in rules for name in rule.measures(family))
         # By title, so that an episode goes on when its rule is tuned between runs.
         self._kept = {
@@ -136,6 +137,9 @@ class Alerts(Stage):
         self._lines, self._unlogged = [], 0
 
     def _places(self, rows: Rows, sources: Ids) -> Ids:
+        """Each of a list of quantiles has episodes of its own."""
+        if self._each > 1:
+            sources = sources * self._each + np.arange(len(rows)) % self._each
         return frozen(rows.key_ids * self._width + sources, np.int64)
 
     def _episodes(self, rule: Rule) -> Flags:

@@ -84,8 +84,6 @@ class ModelSettings(Settings):
             raise ConfigError("`time_format` needs a `time` column")
         if model.timed and not self.time:
             object.__setattr__(self, "time", ARRIVAL)  # a replay refuses it, when it is opened
-        if model.family.facet_values and model.facet in (*self.by, self.time):
-            raise ConfigError(f"the rows have a `{model.facet}` of their own. Rename that column.")
         if len(set(self.by)) < len(self.by):
             raise ConfigError("`by` names a column twice")
         return self

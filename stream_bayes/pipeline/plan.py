@@ -49,7 +49,7 @@ class Plan:
         default_columns += ROBUST_MEASURES * robust
         key_bytes = self.posteriors.key_bytes + sum(stage.key_bytes for stage in stages)
         self.posteriors.index.limit = config.max_keys or min(_MOST_KEYS, _MOST_BYTES // key_bytes)
-        self._rename_colliding(["source", *columns, *["category"] * model.categorical])
+        self._rename_colliding(["source", *columns, *filter(None, [model.facet])])
 
         self.info = RunInfo(
             self.layout,

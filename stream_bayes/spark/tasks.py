@@ -172,7 +172,7 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
         plan.posteriors.restore(state["posteriors"])
     elif job.start_from:
         _start_from(job.start_from, plan.posteriors, bucket, job.buckets)
-    kept, taken = _KeptRows(), 0
+    kept, taken = _KeptRows(job.asked), 0
     if job.returns_rows:
         plan.sinks.append(kept)
         plan.consumers.append(kept)
@@ -208,9 +208,8 @@ def _start_from(path: Path, posteriors: PosteriorTable, bucket: int, buckets: in
 
 
 class _KeptRows(Sink):
-    measures = ("log_predictive", "log_evidence")  # so that any column can be worked out
-
-    def __init__(self) -> None:
+    def __init__(self, asked: Sequence[str]) -> None:
+        self.measures = tuple(asked)
         self.rows: list[Rows] = []
 
     def write(self, rows: Rows) -> None:

@@ -13,7 +13,7 @@ from river import feature_extraction, utils
 from scipy import signal, stats
 from typer.testing import CliRunner
 
-from stream_bayes import PosteriorTable, Quantile, load, run, trajectory
+from stream_bayes import PosteriorEncoder, PosteriorTable, Quantile, load, run, trajectory
 from stream_bayes.cli import app
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.families.quantile import rank_tables, rows_outside
@@ -300,6 +300,7 @@ def test_an_alert_fires_once_when_the_tail_grows_and_the_median_does_not(tmp_pat
     (step,) = alerts(0.99)["step"]
     assert 3000 < step < 4000
     assert alerts(0.5).is_empty()
+    assert alerts([0.5, 0.99]).select("q", "step").rows() == [(0.99, step)]
 
 
 @pytest.mark.skipif(not ACCESS_LOG.exists(), reason="needs the reference data")
@@ -319,6 +320,8 @@ def test_what_is_no_quantile_is_refused(q):
 def test_different_quantiles_and_impossible_values_are_refused():
     with pytest.raises(StateError, match=r"q: 0\.5 against 0\.9"):
         Quantile(0.5) + Quantile(0.9)
+    with pytest.raises(ConfigError, match="quantile has none"):
+        PosteriorEncoder("k", Quantile())
     estimator = Quantile()
     with pytest.raises(InputError):
         estimator.update_many([1, np.inf])

@@ -63,6 +63,8 @@ class KeyedStep(base.Estimator):
         else:
             raise ConfigError(f"model is an estimator such as NormalGamma(), not {model!r}")
         family = self._model.family
+        if family.keeps == "histograms":
+            needing(Pools, family, type(self).__name__)
         if size is not None and family.size_name is None:
             raise ConfigError(f"{family.name} has no trials or exposure, so leave out `size`")
         if self._model.timed != (time is not None):
