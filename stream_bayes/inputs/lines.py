@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import Field, field_validator, model_validator
 
 from stream_bayes.inputs.batch import Batch
-from stream_bayes.inputs.logs.dialect import checked_pattern
+from stream_bayes.inputs.regexes import checked_pattern
 from stream_bayes.support.settings import Settings
 from stream_bayes.support.types import Flags, Ids
 

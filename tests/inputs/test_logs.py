@@ -142,6 +142,10 @@ status=1	status=2 msg=é
     assert list(refused) == [5, 6, 7]
 
 
+def test_a_terminal_s_colours_are_no_part_of_a_key():
+    assert read("\x1b[2mms=\x1b[0m12\n", ["ms"], format="logfmt") == ([("12",)], {})
+
+
 def test_logfmt_reads_what_json_quoted(either_mode):
     rng = random.Random(3)
     cells = ["x" + "".join(rng.choices('ab "\\=\t\né😀/', k=8)) for _ in range(200)]

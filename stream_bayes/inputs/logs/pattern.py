@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.logs.dialect import for_engine, group_names
 from stream_bayes.inputs.logs.reader import (
     NO_MATCH,
     NOT_TEXT,
@@ -14,6 +13,7 @@ from stream_bayes.inputs.logs.reader import (
     text_lines,
 )
 from stream_bayes.inputs.names import find_columns
+from stream_bayes.inputs.regexes import for_engine, group_names
 
 
 class PatternReader(LogReader):

@@ -28,6 +28,7 @@ Verdicts = NDArray[np.uint8]
 CUT_SHORT = "is cut short"
 GAP = 0x1F  # between the cells of a table for `read_table`
 _ESCAPES = re.compile(r'(?:\\x[0-9a-fA-F]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\["\\/abfnrtv]')
+_COLOURS = re.compile(rb"\x1b\[[0-9;]*[mK]")  # as a program writes them for a terminal
 _CHARACTERS = dict(zip('"\\/abfnrtv', '"\\/\a\b\f\n\r\t\v', strict=True))
 
 
@@ -101,6 +102,8 @@ class ScanningReader(LogReader):
         """Add rows to the `size` bytes of the table. Returns its size, and the number of lines."""
 
     def _read(self, block: bytes) -> tuple[pl.DataFrame, Verdicts]:
+        if b"\x1b" in block:
+            block = _COLOURS.sub(b"", block)
         header = chr(GAP).join(map(str, range(len(self._fields)))).encode() + b"\n"
         # Room for the worst case costs little: the system supplies only the pages that are used.
         if len(self._room) < (most := len(header) + (len(self._fields) + 4) * len(block)):
