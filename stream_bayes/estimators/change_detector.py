@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 from river import base
 
-from stream_bayes.analysis.changes import loop
+from stream_bayes.analysis.changes import noise
 from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
 from stream_bayes.errors import ConfigError
 from stream_bayes.estimators.base import Details
@@ -14,7 +14,8 @@ from stream_bayes.estimators.conjugate import NormalGamma
 from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.rules.rows import Observed
 from stream_bayes.rules.values import to_numbers
-from stream_bayes.support.types import Floats, Ids
+from stream_bayes.storage.format1 import changes as format1_changes
+from stream_bayes.support.types import Floats, Ids, State
 
 
 class ChangeDetector(base.DriftDetector):
@@ -29,7 +30,7 @@ class ChangeDetector(base.DriftDetector):
     ...     detector.update(failed)
     ...     if detector.drift_detected:
     ...         print(step, detector.change_step)
-    413 400
+    409 400
     """
 
     def __init__(
@@ -45,18 +46,24 @@ class ChangeDetector(base.DriftDetector):
             )
         self.posterior = self.model.clone()
         self.n_detections = 0
-        self._tracks = Tracks(self.model.model, false_alarm_rows)
-        self._tracks.array.grow(1)
+        self._tracks = Tracks(self.model.model, false_alarm_rows, restart=True)
+        self._tracks.grow(np.zeros(1, np.int64))
+
+    def __setstate__(self, attributes: State) -> None:
+        vars(self).update(attributes)
+        if older := format1_changes.pickled(self._tracks):
+            self._tracks = Tracks(self.model.model, self.false_alarm_rows, restart=True)
+            self._tracks.restore(older)
 
     @property
     def change_step(self) -> int | None:
         """Where the latest change most probably began, counting values that were there from 1."""
-        return int(self._tracks.array.rows[0, 0, loop.BEGAN]) or None
+        return int(self._tracks.arrays["notes"].rows[0, 0, noise.BEGAN]) or None
 
     @property
     def change_probability(self) -> float:
         """That a change has come since the latest one. At 0.95 it is declared, and this resets."""
-        odds = float(self._tracks.array.rows[0, 0, loop.ODDS])
+        odds = float(self._tracks.arrays["notes"].rows[0, 0, noise.TOTAL_ODDS])
         return odds / (1.0 + odds)
 
     def update(self, x: Any, **details: Unpack[Details]) -> None:
@@ -73,15 +80,13 @@ class ChangeDetector(base.DriftDetector):
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> Ids:
         """Observe a column of values, and return the places in it where a change is detected."""
         rows = self.posterior.reader.rows(to_numbers(xs), details)
-        values, *columns = rows
-        present = np.flatnonzero(~np.isnan(values))
-        sizes, weights, times = (None if c is None else c[present] for c in columns)
-        slots = np.zeros(len(present), np.int64)
-        found = self._tracks.update(slots, values[present], sizes, weights, restart=True)
+        present = np.flatnonzero(~np.isnan(rows.values))
+        first, times = np.zeros(len(present), np.int64), rows.times
+        found = self._tracks.update(first, first, rows.part(present))
         changes, rest = np.flatnonzero(found.changed), 0
         if len(changes):
-            self._restart(found.restarts[changes[-1]], 0.0 if times is None else times[changes[-1]])
             rest = present[changes[-1]] + 1
+            self._restart(found.restarts[changes[-1]], 0.0 if times is None else times[rest - 1])
         self.posterior.take_checked(rows.part(slice(rest, None)))
         self.n_detections += len(changes)
         self._drift_detected = len(changes) > 0

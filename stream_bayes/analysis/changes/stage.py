@@ -9,10 +9,9 @@ from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.changes.tracks import FALSE_ALARM_ROWS, Tracks
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.settings import Count
-from stream_bayes.support.types import Flags, Floats, Ids, State
-from stream_bayes.table.memory import STEP
+from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import Layout, Rows
 
 
 class ChangeSettings(StageSettings):
@@ -28,44 +27,34 @@ class ChangeSettings(StageSettings):
     )
 
     def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> Stage:
-        return Changes(self, posteriors)
+        return Changes(self, posteriors.layout)
 
 
 class Changes(Stage):
     follows_order = True
     columns = default_columns = ("changed", "change_step")
 
-    def __init__(self, settings: ChangeSettings, posteriors: PosteriorTable) -> None:
-        self._restart, self._posteriors = settings.restart, posteriors
-        self._tracks = Tracks(posteriors.layout.model, settings.false_alarm_rows)
+    def __init__(self, settings: ChangeSettings, layout: Layout) -> None:
+        self._restart, sources = settings.restart, len(layout.sources)
+        self._tracks = Tracks(
+            layout.model, settings.false_alarm_rows, restart=self._restart, sources=sources
+        )
+        self.keyed = self._tracks.arrays
 
     def prepare(self, placed: Rows) -> Floats | None:
-        assert placed.values is not None
-        self._found = self._tracks.update(
-            placed.slots, placed.values, placed.sizes, placed.weights, restart=self._restart
-        )
+        self._found = self._tracks.update(placed.key_ids, placed.source_ids, placed.observed)
         return self._found.restarts if self._restart else None
 
     def annotate(self, rows: Rows) -> Rows:
         return _with_columns(rows, self._found.changed, self._found.ages)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        return _with_columns(rows, *self._tracks.latest(rows.slots))
-
-    @property
-    def key_bytes(self) -> int:
-        return self._tracks.array.row_bytes * len(self._posteriors.layout.sources)
-
-    def retain(self, kept: Ids) -> None:
-        self._tracks.array.retain(self._posteriors.slots_of(kept))
-
-    def state(self) -> State:
-        return {"tracks": self._tracks.array.used}
+        return _with_columns(rows, *self._tracks.latest(rows.key_ids, rows.source_ids))
 
     def restore(self, state: State) -> None:
-        self._tracks.array.restore(state["tracks"])
+        self._tracks.restore(state)
 
 
 def _with_columns(rows: Rows, changed: Flags, ages: Floats) -> Rows:
-    began = pl.Series(rows.states[:, STEP] - ages, nan_to_null=True).cast(pl.Int64)
+    began = pl.Series(rows.measure("step") - ages, nan_to_null=True).cast(pl.Int64)
     return rows.with_extras(changed=pl.Series(changed), change_step=began)

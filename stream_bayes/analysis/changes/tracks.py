@@ -1,19 +1,19 @@
-"""The change detector's state for many slots, for the pipeline and for River alike."""
+"""The change detector's state for many keys and sources, for the pipeline and for River alike."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_bayes.analysis.changes import loop
-from stream_bayes.analysis.shapes import EMPTY, narrowed
+from stream_bayes.analysis.changes import filters, loop, noise, odds
 from stream_bayes.errors import ConfigError
-from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.rules.rows import Observed
+from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.model import Model
 
 FALSE_ALARM_ROWS = 100_000
 _FEWEST_ROWS = 100
-_FIRST = frozen(np.zeros(1), np.int64)
+_FIRST = (frozen(np.zeros(1), np.int64),) * 2
 
 
 class Found(NamedTuple):
@@ -22,69 +22,61 @@ class Found(NamedTuple):
     restarts: Floats  # at a change, the statistics since it began
 
     @classmethod
-    def of(cls, rows: int, *, restart: bool) -> "Found":
-        return cls(np.empty(rows, np.bool_), np.empty(rows), np.zeros((rows * restart, len(EMPTY))))
+    def of(cls, rows: int, width: int) -> "Found":
+        return cls(np.empty(rows, np.bool_), np.empty(rows), np.zeros((rows, width)))
 
 
 class Tracks:
-    def __init__(self, model: Model, false_alarm_rows: float) -> None:
-        if model.categorical:
-            raise ConfigError(
-                "change points need a single parameter. To watch one category, use beta_binomial "
-                "with a condition as its value, such as `level == 'error'`."
-            )
+    def __init__(
+        self, model: Model, false_alarm_rows: float, *, restart: bool, sources: int = 1
+    ) -> None:
         if not false_alarm_rows >= _FEWEST_ROWS:
             raise ConfigError(f"false_alarm_rows must be at least {_FEWEST_ROWS}")
-        self._model = model
+        self._kind = type(model.family), model.survey
         # With no change the odds grow by the hazard a row on average. The margin is for the second
         # alarm that a false one often brings, when the rows return to their level.
-        self._hazard = loop.SURE / (4 * false_alarm_rows)
-        self.array = KeyedArray(loop.TRACK_ROWS, loop.TRACK_WIDTH)
-        self._one = Found.of(1, restart=True)
+        self._hazard = odds.SURE / (1.5 * false_alarm_rows)
+        self._width = len(model.algebra.names) * restart
+        self.arrays = {
+            "notes": KeyedArray(sources, noise.NOTES),
+            "steady": KeyedArray(sources, filters.KINDS, odds.STEADY_WIDTH),
+            "starts": KeyedArray(sources, odds.CANDIDATES, odds.START_WIDTH),
+            "since": KeyedArray(sources, odds.CANDIDATES, self._width),
+        }
+        self._one = Found.of(1, self._width)[:]  # Numba takes a plain tuple sooner
 
-    def update(
-        self,
-        slots: Ids,
-        values: Floats,
-        sizes: Floats | None,
-        weights: Floats | None,
-        *,
-        restart: bool = False,
-    ) -> Found:
-        count, model = len(slots), self._model
-        found = Found.of(count, restart=restart)
-        loop.watch(type(model.family)).for_rows(count)(
-            self.array.grow(int(slots.max(initial=-1)) + 1),
+    def grow(self, key_ids: Ids) -> tuple[Floats, ...]:
+        return tuple(array.grow(int(key_ids.max(initial=-1)) + 1) for array in self.arrays.values())
+
+    def restore(self, state: State) -> None:
+        """Arrays that it lacks start empty."""
+        for name, rows in state.items():
+            self.arrays[name].restore(rows)
+        self.grow(np.arange(len(state["notes"])))
+
+    def update(self, key_ids: Ids, source_ids: Ids, rows: Observed) -> Found:
+        found = Found.of(len(key_ids), self._width)
+        loop.watch(*self._kind).for_rows(len(key_ids))(
+            self.grow(key_ids),
             self._hazard,
-            model.survey,
-            frozen(slots, np.int64),
-            *map(frozen, (values, sizes, weights)),
-            *found,
+            (frozen(key_ids, np.int64), frozen(source_ids, np.int64)),
+            tuple(map(frozen, (rows.values, rows.sizes, rows.weights))),
+            tuple(found),
         )
-        return found._replace(restarts=narrowed(found.restarts, model.family, model.survey))
+        return found
 
     def update_one(self, value: float, size: float, weight: float) -> Floats | None:
-        """Take a row into slot 0. At a change, return the statistics since it began."""
-        row, found = np.array([[value], [size], [weight]], np.float64), self._one
+        """Take in a row of key 0, once grown. At a change, return the statistics since it began."""
+        row = np.array((value, size, weight), np.float64)
         row.flags.writeable = False
-        loop.watch(type(self._model.family)).for_rows(1)(
-            self.array.rows,
-            self._hazard,
-            self._model.survey,
-            _FIRST,
-            row[0],
-            row[1],
-            row[2],
-            *found,
-        )
-        return (
-            narrowed(found.restarts, self._model.family, self._model.survey)
-            if found.changed[0]
-            else None
-        )
+        arrays = tuple([array.rows for array in self.arrays.values()])
+        columns = row[:1], row[1:2], row[2:]
+        loop.watch(*self._kind).for_one(arrays, self._hazard, _FIRST, columns, self._one)
+        changed, _, restarts = self._one
+        return restarts if changed[0] else None
 
-    def latest(self, slots: Ids) -> tuple[Flags, Floats]:
-        """`changed` and `ages` as of each slot's latest row."""
-        notes = self.array.grow(int(slots.max(initial=-1)) + 1)[slots, 0]
-        began = np.where(notes[:, loop.BEGAN] > 0, notes[:, loop.BEGAN], np.nan)
-        return notes[:, loop.CHANGED] > 0, notes[:, loop.STEPS] - began
+    def latest(self, key_ids: Ids, source_ids: Ids) -> tuple[Flags, Floats]:
+        """`changed` and `ages` as of each one's latest row."""
+        notes = self.grow(key_ids)[0][key_ids, source_ids]
+        began = np.where(notes[:, noise.BEGAN] > 0, notes[:, noise.BEGAN], np.nan)
+        return notes[:, noise.CHANGED] > 0, notes[:, noise.STEPS] - began
