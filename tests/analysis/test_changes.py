@@ -225,7 +225,8 @@ def test_a_detector_pickled_under_format_1_keeps_its_steps_and_its_change():
     assert (detector.n_detections, detector.change_step) == (2, 451)
 
 
-def test_each_source_resumes_on_its_own():
+def test_each_source_resumes_on_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     rows = pl.DataFrame({"up": stepping(), "flat": np.random.default_rng(5).normal(size=450)})
     config = {
         "sources": {name: {"type": "file", "path": f"{name}.csv"} for name in rows.columns},
