@@ -66,6 +66,34 @@ class Outcome:
     faults: list[tuple[str, Flags, Callable[[str], str]]] = field(default_factory=list)
 
 
+def _evaluate(
+    node: _Node,
+    rows: Flags,
+    cells: Callable[[str], pl.Series],
+    reader: Callable[[str], NumberReader],
+    outcome: Outcome,
+) -> Floats:
+    if isinstance(node, TextComparison):
+        return node.test(cells(node.column))
+    if isinstance(node, NumberComparison):
+        numbers = reader(node.column)
+        numbers.expect(node.unit)
+        holds, bad = node.test(cells(node.column), rows, numbers)
+        if bad.any():
+            outcome.faults.append((node.column, bad, numbers.objection))
+        return holds
+    if isinstance(node, _Not):
+        return 1 - _evaluate(node.part, rows, cells, reader, outcome)
+    # As in SQL, one false part decides an `and` even if another is unknown.
+    deciding = float(node.word == "or")
+    decided, unknown = np.zeros((2, len(rows)), bool)
+    for part in node.parts:
+        holds = _evaluate(part, rows & ~decided, cells, reader, outcome)
+        decided |= holds == deciding
+        unknown |= np.isnan(holds)
+    return np.where(decided, deciding, np.where(unknown, np.nan, 1 - deciding))
+
+
 class Condition:
     def __init__(self, root: _Node) -> None:
         self._root = root
@@ -80,30 +108,8 @@ class Condition:
     ) -> Outcome:
         """`cells` and `reader` take a column's name. Only `rows` may settle a column's unit."""
         outcome = Outcome(np.empty(0))
-
-        def evaluate(node: _Node, rows: Flags) -> Floats:
-            if isinstance(node, TextComparison):
-                return node.test(cells(node.column))
-            if isinstance(node, NumberComparison):
-                numbers = reader(node.column)
-                numbers.expect(node.unit)
-                holds, bad = node.test(cells(node.column), rows, numbers)
-                if bad.any():
-                    outcome.faults.append((node.column, bad, numbers.objection))
-                return holds
-            if isinstance(node, _Not):
-                return 1 - evaluate(node.part, rows)
-            # As in SQL, one false part decides an `and` even if another is unknown.
-            deciding = float(node.word == "or")
-            decided, unknown = np.zeros((2, len(rows)), bool)
-            for part in node.parts:
-                holds = evaluate(part, rows & ~decided)
-                decided |= holds == deciding
-                unknown |= np.isnan(holds)
-            return np.where(decided, deciding, np.where(unknown, np.nan, 1 - deciding))
-
         rows = np.ones(len(cells(self.columns[0])), bool) if rows is None else rows
-        outcome.holds = evaluate(self._root, rows)
+        outcome.holds = _evaluate(self._root, rows, cells, reader, outcome)
         for _, bad, _ in outcome.faults:
             bad &= np.isnan(outcome.holds)
         return outcome

@@ -113,10 +113,7 @@ class _Sieve:
         outcome = condition.test(cells.__getitem__, self.usable, reader)
         for column, bad, objection in outcome.faults:
             self._refuse_cells(bad, column, objection)
-        # The test leaves both in a cycle, which a run's rare collections would free too late.
-        holds, outcome.holds = outcome.holds, np.empty(0)
-        cells.clear()
-        return holds
+        return outcome.holds
 
     def numbers(self, column: str, reader: NumberReader) -> Floats:
         values, bad = reader.read(self.cells(column), self.usable)

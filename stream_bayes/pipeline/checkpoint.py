@@ -25,6 +25,9 @@ def fingerprint(config: Config) -> dict[str, str]:
     parts = {f"model.{name}": value for name, value in model.items()}
     parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
     parts |= {f"sources.{n}.weighted": False for n, s in config.sources.items() if not s.weighted}
+    for name, source in config.sources.items():
+        shaping = source.model_dump(include={"derive", "pattern"}, exclude_defaults=True)
+        parts |= {f"sources.{name}.{setting}": value for setting, value in shaping.items()}
     parts |= {name: s.model_dump(exclude_defaults=True) for name, s in config.analyses.items()}
     return {name: digest(part) for name, part in parts.items()}
 

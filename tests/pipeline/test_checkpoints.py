@@ -184,3 +184,16 @@ def test_shards_that_do_not_match_are_refused():
     for pair, reason in {"ab": "differ in prior", "cd": "order", "aa": "twice"}.items():
         assert reason in cli("merge", *(f"{name}.state" for name in pair), "-o", "out.state").stderr
     assert not Path("out.state").exists()
+
+
+def test_a_changed_derived_column_is_refused():
+    Path("in.csv").write_text("x\n1\n")
+
+    def derived(expression):
+        source = {"type": "file", "path": "in.csv", "derive": {"y": expression}}
+        model = {"type": "normal_gamma", "value": "y"}
+        return run({"sources": {"s": source}, "model": model, "sinks": [], "checkpoint": "state"})
+
+    derived("x * 2")
+    with pytest.raises(StateError, match=r"another sources\.s\.derive"):
+        derived("x * 3")

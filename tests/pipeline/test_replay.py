@@ -22,7 +22,8 @@ def test_each_row_has_the_classical_t_interval():
     data.write_csv("in.csv")
     run(config())
     rows = read()
-    assert rows.columns == ["source", "key", "step", "n", "mean", "variance", "lower", "upper"]
+    exact = ["source", "key", "step", "n", "mean", "variance", "lower", "upper"]
+    assert rows.columns == [*exact, "design_effect", "robust_lower", "robust_upper"]
     for place, row in enumerate(rows.iter_rows(named=True)):
         seen = data[: place + 1].filter(key=row["key"])["x"].to_numpy()
         expected = (-np.inf, np.inf)
