@@ -75,10 +75,12 @@ def compare(
         if fitted or source:
             raise ConfigError("--model and its columns go with one data file, and not with counts")
         rows = _from_counts(inputs, chosen)
-    elif model or value:
+    elif model and value:
         source |= {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
         settings = {"sources": {"data": source}, "model": given(by=arms) | fitted}
         rows = _fit(load_config(settings, home=path.stem.strip("*?-_") or "data"), chosen)
+    elif model or value:
+        raise ConfigError("to compare arms in a data file, give --model, --value and --by")
     elif fitted or source:
         name = next(iter(fitted | source)).replace("_", "-")
         raise ConfigError(f"--{name} goes with a data file, and so with --model and --value")

@@ -136,3 +136,8 @@ def test_compare_takes_weights():
     Path("in.csv").write_text("arm,x,w\nold,1,9\nold,3,9\nnew,1,30\nnew,5,10\n")
     assert not command("compare", *FIT, "--by=arm", "--weight=w", "--weights=frequency").exit_code
     assert read().select("n", "mean").rows() == [(18, 2), (40, 2)]
+
+
+def test_compare_names_the_option_that_is_missing():
+    refusal = CliRunner().invoke(app, ["compare", "in.csv", "--value=x", "--by=arm"]).exception
+    assert "give --model" in str(refusal)
