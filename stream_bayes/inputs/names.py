@@ -1,6 +1,7 @@
 """Finding the columns that a config names among those that a file has."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")  # forms and word proc
 _LONGEST_SHOWN = 80
 
 
+@functools.lru_cache(maxsize=4096)  # each of many small files has the same header
 def plain_name(name: str) -> str:
     """
     >>> plain_name(" Student  ID") == plain_name("student_id")

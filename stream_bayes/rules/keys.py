@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
 
 from stream_bayes.support.forks import fork_safe
 
 _LARGEST_EXACT_INTEGER = 2.0**53
 FEW_ROWS = 200  # up to here, a loop in Python ends before a Polars expression has started
+_FEW_SPELLINGS = 6  # up to here, comparing with each is quicker than a look-up
 _OTHER_SPACES = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _INVISIBLE = "[\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]"
 _PADDING = " \t\n\r\v\f\0"
@@ -98,4 +100,9 @@ def for_each_distinct(
         return pl.Series(answers(text), dtype=pl.Float64)
     distinct = text.unique()
     found = pl.Series(answers(distinct), dtype=pl.Float64)
+    if 0 < len(distinct) <= _FEW_SPELLINGS:
+        places = np.zeros(len(text), np.uint8)
+        for place in range(1, len(distinct)):
+            places += text.eq_missing(distinct[place]).to_numpy() * np.uint8(place)
+        return found.gather(places)
     return text.replace_strict(distinct, found, return_dtype=pl.Float64)

@@ -61,6 +61,7 @@ def tables(frame):
         (sb.NormalGamma(half_life=9), ["k", "m"], "x", ("new", 1)),
         (sb.GammaPoisson(half_life="1d"), "m", "x", 7),
         (sb.DirichletCategorical(), "k", "who", "new"),
+        (sb.Quantile(q=0.9), "y", "m", 7),
         (sb.NormalGamma(), None, "y", None),
     ]:
         table = PosteriorTable(model, by=by, learn_prior=by == "m")

@@ -264,6 +264,6 @@ def test_a_variable_in_a_topic_is_not_stored(subscribe, mosquitto, monkeypatch):
     assert "s3cret" not in str(first.position)
     mosquitto.send(records([1]), "s3cret/a")
     assert subscribe(mosquitto, topic=["s3cret/+"], position=first.position).take(1) == [1]
-    monkeypatch.setattr(text, "_secrets", {"other": "${TOKEN}"})
+    monkeypatch.setattr(text, "_secrets", {"t0ken": "${TOKEN}"})
     with pytest.raises(StateError, match="another value of a variable"):
-        subscribe(mosquitto, topic=["other/+"], position=first.position)
+        subscribe(mosquitto, topic=["t0ken/+"], position=first.position)
