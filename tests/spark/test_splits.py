@@ -154,11 +154,11 @@ def test_a_half_written_last_line_is_left_only_for_a_later_run(tmp_path, pack, s
 
 
 def test_a_stream_names_a_file_as_the_config_does(tmp_path, monkeypatch):
-    from stream_bayes.spark.arrivals import arrivals
+    from stream_bayes.spark.arrivals import NewFiles
 
     monkeypatch.chdir(tmp_path)
     (path := tmp_path / "day-1.csv").write_text("key,x\nk,1\n")
-    files = arrivals("a", of_one_file("day-*.csv").sources["a"])
+    files = NewFiles("a", of_one_file("day-*.csv").sources["a"])
     monkeypatch.chdir("/")  # Spark plans in another process
     (split,) = files.between({}, files.after({}, 100))
     assert (split.origin, split.path) == ("day-1.csv", path)
