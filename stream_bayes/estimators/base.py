@@ -300,6 +300,7 @@ def open_saved(path: str | os.PathLike[str], key: Any, source: str | None) -> An
         raise StateError(f"name one of the state's sources. {suggestion(source or '', sources)}")
     if key is None and (table.layout.by or "table" in state):
         table.keep_source(sources.index(source) if source else 0)
+        table.layout.whole_n = False  # the rows to come may have weights
         return table
     try:
         return table.estimator(key, sources.index(source) if source else 0)

@@ -36,6 +36,20 @@ def listed(names: Any) -> list[Any]:
     return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
 
 
+def as_pandas(frame: pl.DataFrame) -> Any:
+    """Polars' own conversion needs PyArrow, and rounds a column of integers that has a gap."""
+    import pandas as pd
+
+    def converted(column: pl.Series) -> Any:
+        if column.dtype.is_integer() and (column.has_nulls() or column.dtype == pl.Int128):
+            return pd.array(column.to_list())
+        if isinstance(column.dtype, pl.Categorical | pl.Enum):
+            return pd.Categorical(column.to_list())
+        return column.to_numpy() if column.dtype.is_numeric() else column.to_list()
+
+    return pd.DataFrame({column.name: converted(column) for column in frame})
+
+
 class Frame:
     def __init__(self, frame: Any) -> None:
         self._lazy = isinstance(frame, pl.LazyFrame)

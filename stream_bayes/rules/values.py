@@ -22,6 +22,7 @@ from stream_bayes.support.types import Flags, Floats
 
 PLAIN = frozenset({float, int, bool, np.float64, np.int64})
 _NUMBERS = PLAIN - {bool}
+_TIMES = dt.date | dt.timedelta
 _EPOCH = dt.datetime(1970, 1, 1)
 
 
@@ -107,7 +108,7 @@ def is_column(values: Any) -> bool:
 def to_column(values: Any) -> pl.Series | Sequence[Any]:
     """A Series where the values have one type, and otherwise Python's own objects."""
     if isinstance(values, pl.Series):
-        return values.to_list() if values.dtype.is_object() else values
+        return values.to_list() if values.dtype in (pl.Object, pl.Binary) else values
     wide = len(getattr(values, "shape", ())) > 1
     if wide or isinstance(values, Mapping) or not is_column(values):
         raise InputError(f"expected one column of values, not this {type(values).__name__}")
@@ -120,8 +121,11 @@ def to_column(values: Any) -> pl.Series | Sequence[Any]:
         # Most of pandas' types cross over by PyArrow, which may be absent or find them mixed.
         with contextlib.suppress(ImportError, TypeError, ValueError):
             series = pl.Series(values)
-            if not isinstance(series.dtype, pl.BaseExtension):  # such as intervals and periods
+            # Intervals, periods and UUIDs mean more than the bytes that Polars sees of them.
+            if not isinstance(series.dtype, pl.BaseExtension | pl.Binary):
                 return series
+    if hasattr(values, "to_pylist"):
+        return list(values.to_pylist())
     return values if isinstance(values, list | tuple) else list(values)
 
 
@@ -133,23 +137,30 @@ def to_series(values: Any) -> pl.Series:
     if not set(map(type, column)) <= {str, type(None)}:
         column = [None if is_absent(value) else _plain(value) for value in column]
     kinds = set(map(type, column)) - {type(None)}
-    if kinds <= PLAIN or (len(kinds) == 1 and issubclass(kinds.pop(), str | dt.date)):
+    if kinds <= PLAIN or (len(kinds) == 1 and issubclass(kinds.pop(), str | _TIMES)):
         series = pl.Series(column, strict=False)
         if series.null_count() == column.count(None):  # an integer may be too long for it
             return series
     return pl.Series([None if value is None else _text(value) for value in column], dtype=pl.String)
 
 
+def to_values(column: pl.Series) -> list[Any]:
+    """Python values with the column's own text, which 32-bit floats lose when they are widened."""
+    return (as_text(column).cast(pl.Float64) if column.dtype == pl.Float32 else column).to_list()
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value.item() if value.dtype == "M8[D]" else to_column(np.array([value]))[0]
+    if isinstance(value, np.float32):
+        return float(str(value))
     return value.item() if isinstance(value, np.bool_ | np.integer | np.floating) else value
 
 
 def _text(value: Any) -> str:
-    return (
-        as_text(pl.Series([value])).item()
-        if isinstance(value, bool | float | dt.date)
-        else str(value)
-    )
+    if isinstance(value, bool | float | _TIMES):
+        return str(as_text(pl.Series([value])).item())
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def to_numbers(values: Any, part: str = "value") -> Floats:

@@ -128,7 +128,21 @@ def _link_cells(entries: Floats, heads: Floats, start: int, end: int) -> None:
         entries[cell, PREVIOUS], heads[slot, LAST] = heads[slot, LAST], cell + 1
 
 
-_link = Kernel(_link_cells)
+def _list_cells(entries: Floats, heads: Floats, slots: Ids, pairs: Ids) -> int:
+    """Fill `pairs`, from its end, with each place in `slots` and each of that slot's cells.
+    Returns how many there are, and with no `pairs` only counts them."""
+    count = 0
+    for place in range(len(slots) - 1, -1, -1):
+        cell = int(heads[slots[place], LAST]) - 1
+        while cell >= 0:
+            count += 1
+            if len(pairs):
+                pairs[-count, 0], pairs[-count, 1] = place, cell
+            cell = int(entries[cell, PREVIOUS]) - 1
+    return count
+
+
+_link, _list = Kernel(_link_cells), Kernel(_list_cells)
 
 
 class Categories(Store):
@@ -262,9 +276,14 @@ class Categories(Store):
         self._recount()
 
     def _extract(self, slots: Ids) -> Self:
-        to, cells = _matches(slots, self._column(SLOT))
-        part = type(self)(self.model)
-        part._open(to, self.names_of(self._column(CATEGORY)[cells]))
+        entries, heads = self._entries.rows, self._heads.grow(int(slots.max(initial=-1)) + 1)
+        walk = functools.partial(
+            _list.for_rows(len(slots)), entries, heads, frozen(slots, np.int64)
+        )
+        pairs = np.empty((walk(np.empty((0, 2), np.int64)), 2), np.int64)
+        walk(pairs)
+        (to, cells), part = pairs.T, type(self)(self.model)
+        part._open(to, self.names_of(entries[cells, CATEGORY].astype(np.int64)))
         part._totals, part._counts = self._totals.extract(slots), self._counts.extract(cells)
         part._recount()
         return part
@@ -309,13 +328,3 @@ class Categories(Store):
 @fork_safe
 def _are_missing(names: pl.Series) -> Any:
     return names.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()
-
-
-@fork_safe
-def _matches(wanted: Ids, own: Ids) -> tuple[Ids, Ids]:
-    """The places, in each, of every pair of equal slots."""
-    cells = pl.DataFrame({"slot": own}).with_row_index("cell")
-    pairs = cells.join(pl.DataFrame({"slot": wanted}).with_row_index("to"), "slot").sort(
-        "to", "cell"
-    )
-    return pairs["to"].to_numpy().astype(np.int64), pairs["cell"].to_numpy().astype(np.int64)

@@ -133,7 +133,7 @@ class Entry:
         """Under the `by` names, and in the types that they came in."""
         names, types = map(str, self._layout.by), self._types
         texts = keys.get_columns() or [pl.Series(dtype=pl.String)] * len(types)
-        return pl.DataFrame(dict(zip(names, map(in_type, texts, types), strict=True)))
+        return pl.DataFrame(dict(zip(names, map(_in_fitting_type, texts, types), strict=True)))
 
     def join(self, other: Self) -> None:
         self.reader.join(other.reader)
@@ -158,6 +158,13 @@ class Entry:
         pairs = zip(self._types, types, strict=True)
         self._types = [new if known == pl.Null else known for known, new in pairs]
         self._untyped = pl.Null in self._types
+
+
+def _in_fitting_type(keys: pl.Series, first: pl.DataType) -> pl.Series:
+    """Later numbers may be too large for the first key's type, or be fractions."""
+    wider = [pl.Int64(), pl.Float64()] if first.is_numeric() else []
+    typed = (in_type(keys, dtype) for dtype in (first, *wider))
+    return next((column for column in typed if column.dtype != pl.String), keys)
 
 
 @fork_safe

@@ -14,10 +14,11 @@ from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.families.capabilities import Pools, needing
 from stream_bayes.families.population import Population
 from stream_bayes.inputs import observations as names
-from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
+from stream_bayes.inputs.frames import Frame, Parts, Reading, as_pandas, listed
 from stream_bayes.rules.clocks import FutureTimes
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.rows import RowReader
+from stream_bayes.rules.values import to_values
 from stream_bayes.storage import archive
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.categories import Categories
@@ -134,8 +135,10 @@ class PosteriorTable:
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, in the order in which they first came."""
-        keys = self._entry.typed(self.index.keys)
-        return iter(keys.to_series() if keys.width == 1 else keys.rows() or [()] * len(self))
+        keys = list(map(to_values, self._entry.typed(self.index.keys)))
+        if len(keys) == 1:
+            return iter(keys[0])
+        return zip(*keys, strict=True) if keys else iter([()] * len(self))
 
     def __getitem__(self, key: Any) -> Any:
         """That key's posterior as an estimator, which is a copy."""
@@ -152,19 +155,16 @@ class PosteriorTable:
         return pl.DataFrame([*keys, *rows.columns(columns)])
 
     def to_pandas(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> Any:
-        import pandas as pd
-
-        # Polars' own conversion needs PyArrow, which pandas doesn't bring.
-        frame = self.to_frame(columns)
-        return pd.DataFrame(
-            {c.name: c.to_numpy() if c.dtype.is_numeric() else c.to_list() for c in frame}
-        )
+        return as_pandas(self.to_frame(columns))
 
     def __add__(self, other: Self) -> Self:
         """The data of both, and the prior once."""
         if not isinstance(other, PosteriorTable):
             return NotImplemented
-        both = copy.deepcopy(self)
+        both, other = copy.deepcopy(self), copy.copy(other)
+        # Only a run has a time column to show, and the sum has it only if both sides do.
+        if not (self.layout.time and other.layout.time):
+            both.layout.time, other.layout = None, replace(other.layout, time=None)
         try:
             both.absorb(other)
         except StateError as error:

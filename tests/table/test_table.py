@@ -1,9 +1,11 @@
 import datetime as dt
 import pickle
+import uuid
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import stats
@@ -172,3 +174,59 @@ def test_the_probability_past_a_line_is_scipys(kind):
         assert found == pytest.approx((posterior.sf(line), posterior.cdf(line)), rel=1e-9, abs=0)
     with pytest.raises(ConfigError, match="Put a number in its brackets"):
         table.to_frame("prob_above(x)")
+
+
+def counted(frame):
+    table = PosteriorTable(NormalGamma(), by="key")
+    table.update_many(frame, "x")
+    return table
+
+
+IDS = [uuid.UUID(int=5), uuid.UUID(int=2**128 - 1)]
+
+
+@pytest.mark.parametrize(
+    ("column", "keys"),
+    [
+        (pa.array([*(each.bytes for each in IDS), None], pa.uuid()), [*IDS, None]),
+        (pa.array([b"a", b"\xff"]), [b"a", b"\xff"]),
+        (pa.array([0.1], pa.float32()), [np.float32(0.1)]),
+        (pa.array([dt.timedelta(1)]), [dt.timedelta(1)]),
+        (pa.array([dt.timedelta(1)]), [np.timedelta64(86400 * 10**9, "ns")]),
+        (pa.array([dt.date(2024, 3, 1)]), [np.datetime64("2024-03-01")]),
+        (pa.array([dt.datetime(2024, 3, 1)]), [np.datetime64("2024-03-01", "ns")]),
+    ],
+)
+def test_a_frames_keys_are_found_one_at_a_time(column, keys):
+    table = counted(pa.table({"key": column, "x": [1] * len(keys)}))
+    for key in keys:
+        table.update(key, 2)
+    assert [table[key].n_samples for key in table] == [2] * len(keys)
+
+
+@pytest.mark.parametrize("later", [300, 1.5])
+def test_a_later_number_widens_the_keys_type(later):
+    table = counted(pl.DataFrame({"key": pl.Series([1], dtype=pl.Int8), "x": 1}))
+    table.update(later, 1)
+    assert list(table) == [1, later]
+
+
+@pytest.mark.parametrize(
+    "keys", [pd.Series([2**60 + 1, None], dtype="Int64"), pd.Series(["b", "a"], dtype="category")]
+)
+def test_pandas_gets_its_keys_back(keys):
+    table = counted(pd.DataFrame({"key": keys, "x": 1}))
+    pd.testing.assert_series_equal(table.to_pandas()["key"], keys.rename("key"))
+
+
+def test_a_runs_state_goes_on_as_a_table():
+    SCORES.with_columns(day=pl.lit("2024-03-01")).write_csv("scores.csv")
+    model = {"type": "normal_gamma", "value": "correct", "by": "student", "time": "day"}
+    sources = {"class": {"type": "file", "path": "scores.csv"}}
+    run({"sources": sources, "model": model, "save": "run.state"})
+    saved, own = load("run.state"), PosteriorTable(NormalGamma(), by="student")
+    own.update("bo", 4)
+    for both in (saved + own, own + saved):
+        assert dict(both.to_frame("n").rows()) == {"ann": 2, "bo": 2}
+    saved.update("bo", 4, weight=0.5)
+    assert saved.to_frame("n").rows() == [("ann", 2), ("bo", 1.5)]
