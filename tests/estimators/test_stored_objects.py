@@ -1,6 +1,7 @@
 """Estimators and steps that format 1 saved or pickled go on as though they had never stopped.
 
-`tests/stored/v1/objects.zip` was written by running this file on that release.
+`tests/stored/v1/objects.zip` was written by running this file on that release, and
+`spellings.pickle` by pickling the result of `spelt_twice` there.
 """
 
 import itertools
@@ -89,6 +90,25 @@ def test_a_step_goes_on(name):
     teach(name, unbroken, range(20))
     later = range(20, 30)
     np.testing.assert_allclose(teach(name, resumed, later), teach(name, unbroken, later), 1e-10)
+
+
+def spelt_twice():
+    settings = ({}, {"half_life": 4}, {"half_life": 4, "weights": "survey"}, {"window": 9})
+    models = [sb.DirichletCategorical(**each) for each in settings]
+    for model, label in itertools.product(models, ["a", 1, "1", "b", "b", 1, "c", "c", "c"]):
+        model.update(label)
+    return models
+
+
+def test_categories_that_are_one_now_leave_the_others_their_counts():
+    pickled = pickle.loads(ARCHIVE.with_name("spellings.pickle").read_bytes())
+    for resumed, unbroken in zip(pickled, spelt_twice(), strict=True):
+        for model in (resumed, unbroken):
+            model.update_many(["1", "a", "b"])
+        if resumed.window:
+            assert [resumed.params[label] for label in "abc"] == [2, 4, 4]
+        else:
+            assert resumed.params == pytest.approx(unbroken.params)
 
 
 if __name__ == "__main__":

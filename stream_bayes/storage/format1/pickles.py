@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.storage.format1 import posteriors
-from stream_bayes.support.types import State
+from stream_bayes.support.types import Floats, State
 
 _GONE = (
     *(f"engine.{name}" for name in ("arrays", "categories", "keys", "last_times", "model")),
@@ -72,7 +72,7 @@ def estimator(old: State) -> tuple[State, State, State] | None:
     own |= {"generator": old["_rng"].getstate() if "_rng" in old else None, "ledger": None}
     own |= {"times": times_state(old["_times"]), "labels": list(old.get("_cells", ()))}
     if "_cells" in old:
-        store = _categories(old["_table"], own["labels"])
+        store = _categories(old["_table"], own["labels"], old["model"])
     elif hasattr(held := old["_store"], "_table"):
         store = posteriors.slots(table_arrays(held._table), family)
     else:
@@ -88,16 +88,38 @@ def estimator(old: State) -> tuple[State, State, State] | None:
     return {name: old[name] for name in names}, store, own
 
 
-def _categories(table: Any, labels: list[Any]) -> State:
+def _categories(table: Any, labels: list[Any], model: Any) -> State:
+    """Labels such as 1 and "1" were apart, and are one category now."""
     from stream_bayes.rules.values import to_key
 
-    cells = np.arange(len(labels))
+    counts = posteriors.slots(table_arrays(table.cells), "dirichlet_categorical")
+    states, cells = counts["states"]["rows"], dict[str, int]()
+    for cell, label in enumerate(labels):
+        name = to_key(label)
+        if name in cells and model.memory != "window":
+            half_life = model.span if model.memory == "fading" else np.inf
+            _add_count(states[cells[name]], states[cell], half_life)
+            continue
+        while (
+            name in cells
+        ):  # two windows cannot be joined, so this one runs out under its own name
+            name += "'"
+        cells[name] = cell
+    counts["states"]["rows"], places = states[list(cells.values())], np.arange(len(cells))
     return {
         "totals": posteriors.slots(table_arrays(table.totals), "dirichlet_categorical"),
-        "counts": posteriors.slots(table_arrays(table.cells), "dirichlet_categorical"),
-        "categories": pl.Series("category", map(to_key, labels), pl.String).to_frame(),
-        "cells": pl.DataFrame({"slot": cells * 0, "category": cells}),
+        "counts": counts,
+        "categories": pl.Series("category", list(cells), pl.String).to_frame(),
+        "cells": pl.DataFrame({"slot": places * 0, "category": places}),
     }
+
+
+def _add_count(into: Floats, other: Floats, half_life: float) -> None:
+    n, step, clock = 0, -3, -2
+    if used := [state for state in (into, other) if state[step]]:
+        now = max(state[clock] for state in used)
+        into[n] = sum(state[n] * 0.5 ** ((now - state[clock]) / half_life) for state in used)
+        into[step], into[clock] = into[step] + other[step], now
 
 
 def step(old: State) -> tuple[State, State] | None:
