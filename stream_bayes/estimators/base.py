@@ -174,7 +174,7 @@ class Estimator(Posterior):
         estimator.model = store.model = model
         estimator.reader.times = copy.deepcopy(reader.times)
         estimator._adopt(store)
-        estimator._rolls = False
+        estimator._rolls, estimator._stream = False, self._new_stream()
         return estimator
 
     def __add__(self, other: Self) -> Self:
@@ -211,12 +211,11 @@ class Estimator(Posterior):
     def options(self) -> State:
         """What a saved state needs, beside its model, to make this estimator again."""
         duration = self.half_life if isinstance(self.half_life, str) else None
-        return {"half_life": duration, "seed": self.seed}
+        draws = {"seed": self.seed, "stream": self._stream, "copies": self._copies}
+        return {"half_life": duration, **draws}
 
     def _own_state(self) -> State:
         return self.options() | {
-            "stream": self._stream,
-            "copies": self._copies,
             "generator": self._rng.getstate() if "_rng" in vars(self) else None,
             "missing": self.n_missing,
         }
@@ -295,6 +294,7 @@ def open_saved(path: str | os.PathLike[str], key: Any, source: str | None) -> An
     if "estimator" in state and key is None:
         template.restore(table.store, table.reader.times, options)
         return template
+    template._stream, template._copies = options.get("stream"), options.get("copies", 0)
     table.learn_prior = "learn_prior" in state.get("analyses", {})
     if source not in sources and (source or len(sources) > 1):
         raise StateError(f"name one of the state's sources. {suggestion(source or '', sources)}")

@@ -77,8 +77,7 @@ class DirichletCategorical(Estimator):
         if isinstance(column, pl.Series) and not column.dtype.is_nested():
             known, ids = len(store.names), store.values_of(column)
             new = ids > np.fmax.accumulate(np.r_[known - 1, ids[:-1]])  # numbered as they come
-            for label in column.filter(pl.Series(new)):
-                self._name(label)
+            self.show_as(column.filter(pl.Series(new)))
         else:
             try:
                 by_label = {
@@ -268,5 +267,9 @@ class DirichletCategorical(Estimator):
 
     def restore(self, store: Store, times: Clock | None, own: State) -> None:
         super().restore(store, times, own)
-        for label in own["labels"]:
+        self.show_as(own["labels"])
+
+    def show_as(self, labels: Iterable[Any]) -> None:
+        """Give categories as these values, and not as their text."""
+        for label in labels:
             self._name(label)

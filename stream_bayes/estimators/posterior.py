@@ -33,10 +33,14 @@ class Posterior(proba.base.Distribution, stats.base.Univariate[Any]):  # type: i
         state = {name: value for name, value in self.__getstate__().items() if name != "_rng"}
         twin = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(state, memo))
-        self._copies += 1
-        if self._stream is not None:
-            twin._stream = random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
+        twin._stream = self._new_stream()
         return twin
+
+    def _new_stream(self) -> int | None:
+        self._copies += 1
+        if self._stream is None:
+            return None
+        return random.Random(f"{self._stream}/{self._copies}").getrandbits(63)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)

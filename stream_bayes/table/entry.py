@@ -65,8 +65,9 @@ class Entry:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.reader = RowReader(layout.model.family, layout.model.period)
-        self._types: list[pl.DataType] = [pl.Null()] * len(layout.by)  # of each column's first key
-        self._untyped = bool(layout.by)
+        # Of the first value in each key column, and then of the first category.
+        self._types: list[pl.DataType] = [pl.Null()] * (len(layout.by) + layout.model.categorical)
+        self._untyped = bool(self._types)
         # Rows that have been checked. They are taken in together, before anything is read.
         self._slots: list[int] = []
         self._rows: list[Row] = []
@@ -84,15 +85,14 @@ class Entry:
     def add_row(
         self, index: KeyIndex, store: Store, key: Any, x: Any, details: Mapping[str, Any]
     ) -> None:
-        if isinstance(store, Categories):
-            x = store.value_of(to_category(x))
-        if (row := self.reader.row(x, details)) is None:
+        value = store.value_of(to_category(x)) if isinstance(store, Categories) else x
+        if (row := self.reader.row(value, details)) is None:
             return
         self._slots.append(self.id_of(index, key, admit=True))
         self._rows.append(row)
         if self._untyped:
-            parts = key if isinstance(key, tuple | list) else [key]
-            self._note_types([to_series([part]) for part in parts])
+            parts = [*key] if isinstance(key, tuple | list) else [key] * len(self._layout.by)
+            self._note_types([to_series([part]) for part in parts + [x] * store.model.categorical])
         if len(self._rows) >= BUFFERED_ROWS:
             self.flush(store)
 
@@ -120,7 +120,7 @@ class Entry:
             )
         store.update(index.ids(keys) if keys.width else np.zeros(len(rows.values), np.int64), rows)
         self.reader = reader
-        self._note_types(keys.get_columns())
+        self._note_types([*keys, frame.categories(parts.value)] if model.categorical else [*keys])
 
     def flush(self, store: Store) -> None:
         if self._rows:
@@ -131,9 +131,12 @@ class Entry:
 
     def typed(self, keys: pl.DataFrame) -> pl.DataFrame:
         """Under the `by` names, and in the types that they came in."""
-        names, types = map(str, self._layout.by), self._types
+        names, types = map(str, self._layout.by), self._types[: len(self._layout.by)]
         texts = keys.get_columns() or [pl.Series(dtype=pl.String)] * len(types)
         return pl.DataFrame(dict(zip(names, map(_in_fitting_type, texts, types), strict=True)))
+
+    def typed_categories(self, names: pl.Series) -> pl.Series:
+        return _in_fitting_type(names, self._types[-1])
 
     def join(self, other: Self) -> None:
         self.reader.join(other.reader)

@@ -151,7 +151,9 @@ class PosteriorTable:
         check_output(self.layout.model, [*self.layout.by, *facet], columns)
         rows = replace(self.final(), model=self._model_to_read())
         keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
-        keys += [] if rows.categories is None else [rows.categories.alias(*facet)]
+        if (shown := rows.categories) is not None:
+            shown = self._entry.typed_categories(shown) if rows.model.categorical else shown
+            keys.append(shown.alias(*facet))
         return pl.DataFrame([*keys, *rows.columns(columns)])
 
     def to_pandas(self, columns: str | Sequence[str] = DEFAULT_MEASURES) -> Any:
@@ -202,7 +204,11 @@ class PosteriorTable:
             raise KeyError(key)
         assert self.template
         own = self.store.extract(self.slots_of(np.array([key_id]))[source : source + 1])
-        return self.template.holding(self._model_to_read(), own, self.reader)
+        estimator: Any = self.template.holding(self._model_to_read(), own, self.reader)
+        if isinstance(own, Categories):
+            names = own.names_of(np.arange(len(own.names)))
+            estimator.show_as(self._entry.typed_categories(names))
+        return estimator
 
     @property
     def key_count(self) -> int:

@@ -230,3 +230,34 @@ def test_a_runs_state_goes_on_as_a_table():
         assert dict(both.to_frame("n").rows()) == {"ann": 2, "bo": 2}
     saved.update("bo", 4, weight=0.5)
     assert saved.to_frame("n").rows() == [("ann", 2), ("bo", 1.5)]
+
+
+def test_each_read_of_a_seeded_table_draws_anew_and_a_run_repeats():
+    def seeded():
+        table = PosteriorTable(BetaBinomial(seed=1), by="arm")
+        table.update("a", 3, trials=10)
+        return table
+
+    def draws(table, count):
+        return [table["a"].sample() for _ in range(count)]
+
+    unbroken, stopped = draws(seeded(), 200), seeded()
+    assert stats.kstest(unbroken, stats.beta(4, 8).cdf).pvalue > 0.01
+    first = draws(stopped, 5)
+    stopped.save("arms.state")
+    assert first + draws(load("arms.state"), 5) == unbroken[:10]
+
+
+@pytest.mark.parametrize("by_row", [True, False])
+def test_categories_keep_their_type(by_row):
+    table, alone = PosteriorTable(DirichletCategorical(), by="key"), DirichletCategorical()
+    alone.update_many(codes := [200, 404, 200])
+    if by_row:
+        for code in codes:
+            table.update("a", code)
+    else:
+        table.update_many(pl.DataFrame({"key": "a", "code": codes}), "code")
+    table.save("codes.state")
+    for each in (table, load("codes.state")):
+        assert each["a"].mean == alone.mean
+        assert each.to_frame("mean").rows() == [("a", *item) for item in alone.mean.items()]
