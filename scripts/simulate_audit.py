@@ -1,12 +1,13 @@
 """Seeded error rates of the audit and of fusion, as the tables in docs/audit.md and docs/fusion.md.
 
-python -m scripts.simulate_audit [flags | fixed | moving | waves]... [--vaccine FILE]
+python -m scripts.simulate_audit [flags | dependent | fixed | moving | waves]... [--vaccine FILE]
 """
 
 import argparse
 
 import numpy as np
 import polars as pl
+from scipy.signal import lfilter
 
 from scripts.simulation import print_table
 from stream_bayes import BetaBinomial, GammaPoisson, NormalGamma, audit_trajectory
@@ -25,8 +26,8 @@ def audited(sources, values, model=None, trials=None, **columns):
     return audit_trajectory(frame, model, "x", source="source", anchor=ANCHOR, **roles)
 
 
-def flag_times(draw, runs, looks=2000, panel=10, model=None, timed=False, seed=0):
-    """For each run, the anchor rows before its first flag, or infinity.
+def audited_runs(draw, runs, looks=2000, panel=10, model=None, timed=False, trials=None, seed=0):
+    """Each run's rows, with the number of anchor rows so far in `look`.
 
     Each look is one anchor row and `panel` others. `draw(random, sources, look)` gives values, or
     values and weights."""
@@ -34,15 +35,17 @@ def flag_times(draw, runs, looks=2000, panel=10, model=None, timed=False, seed=0
     sources = np.tile([ANCHOR] + [PANEL] * panel, looks)
     look = np.arange(len(sources)) // (panel + 1)
     columns = {"time": look // 5} if timed else {}
-    times = np.full(runs, np.inf)
-    for run in range(runs):
+    for _ in range(runs):
         values = draw(random, sources, look)
         if isinstance(values, tuple):
             values, columns["weight"] = values
-        flags = audited(sources, values, model, **columns)["biased"]
-        if flags.any():
-            times[run] = look[flags.arg_true()[0]] + 1
-    return times
+        yield audited(sources, values, model, trials, **columns).with_columns(look=look + 1)
+
+
+def flag_times(*arguments, **options):
+    """For each run, the anchor rows before its first flag, or infinity."""
+    runs = audited_runs(*arguments, **options)
+    return np.array([rows.filter("biased")["look"].min() or np.inf for rows in runs])
 
 
 def gaussian(bias=0.0, anchor_noise=1.0):
@@ -88,8 +91,8 @@ def flags():
     def ratings(random, sources, _):
         return random.choice([3.0, 4.0, 5.0], len(sources), p=[0.05, 0.15, 0.8])
 
-    rates, timed = {"model": BetaBinomial()}, {"timed": True}
-    counts, survey = {"model": GammaPoisson()}, {"model": BetaBinomial(weights="survey")}
+    rates, counts, timed = RATES, COUNTS, {"timed": True}
+    survey = {"model": BetaBinomial(weights="survey")}
     yield "Data", "Runs flagged", "Median anchor rows to the flag"
     for name, draw, options in [
         ("No bias, Gaussian", gaussian(), {}),
@@ -119,17 +122,85 @@ def flags():
         yield name, f"{np.isfinite(times).mean():.1%}", median
 
 
+def autocorrelated(correlation, which=(ANCHOR, PANEL)):
+    def draw(random, sources, _):
+        values = random.normal(size=len(sources))
+        for source in which:
+            shocks = values[sources == source]
+            shocks[1:] *= np.sqrt(1 - correlation**2)
+            values[sources == source] = lfilter([1], [1, -correlation], shocks)
+        return values
+
+    return draw
+
+
+def bursty(rate, which=(ANCHOR, PANEL)):
+    """An answer comes five times in a row, on average."""
+
+    def draw(random, sources, _):
+        values = random.random(len(sources)) < rate
+        for source in which:
+            own = values[sources == source]
+            values[sources == source] = own[np.cumsum(random.random(len(own)) < 0.2) % len(own)]
+        return values
+
+    return draw
+
+
+def overdispersed(times):
+    """Counts of 3 a row, with so many times a Poisson's variance."""
+    return lambda random, sources, _: random.poisson(
+        random.gamma(3 / (times - 1), times - 1, len(sources))
+    )
+
+
+def uneven_waves(random, sources, _):
+    return random.binomial(100, random.beta(6, 14, len(sources)))
+
+
+RATES, COUNTS = {"model": BetaBinomial()}, {"model": GammaPoisson()}
+# Each has its rows, its truth and its model.
+DEPENDENT = {
+    "AR(1) at 0.3": (autocorrelated(0.3), 0, {}),
+    "AR(1) at 0.8": (autocorrelated(0.8), 0, {}),
+    "AR(1) at 0.8, the panel alone": (autocorrelated(0.8, [PANEL]), 0, {}),
+    "AR(1) at 0.8, the anchor alone": (autocorrelated(0.8, [ANCHOR]), 0, {}),
+    "Rate 0.3 in bursts of 5": (bursty(0.3), 0.3, RATES),
+    "Rate 0.05 in bursts of 5": (bursty(0.05), 0.05, RATES),
+    "Rate 0.3 in bursts of 5, the anchor alone": (bursty(0.3, [ANCHOR]), 0.3, RATES),
+    "Counts with 4 times a Poisson's variance": (overdispersed(4), 3, COUNTS),
+    "Counts with 30 times a Poisson's variance": (overdispersed(30), 3, COUNTS),
+    "Rows of 100 trials with 6 times the variance": (uneven_waves, 0.3, RATES | {"trials": 100}),
+}
+
+
+def dependent_rows(name, runs, **options):
+    """The share of runs that are flagged, and how often the intervals cover the bias of 0 and the
+    truth, from the 200th anchor row on."""
+    draw, truth, model = DEPENDENT[name]
+    found = []
+    for rows in audited_runs(draw, runs, **model | options):
+        late = rows.filter(pl.col("look") >= 200, source=PANEL)
+        fair = (late["bias_lower"] <= 0) & (late["bias_upper"] >= 0)
+        found.append((rows["biased"].any(), fair.mean(), covers(late, truth).mean()))
+    return np.mean(found, axis=0)
+
+
+def dependent():
+    figures = ("Runs flagged", "`bias` covered", "Truth covered")
+    yield "Rows", *figures, *(f"{figure}, `time`" for figure in figures)
+    for name in DEPENDENT:
+        both = (dependent_rows(name, 300, looks=1000, timed=timed) for timed in (False, True))
+        yield name, *(f"{share:.1%}" for shares in both for share in shares)
+
+
 def fixed_truth(bias, runs, anchor=100, rate=None, panels=1, seed=0):
-    """The fused interval's coverage, and its width over the anchor's, with 10,000 panel rows."""
-    random, sizes = np.random.default_rng(seed), np.array([10_000] * panels + [anchor])
+    """The fused interval's coverage, and its width over the anchor's, with 1,000 panel rows."""
+    random, sizes = np.random.default_rng(seed), np.array([1000] * panels + [anchor])
     sources = np.r_[1 : panels + 1, ANCHOR]
     if rate is None:
-        # A panel's 10,000 answers are given as two values with the same mean and spread.
-        centres = np.repeat(random.normal(bias, 0.01, (runs, panels)), 2, axis=1)
-        values = np.c_[centres + [-1, 1] * panels, random.normal(size=(runs, anchor))]
-        counts = [2] * panels + [anchor]
-        sources, truth = np.repeat(sources, counts), 0.0
-        more = {"weight": np.tile(np.where(sources, 5000.0, 1.0), runs)}
+        sources, truth, more = np.repeat(sources, sizes), 0.0, {}
+        values = random.normal(bias * (sources > 0), size=(runs, len(sources)))
     else:
         shifted = rate + bias * np.sqrt(rate * (1 - rate)) * (sources > 0)
         values, truth = random.binomial(sizes, shifted, (runs, len(sizes))), rate
@@ -149,7 +220,7 @@ def width(rows):
 
 
 def fixed():
-    biases = (0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1)
+    biases = (0, 0.1, 0.2, 0.3, 0.5, 1)
     yield "Data", "Lowest coverage", "Highest coverage", "Width, no bias", "Width, bias 1 sd"
     for name, options in [
         ("Means, 100 anchor rows", {}),
@@ -158,7 +229,7 @@ def fixed():
         ("Rate 0.3, 100 anchor rows", {"rate": 0.3}),
         ("Rate 0.01, 100 anchor rows", {"rate": 0.01}),
     ]:
-        coverage, widths = np.array([fixed_truth(b, 5000, **options) for b in biases]).T
+        coverage, widths = np.array([fixed_truth(b, 2000, **options) for b in biases]).T
         extremes = (f"{c:.1%}" for c in (min(coverage), max(coverage)))
         yield name, *extremes, *(f"{w:.2f}" for w in widths[[0, -1]])
 
@@ -174,6 +245,15 @@ STORIES = {
     "Bias drifts 0.03 sd a day": lambda r, d: (walk(r, d, DRIFT), walk(r, d, DRIFT)),
     "Bias grows 0.003 sd a day": lambda r, d: (walk(r, d, DRIFT), 0.003 * d),
     "Panel is stuck": lambda r, d: (truth := walk(r, d, DRIFT), -truth),
+    "Panel gets stuck": lambda r, d: (
+        x := walk(r, d, DRIFT),
+        (x[len(d) // 2] - x) * (d > len(d) / 2),
+    ),
+    "Panel is off by a new 0.1 sd each day": lambda r, d: (
+        walk(r, d, DRIFT),
+        r.normal(0.3, 0.1, len(d)),
+    ),
+    "Truth stands still": lambda r, d: (0.0 * d, 0.3 + 0 * d),
     "Bias jumps 0.5 sd": lambda r, d: (walk(r, d, DRIFT), 0.5 * (d > len(d) / 2)),
     "Truth jumps 1 sd": lambda r, d: (walk(r, d, DRIFT) + (d > len(d) / 2), 0.3 + 0 * d),
     "Truth rises 0.05 sd a day": lambda r, d: (0.05 * d, 0.3 + 0 * d),
@@ -250,7 +330,7 @@ def vaccine(path):
 
 
 def main():
-    tables = {table.__name__: table for table in (flags, fixed, moving, waves)}
+    tables = {table.__name__: table for table in (flags, dependent, fixed, moving, waves)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; all by default")
     parser.add_argument("--vaccine", help="score this file of vaccine waves instead")

@@ -1,65 +1,75 @@
 """Auditing sources against a trusted one, and fusing them, from Python."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.analysis.audit import AuditSettings, verdict
-from stream_bayes.analysis.audit.stage import AuditStage
-from stream_bayes.errors import ConfigError, InputError, RowError, suggestion
+from stream_bayes.analysis.audit.columns import AUDITED, Columns
+from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.trajectories import check_request
 from stream_bayes.inputs import observations as names
-from stream_bayes.inputs.frames import Frame
-from stream_bayes.rules import values
-from stream_bayes.rules.keys import as_text, tidy_keys
-from stream_bayes.rules.rows import Observed, checked_rows
-from stream_bayes.rules.times import TimeParser
+from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
+from stream_bayes.rules.clocks import Clock, FutureTimes
+from stream_bayes.rules.keys import to_keys
+from stream_bayes.rules.rows import Observed, RowReader, checked_row, checked_rows
+from stream_bayes.rules.values import is_column, to_key, to_numbers, to_series
+from stream_bayes.storage.format1 import audit as format1
 from stream_bayes.support.forks import fork_safe, fork_safe_method
-from stream_bayes.support.types import Floats
+from stream_bayes.table.entry import _late
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import EXACT_MEASURES, Measurer
+from stream_bayes.table.measures import EXACT_MEASURES, ROBUST_MEASURES
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import FUSED, Layout
+from stream_bayes.table.rows import FUSED, Layout, Rows
 from stream_bayes.table.store import CACHED_ROWS
 
 _MOST_SOURCES = 255
-_PARTS = (names.SOURCE, names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
-_FUSED_MEASURES = ("mean", "variance", "lower", "upper")
-_REPORTED = (*EXACT_MEASURES, *AuditStage.columns, *(f"{FUSED}_{n}" for n in _FUSED_MEASURES))
+_PARTS = (names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
+_COLUMNS = (*EXACT_MEASURES, *AUDITED, *ROBUST_MEASURES)
+_FUSED_COLUMNS = {f"{FUSED}_{name}": name for name in ("mean", "variance", "lower", "upper")}
+_tidy = to_keys  # by which name a pickle of format 1 knows it
 
 
 class _Run:
-    """The engine and the audit, fed with columns under the names of `inputs.observations`."""
+    """A table with several sources, and its audit."""
 
     def __init__(
-        self, model: Estimator, anchor: str, sources: Sequence[str], keys: int, timed: bool
+        self, model: Estimator, anchor: str, sources: Sequence[str], by: Sequence[str], timed: bool
     ) -> None:
         if not isinstance(model, Estimator) or model.n_samples:
             raise ConfigError("an audit takes an estimator with no data yet, such as NormalGamma()")
-        by = tuple(map(names.key_column, range(keys)))
-        layout = Layout(model.model, tuple(sources), by, "t" if timed else None)
-        self.posteriors = PosteriorTable.of_layout(layout)
-        self.stage = AuditSettings(anchor=anchor).open(self.posteriors, ())
+        layout = Layout(model.model, tuple(sources), tuple(by), "t" if timed else None)
+        self.table = PosteriorTable.of_layout(layout)
+        self.stage = AuditSettings(anchor=anchor).open(self.table, ())
+        self.table.store.track()
 
-    def take(self, observations: pl.DataFrame, out: dict[str, Any] | None = None) -> None:
-        """`out` has an array to fill for each of `_REPORTED`."""
-        for start in range(0, len(observations), CACHED_ROWS):
-            rows = self.posteriors.take(
-                self.posteriors.place(observations.slice(start, CACHED_ROWS))
-            )
-            columns, fused = self.stage.assess(rows)
-            if out is not None:
-                part = {name: column[start : start + CACHED_ROWS] for name, column in out.items()}
-                Measurer(rows.model, rows.states).fill(
-                    {name: part[name] for name in EXACT_MEASURES}
-                )
-                columns |= {f"{FUSED}_{name}": fused[name] for name in _FUSED_MEASURES}
-                for name in columns.keys() & part.keys():
-                    part[name][:] = columns[name]
+    def placed(self, sources: Any, keys: Iterable[pl.Series], rows: Observed) -> Iterator[Rows]:
+        """Take the rows into the table, a part at a time. The audit must then assess each."""
+        self.stage.catch_up()
+        columns: dict[str, Any] = {
+            name: part for name, part in zip(_PARTS, rows, strict=True) if part is not None
+        }
+        columns |= {names.key_column(at): key for at, key in enumerate(keys)}
+        for part in pl.DataFrame({**columns, names.SOURCE: sources}).iter_slices(CACHED_ROWS):
+            yield self.table.take(self.table.place(part))
+
+    def trace(self, sources: Any, keys: pl.DataFrame, rows: Observed, out: Columns) -> None:
+        """A second thread works out each source's own measures while the audit goes on."""
+        own = [*EXACT_MEASURES, *ROBUST_MEASURES]
+        with ThreadPoolExecutor(1) as pool:
+            for number, part in enumerate(self.placed(sources, keys, rows)):
+                measured = pool.submit(part.columns, own)
+                columns, fusion = self.stage.assess(part)
+                columns |= {name: fusion[measure] for name, measure in _FUSED_COLUMNS.items()}
+                measured.result()
+                for name, column in out.items():
+                    values = part.measure(name) if name in own else columns[name]
+                    column[number * CACHED_ROWS :][: len(part)] = values
 
 
 class Audit:
@@ -79,62 +89,50 @@ class Audit:
     def __init__(self, model: Estimator, *, anchor: str, sources: Iterable[str]) -> None:
         self.model, self.anchor = model, anchor
         self.sources = tuple(dict.fromkeys([sources] if isinstance(sources, str) else sources))
-        # The first row settles whether there are times.
-        self._run = _Run(model, anchor, self.sources, 1, model.model.timed)
-        self._timed: bool | None = True if model.model.timed else None
-        self._times = TimeParser()
         self._places = {name: place for place, name in enumerate(self.sources)}
-        self._accepts = model.family.accepts
-        self._pending: list[float] = []  # each row's `_PARTS` in turn
+        self._pending: list[float] = []  # each row's source and `_PARTS` in turn
         self._pending_keys: list[str] = []
+        self._run = _Run(model, anchor, self.sources, ["key"], False)
+        self._family = model.model.family
+        self._reader = RowReader(self._family, None)
+        self._timed: bool | None = None  # the first row settles it
 
     def update(self, source: str, x: Any, *, key: Any = None, **details: Unpack[Details]) -> None:
         """Observe a source's value, with any `trials` or `exposure`, `weight` and time `t`."""
         place = self._places[source] if source in self._places else self._place(source)
-        value = x if type(x) is float else values.to_number(x)
-        size, weight, time = 1.0, 1.0, 0.0
-        if details:
-            self._refuse_unknown(details)
-            size = values.to_number(details.get("trials", details.get("exposure", 1.0)))
-            weight = values.to_number(details.get("weight", 1.0))
-            time = values.to_second(details["t"], self._times) if "t" in details else 0.0
-        if not (self._accepts(value, size) and 0 <= weight <= 1e9 and time == time):
-            row = (np.array([part]) for part in (value, size, weight, time))
-            if math.isnan(checked_rows(self.model.model.family, Observed(*row)).values[0]):
-                return
-        if self._timed is not ("t" in details):
-            self._settle("t" in details)
-        self._pending_keys.append("" if key is None else _key_text(key))
-        self._pending += (place, value, size, weight, time)
-        if len(self._pending_keys) >= CACHED_ROWS:
-            self._flush()
+        row: tuple[float, ...] | None
+        if details or self._timed is not False:
+            if row := (reader := self._reader_for(details)).row(x, details):
+                self._settle(reader)
+                self._pending += (place, *row)
+        elif row := checked_row(self._family, x, 1.0, 1.0):
+            self._pending += (place, *row, 0.0)
+        if row:
+            self._pending_keys.append("" if key is None else to_key(key))
+            if len(self._pending_keys) >= CACHED_ROWS:
+                self._flush()
 
     @fork_safe_method
     def update_many(
         self, source: str, xs: Iterable[Any], *, key: Any = None, **details: Unpack[Details]
     ) -> None:
         """Observe a column of values from a source: all of them or, if one cannot be, none."""
-        self._refuse_unknown(details)
-        place, numbers = self._place(source), values.to_numbers(xs)
-        size = details.get("trials", details.get("exposure"))
-        parts = [size, details.get("weight"), details.get("t")]
-        observations = _observations(self.model, numbers, parts, self._times)
-        keys = (
-            _keys(key, len(numbers)) if values.is_column(key) and type(key) is not tuple else None
-        )
-        self._settle("t" in details)
+        place, values, reader = self._place(source), to_numbers(xs), self._reader_for(details)
+        each = is_column(key) and type(key) is not tuple
+        keys = to_series(key) if each else pl.repeat(to_key(key), len(values), eager=True)
+        if len(keys) != len(values):
+            raise InputError(f"there are {len(values)} values, but {len(keys)} keys")
+        rows = reader.rows(values, details)
+        self._settle(reader)
         self._flush()
-        key_column = pl.lit(_key_text(key)) if keys is None else keys
-        columns = {names.SOURCE: pl.lit(place), names.key_column(0): key_column}
-        self._run.take(observations.with_columns(**columns))
+        self._take(np.full(len(values), place), to_keys(keys), rows)
 
     @fork_safe_method
     def result(self, source: str = FUSED, *, key: Any = None) -> dict[str, Any]:
         """A source's posterior and audit as they stand or, by default, the fused estimate."""
         if source != FUSED:
             self._place(source)
-        name = _tidy(pl.Series([_key_text(key)]))[0]
-        found = self.results().filter(source=source, key=name).drop("source", "key")
+        found = self.results().filter(source=source, key=to_key(key)).drop("source", "key")
         if not len(found):
             where = "" if key is None else f" for the key {key!r}"
             raise InputError(f"{source!r} has had no rows{where} yet")
@@ -148,33 +146,54 @@ class Audit:
     def results(self) -> pl.DataFrame:
         """One row for each key and source, and a fused one for each key."""
         self._flush()
-        rows = self._run.stage.annotate_final(self._run.posteriors.final())
+        rows = self._run.stage.annotate_final(self._run.table.final())
         rows.time_text = None
-        frame = rows.frame((*EXACT_MEASURES, *AuditStage.columns))
-        return frame.rename({names.key_column(0): "key"})
+        return rows.frame(_COLUMNS)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if "_reader" in attributes:
+            vars(self).update(attributes)
+            return
+        Audit.__init__(
+            self, attributes["model"], anchor=attributes["anchor"], sources=attributes["sources"]
+        )
+        if (timed := attributes["_timed"]) is not None:
+            table, stage, times = format1.pickled(attributes)
+            self._reader.times = (
+                Clock(self.model.model.period or math.inf, state=times) if timed else None
+            )
+            self._settle(self._reader)
+            self._run.table.restore(table)
+            self._run.stage.restore(stage)
+            self._pending, self._pending_keys = attributes["_pending"], attributes["_pending_keys"]
 
     def _place(self, source: str) -> int:
-        if source not in self.sources:
+        if source not in self._places:
             raise InputError(f"{source!r} is not a source. {suggestion(str(source), self.sources)}")
-        return self.sources.index(source)
+        return self._places[source]
 
-    def _refuse_unknown(self, details: Details) -> None:
-        for name in details.keys() - {self.model.family.size_name, "weight", "t"}:
-            raise TypeError(f"an audit of {type(self.model).__name__} takes no `{name}`")
-
-    def _settle(self, timed: bool) -> None:
+    def _reader_for(self, details: Details) -> RowReader:
         if self._timed is None:
-            self._run, self._timed = _Run(self.model, self.anchor, self.sources, 1, timed), timed
-        elif timed != self._timed:
+            return RowReader(self._family, self.model.model.period or ("t" in details and math.inf))
+        if self._timed != ("t" in details):
             raise InputError("give a time `t` with every row of an audit, or with none")
+        return self._reader
+
+    def _settle(self, reader: RowReader) -> None:
+        if self._timed is None:
+            self._reader, self._timed = reader, reader.times is not None
+            self._run = _Run(self.model, self.anchor, self.sources, ["key"], self._timed)
+
+    def _take(self, sources: Any, keys: pl.Series, rows: Observed) -> None:
+        for part in self._run.placed(sources, [keys], rows):
+            self._run.stage.assess(part)
 
     @fork_safe_method
     def _flush(self) -> None:
         if self._pending:
-            numbers = np.fromiter(self._pending, float).reshape(-1, len(_PARTS)).T
-            columns = dict(zip(_PARTS[: None if self._timed else -1], numbers, strict=False))
-            self._run.take(pl.DataFrame({**columns, names.key_column(0): self._pending_keys}))
-            self._pending, self._pending_keys = [], []
+            sources, *parts = np.fromiter(self._pending, float).reshape(-1, 1 + len(_PARTS)).T
+            keys, self._pending, self._pending_keys = pl.Series(self._pending_keys), [], []
+            self._take(sources, keys, Observed(*parts[: None if self._timed else -1]))
 
 
 @fork_safe
@@ -191,48 +210,43 @@ def audit_trajectory(
     weight: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
+    future_times: FutureTimes = "refuse",
+    partial_credit: bool = False,
 ) -> Any:
     """After each row: its source's posterior and audit, and the fused estimate of its key.
 
     The column `source` names each row's source, and `anchor` is the trusted one. The result is a
     frame of the same kind, with one row per input row. Rows must be in time order.
     """
-    table = Frame(frame)
-    by = [] if by is None else [by] if isinstance(by, str) else list(by)
-    leading = list(dict.fromkeys([source, *by, *([time] if time else [])]))
-    table.require(leading)
-    for name in set(_REPORTED) & set(leading):
+    given, by, added = Frame(frame), listed(by), (*_COLUMNS, *_FUSED_COLUMNS)
+    leading = list(dict.fromkeys([source, *by, *listed(time)]))
+    given.require(leading)
+    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, [])
+    for name in set(added) & set(leading):
         raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
-    index = KeyIndex(_tidy, _MOST_SOURCES, "sources")
-    source_ids = index.ids(_keys(table.column(source), len(table)).to_frame())
+    source_ids, sources = _sources(given, source)
+    run, keys = _Run(model, to_key(anchor), sources, by, time is not None), given.keys(by)
+    parts = Parts(value, exposure if trials is None else trials, weight, time)
+    reading = Reading(time_format, future_times, trials is not None and not partial_credit)
+    with given.naming_rows(parts):
+        clock = reading.clock(model.model.period, None)
+        rows = checked_rows(model.model.family, given.observed(given.numbers(value), parts, clock))
+        reading.refuse_misread(given, parts, rows, clock, whole=True)
+    if time is not None and len(late := np.flatnonzero(_late(keys, rows, clock.kind))):
+        raise InputError(f"row {given.row_name(late[0])} is out of order. Sort by {time!r}.")
+    out = {name: np.empty(len(given), np.int64 if name == "step" else float) for name in added}
+    run.trace(source_ids, keys, rows, out)
+    return _with_flag(given.beside(leading, out))
+
+
+def _sources(frame: Frame, column: str) -> tuple[Any, list[str]]:
+    index = KeyIndex(to_keys, _MOST_SOURCES, "sources")
+    ids = index.ids(frame.keys([column]))
     sources = index.keys.to_series().to_list() if len(index) else []
     if "" in sources:
-        row = int((source_ids == sources.index("")).argmax())
-        raise InputError(f"row {table.row_name(row)} has no {source!r}")
-    run = _Run(model, _key_text(anchor), sources, len(by), time is not None)
-    check_request(model, {"trials": trials, "exposure": exposure}, time, leading, [])
-    size = exposure if trials is None else trials
-    roles = {"value": value, "size": size, "weight": weight, "time": time}
-    parts = [table.column(role) if isinstance(role, str) else role for role in roles.values()]
-    try:
-        numbers = values.to_numbers(parts[0])
-        observations = _observations(model, numbers, parts[1:], TimeParser(time_format))
-    except RowError as error:
-        place = f"row {table.row_name(error.index)}, column {roles[error.part]!r}"
-        raise InputError(f"{place}: {error.reason}") from None
-    observations = observations.with_columns(
-        pl.Series(names.SOURCE, source_ids),
-        *(_keys(table.column(n), len(table)).alias(names.key_column(i)) for i, n in enumerate(by)),
-    )
-    if time is not None:
-        times = pl.col(names.TIME).fill_nan(None)
-        keys = [names.key_column(place) for place in range(len(by))]
-        latest = times.cum_max().over(keys) if keys else times.cum_max()
-        if len(late := observations.select(times < latest).to_series().arg_true()):
-            raise InputError(f"row {table.row_name(late[0])} is out of order. Sort by {time!r}.")
-    out = {name: np.empty(len(table), np.int64 if name == "step" else float) for name in _REPORTED}
-    run.take(observations, out)
-    return _with_flag(table.beside(leading, out))
+        row = int((ids == sources.index("")).argmax())
+        raise InputError(f"row {frame.row_name(row)} has no {column!r}")
+    return ids, sources
 
 
 def _with_flag(frame: Any) -> Any:
@@ -244,40 +258,3 @@ def _with_flag(frame: Any) -> Any:
     return frame.set_column(
         frame.column_names.index("biased"), "biased", frame["biased"].cast("bool")
     )
-
-
-def _observations(
-    model: Estimator, xs: Floats, details: list[Any], parser: TimeParser
-) -> pl.DataFrame:
-    """The sizes, weights and times are each a column, one value for every row, or None."""
-
-    def spread(part: str, given: Any) -> Floats | None:
-        if given is None:
-            return None
-        column = given if values.is_column(given) else [given]
-        is_time = part == names.TIME
-        read = values.to_seconds(column, parser) if is_time else values.to_numbers(column, part)
-        if column is given and len(read) != len(xs):
-            raise InputError(f"there are {len(xs)} values, but {len(read)} {part}s")
-        return read if column is given else np.repeat(read, len(xs))
-
-    parts = list(map(spread, _PARTS[2:], details))
-    columns = zip(_PARTS[1:], checked_rows(model.model.family, Observed(xs, *parts)), strict=True)
-    return pl.DataFrame({name: column for name, column in columns if column is not None})
-
-
-def _key_text(key: Any) -> str:
-    if key is None:
-        return ""
-    return str(key) if type(key) in (str, int, tuple) else str(_keys([key], 1)[0])
-
-
-def _keys(column: Any, count: int) -> pl.Series:
-    keys = values.to_series(column)
-    if len(keys) != count:
-        raise InputError(f"there are {count} values, but {len(keys)} keys")
-    return as_text(keys).fill_null("")
-
-
-def _tidy(keys: pl.Series) -> pl.Series:
-    return tidy_keys(keys).fill_null("")

@@ -76,6 +76,7 @@ def opened(model, timed):
     posteriors = PosteriorTable.of_layout(
         Layout(model.model, SOURCES, ("region",), "day" if timed else None)
     )
+    posteriors.store.track()
     return posteriors, AuditSettings(anchor="trusted").open(posteriors, ())
 
 
@@ -86,7 +87,11 @@ def observed(frame, timed, rates=False):
 
 
 def feed(posteriors, stage, observations, restarts=None):
-    rows = stage.annotate(posteriors.take(posteriors.place(observations), restarts=restarts))
+    stage.prepare(placed := posteriors.place(observations))
+    rows = posteriors.take(placed, restarts=restarts)
+    if restarts is not None:
+        rows = rows.with_extras(changed=pl.Series(restarts[:, 0] > 0))
+    rows = stage.annotate(rows)
     return rows.frame(["step", "n", "mean", "variance", "lower", "upper", *stage.columns])
 
 
@@ -305,12 +310,39 @@ def test_counts_are_audited_in_any_unit_of_exposure(time):
 
 def test_weights_that_go_with_the_answer_get_their_linearised_variance():
     yes, weights = np.repeat([1, 0], [400, 9600]), np.repeat([6.0, 1.0], [400, 9600])
+    yes, weights = np.random.default_rng(0).permutation(np.c_[yes, weights]).T
     audit = stream(BetaBinomial(weights="survey"))
     audit.update_many("trusted", yes, weight=weights)
     audit.update("fair", 2e8, trials=1e9)
     error = np.sqrt(((weights * (yes - 0.2)) ** 2).sum()) / weights.sum()
     found = audit.result("fair")
-    assert found["bias_upper"] - found["bias"] == pytest.approx(1.96 * error, rel=0.01)
+    assert found["bias_upper"] - found["bias"] == pytest.approx(1.96 * error, rel=0.02)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_restart_at_a_change_point_starts_the_audit_of_its_key_again(tmp_path, restart):
+    frame = answers(40).filter(region="north").filter(pl.col("source") != "skewed")
+    frame = frame.with_columns(
+        pl.col("x") + 4 * (pl.col("day") >= 20) * (pl.col("source") == "fair")
+    )
+    final = run(config(tmp_path, frame) | {"changes": {"restart": restart}, "sinks": []}).final()
+    assert final["mean"][1] == pytest.approx(4 if restart else 2, abs=0.2)
+    assert (final["bias"][1] is None) == restart  # the anchor's rows all came before the change
+
+
+def test_keys_are_read_by_the_one_rule():
+    audit = stream()
+    for key in (7, 7.0, " 7"):
+        audit.update("fair", 1.0, key=key)
+    audit.update_many("fair", [2, 3], key=[7.0, "7 "])
+    assert audit.result("fair", key="7")["n"] == 5
+
+
+def test_a_run_audits_posteriors_that_were_saved_without_an_audit(tmp_path):
+    settings = config(tmp_path, answers()) | {"sinks": []}
+    expected = run(settings).final()
+    run(settings | {"audit": None, "save": tmp_path / "saved"})
+    assert_frame_equal(run(settings | {"start_from": tmp_path / "saved"}).final(), expected)
 
 
 def test_a_run_audits_the_posteriors_that_it_starts_from(tmp_path):

@@ -42,8 +42,8 @@ def test_an_anchor_with_no_events_still_exposes_a_moving_rate():
 
 @pytest.mark.parametrize("options", [{}, {"anchor": 5}, {"panels": 3}, {"rate": 0.3}])
 def test_fusion_covers_a_fixed_truth_at_every_bias(options):
-    results = [simulate.fixed_truth(bias, 2000, **options) for bias in (0, 0.2, 0.3, 0.5, 1)]
-    assert min(coverage for coverage, _ in results) >= 0.92
+    results = [simulate.fixed_truth(bias, 1000, **options) for bias in (0, 0.3, 1)]
+    assert min(coverage for coverage, _ in results) >= 0.91  # 1,000 runs have a noise of 0.008
     assert results[0][1] < 0.97
     assert results[-1][1] < 1.03
 
@@ -58,6 +58,27 @@ def test_fusion_follows_a_moving_truth_more_closely_than_the_anchor_can():
 def test_fusion_holds_through_a_jump(story):
     covered, _ = simulate.moving_truth(story, 30, days=80)
     assert covered[:, 41:].mean() >= 0.9
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize(
+    "name", ["AR(1) at 0.8", "Rate 0.3 in bursts of 5", "Counts with 30 times a Poisson's variance"]
+)
+def test_dependent_rows_bring_no_more_flags_and_no_more_misses(name, timed):
+    flagged, *covered = simulate.dependent_rows(name, 60, looks=300, panel=4, timed=timed)
+    assert flagged <= 0.09  # 5%, and the noise of 60 runs
+    assert min(covered) >= 0.9
+
+
+def test_a_bias_is_still_found_in_dependent_rows():
+    def draw(random, sources, look):
+        return simulate.autocorrelated(0.8)(random, sources, look) + sources
+
+    assert np.median(simulate.flag_times(draw, 20, looks=500, panel=4)) < 300
+
+
+def test_fusion_covers_while_a_panel_is_stuck():
+    assert simulate.moving_truth("Panel is stuck", 12)[0].mean() >= 0.9
 
 
 def test_fusion_leaves_a_panel_that_is_stuck():

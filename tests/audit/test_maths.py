@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 from stream_bayes import Audit, BetaBinomial, NormalGamma
-from stream_bayes.analysis.audit import evidence, filters, log_scale
+from stream_bayes.analysis.audit import averages, evidence, filters
 
 
 def audit_of(anchor, panel, model=None, **details):
@@ -23,7 +23,7 @@ def test_the_bayes_factor_is_a_ratio_of_marginal_densities(t, n, freedom):
         return stats.t.pdf(t, freedom, scale=math.sqrt(1 + n * sd**2)) / stats.t.pdf(t, freedom)
 
     expected = 0.95 * ratio(0.3) + 0.05 * ratio(3)
-    assert evidence.bayes_factor(t * t, n, freedom) == pytest.approx(expected, rel=1e-5)
+    assert evidence.bayes_factor(t * t, n, freedom, 1.0) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_bias_of_a_mean_has_welchs_interval_when_the_noises_agree():
@@ -72,8 +72,8 @@ def test_a_jump_update_has_the_moments_of_its_three_kalman_updates():
     root, state = random.normal(0, 0.2, (4, 4)), random.normal(0, 0.1, 4)
     covariance = root @ root.T
     bank = np.repeat(np.r_[1.0, state, covariance.ravel()][:, None], filters.FILTERS, axis=1)
-    work = np.empty((filters.work_lines(2), filters.FILTERS))
-    filters.observe(bank, work, 2, 1, reading, variance, 0.0, noise, chance)
+    scratch = np.empty(filters.shapes(2)[1])
+    filters.observe(bank, scratch, 2, 1, filters.Reading(reading, variance, 0.0, noise, chance))
 
     error, calm = reading - state[1], covariance[1, 1] + variance
     jump = 0.09 + error**2
@@ -93,7 +93,8 @@ def test_a_jump_update_has_the_moments_of_its_three_kalman_updates():
 @pytest.mark.parametrize("rate", [0.002, 0.3, 0.999])
 def test_readings_of_a_few_trials_pull_neither_way_at_the_true_rate(rate):
     level, pull = math.log(rate / (1 - rate)), 0.0
+    maths = averages.maths_of(type(BetaBinomial().model.family))()
     for yes in range(6):
-        reading, variance = log_scale.rate_reading(yes, 5 - yes, level, 1e-9)
+        reading, variance = averages.refined_reading(maths, 5, yes / 5, level, 1e-9)
         pull += stats.binom.pmf(yes, 5, rate) * (reading - level) / variance
     assert pull == pytest.approx(0, abs=1e-6)

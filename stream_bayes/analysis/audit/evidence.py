@@ -1,17 +1,22 @@
 """What the audits of a fixed and of a moving truth have in common."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_bayes.special import t_quantile
-from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
-from stream_bayes.table.measures import open_ended
+from stream_bayes.support.types import Floats, Ids
+from stream_bayes.table.arrays import frozen
+from stream_bayes.table.rows import Rows
 
-FLAG_ABOVE = 20.0
+# One entry of a structured array, or an array of them. Writing to its fields changes the array.
+Record: TypeAlias = Any
+Records: TypeAlias = Any
+Row: TypeAlias = tuple[float, float, float]  # value, size, weight
+
+_FLAG_ABOVE, _DECISIVE = 20.0, 1e12  # odds
+HARMLESS = 2.0 * math.log(_FLAG_ABOVE)  # a smaller squared t cannot raise a flag
 # The biases that the flag looks for, as squared standard deviations of one answer. The gross one
 # lets a handful of anchor rows expose a source that is far off.
 _SUBTLE, _GROSS, _GROSS_SHARE = 0.3**2, 3.0**2, 0.05
@@ -19,25 +24,44 @@ _SUBTLE, _GROSS, _GROSS_SHARE = 0.3**2, 3.0**2, 0.05
 _PLAUSIBLE_EXCESS, _PLAUSIBLE_ROWS, _IMPLAUSIBLE_ROWS = 5.0, 150.0, 4.0
 NORMAL = 1e9  # degrees of freedom at which a t distribution is a Gaussian
 
-# A loop's findings have one line for each of these, and one column for each input row. A scale
-# and its degrees of freedom describe a Student t.
-BIAS, BIAS_SCALE, BIAS_FREEDOM, FLAG, WORTH, CENTRE, SCALE, FREEDOM = range(8)
-FINDINGS = 8
+
+def record(*numbers: str, **parts: Any) -> np.dtype[Any]:
+    """The type of a record with these floats, and these parts of other types."""
+    return np.dtype([*((name, float) for name in numbers), *parts.items()])
 
 
-class Findings(NamedTuple):
-    """For each row, the audit of its source and the fused estimate of its key."""
+# What a loop finds after a row. The bias and the key's truth each have a Student t distribution.
+FINDING = record(
+    *("bias", "bias_scale", "bias_freedom"),
+    *("truth", "truth_scale", "truth_freedom"),
+    "flag",  # 1 if the source is taken to be biased
+    "worth",  # the size of an anchor's sample that has the source's squared error
+)
 
-    bias: Floats
-    bias_lower: Floats
-    bias_upper: Floats
-    flags: Floats
-    effective_n: Floats
-    mean: Floats
-    variance: Floats
-    lower: Floats
-    upper: Floats
-    freedom: Floats
+
+class Batch(NamedTuple):
+    """Rows as the loops take them. A column that the rows lack is empty."""
+
+    keys: Ids
+    sources: Ids
+    subjects: Ids  # the source on which each row reports
+    values: Floats
+    sizes: Floats
+    weights: Floats
+    times: Floats
+
+
+def batch_of(rows: Rows, subjects: Ids) -> Batch:
+    ids = (frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects))
+    return Batch._make((*ids, *map(frozen, (rows.values, rows.sizes, rows.weights, rows.times))))
+
+
+@jitable
+def observation(batch: Batch, at: int) -> Row:
+    """The value is NaN where the row tells nothing."""
+    size = batch.sizes[at] if len(batch.sizes) else 1.0
+    weight = batch.weights[at] if len(batch.weights) else 1.0
+    return (batch.values[at] if len(batch.values) and size * weight else math.nan, size, weight)
 
 
 @jitable
@@ -52,18 +76,19 @@ def _bayes_factor_at(spread: float, squared_t: float, freedom: float) -> float:
 
 
 @jitable
-def bayes_factor(squared_t: float, n: float, freedom: float) -> float:
-    """The odds of a bias against none, from a gap that is measured as well as n answers would."""
-    squared_t = min(squared_t, 1e100)
+def bayes_factor(squared_t: float, n: float, freedom: float, caution: float) -> float:
+    """The odds of a bias against none, from a gap that is measured as well as n answers would.
+    Its variance is taken to be `caution` times as large."""
+    squared_t, n = min(squared_t, 1e100) / caution, n / caution
     subtle = _bayes_factor_at(_SUBTLE * n, squared_t, freedom)
-    gross = _bayes_factor_at(_GROSS * n, squared_t, freedom)
+    gross = _bayes_factor_at(_GROSS * n, squared_t, freedom) if subtle < _DECISIVE else subtle
     return subtle + _GROSS_SHARE * (gross - subtle)
 
 
 @jitable
 def next_flag(flag: float, odds: float) -> float:
     """A raised flag stays up while the odds favour a bias at all, so that it doesn't flicker."""
-    return 1.0 if odds > (1.0 if flag else FLAG_ABOVE) else 0.0
+    return 1.0 if odds > (1.0 if flag else _FLAG_ABOVE) else 0.0
 
 
 @jitable
@@ -75,26 +100,3 @@ def wary_noise(own: float, freedom: float, others: float) -> float:
     plausible = min(excess, _PLAUSIBLE_EXCESS * own) if own else excess
     rest = (excess - plausible) / (1.0 + freedom / _IMPLAUSIBLE_ROWS)
     return own + plausible / (1.0 + freedom / _PLAUSIBLE_ROWS) + rest
-
-
-@jitable
-def deviance(count: float, expected: float) -> float:
-    """One cell's share of twice the log likelihood ratio."""
-    if count <= 0.0 or expected <= 0.0:
-        return 2.0 * expected
-    excess = count - expected
-    if abs(excess) < 1e-4 * expected:
-        return excess * excess / expected
-    return 2.0 * (count * math.log(count / expected) - excess)
-
-
-def t_bounds(centre: Floats, scale: Floats, freedom: Floats) -> tuple[Floats, Floats]:
-    """The 95% range, which is infinite where the scale is."""
-    with np.errstate(all="ignore"):
-        reach = scale * t_quantile(freedom, 1 - TAIL)
-        return open_ended(centre - reach, TAIL), open_ended(centre + reach, 1 - TAIL)
-
-
-def t_variance(scale: Floats, freedom: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.where(freedom > 2, scale * scale * freedom / (freedom - 2), np.inf)

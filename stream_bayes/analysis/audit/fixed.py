@@ -2,254 +2,257 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_bayes.analysis.audit.design import DESIGN_WIDTH, EXCESS, design_tracker
+from stream_bayes.analysis.audit.averages import Maths, maths_of, padded
+from stream_bayes.analysis.audit.caution import DESIGN, caution, note_effect, note_error, note_row
 from stream_bayes.analysis.audit.evidence import (
-    BIAS,
-    BIAS_FREEDOM,
-    BIAS_SCALE,
-    CENTRE,
-    FINDINGS,
-    FLAG,
-    FREEDOM,
+    FINDING,
+    HARMLESS,
     NORMAL,
-    SCALE,
-    WORTH,
-    Findings,
+    Batch,
+    Record,
+    Records,
+    Row,
     bayes_factor,
-    deviance,
     next_flag,
-    t_bounds,
-    t_variance,
+    observation,
+    record,
     wary_noise,
 )
-from stream_bayes.analysis.shapes import (
-    BETA,
-    EMPTY,
-    GAMMA,
-    STUDENT,
-    load,
-    padded,
-    shape_of,
-    store,
-    wide,
-    widened,
-)
-from stream_bayes.families.base import Family
-from stream_bayes.special.shapes.base import TAIL
+from stream_bayes.families.algebra import algebra, loader
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.types import Floats, Ids, Params, Stats
+from stream_bayes.support.types import Flags, Floats, Params, Stats
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.measures import open_ended
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import Layout, Rows
 
-# After a source's statistics: its flag, the weight that the engine last held for it, its design.
-_FLAGGED, _HELD, _DESIGN = 5, 6, 7
-_WIDTH = _DESIGN + DESIGN_WIDTH
+# A source's rows as so many independent ones, and the posterior that those give.
+SAMPLE = record(
+    *("size", "average", "squares"),
+    *("centre", "spread", "freedom"),  # the spread is a t's squared scale, or else a variance
+    "flag",
+    "held",  # the table's n, which falls where a change point restarts it
+    "cut",  # 1 if its statistics begin at another source's change point, and are not the table's
+    design=DESIGN,
+)
+_NO_SAMPLE, _load_pair = np.zeros(1, SAMPLE), loader(2)
+_RESTARTED = 0.9  # of n is left at most. Under survey weights, a heavy row lowers it a little too.
 # The prior of a bias is a mixture of these variances, in units of the anchor's own, and of
 # a flat part. Nothing in it is sharper than the anchor can check, so the interval's coverage is
 # the same at every size of anchor.
 _BIAS_VARIANCES, _FLAT = (3.0, 12.0), 0.3
 _FEW_EVENTS = 7.0  # below this many, a rate's posterior is too lopsided to be narrowed
 
-# A bias, its scale and degrees of freedom, the odds that it is real, and the source's worth.
-Comparison = tuple[float, float, float, float, float]
-_UNKNOWN: Comparison = (math.nan, math.inf, 1.0, 0.0, math.nan)
+
+@jitable
+def _noise(maths: Maths, sample: Record, other: Record, average: float) -> tuple[float, float]:
+    """The variance of one answer, and its degrees of freedom."""
+    if maths.known_noise:
+        return (maths.unit_variance(average), sample["design"]["freedom"])
+    freedom, others = sample["size"] - 1.0, other["squares"] / (other["size"] - 1.0)
+    noise = wary_noise(sample["squares"] / freedom, freedom, others)
+    return (noise, min(freedom, sample["design"]["freedom"]))
 
 
 @jitable
-def _compare_means(source: Stats, anchor: Stats) -> Comparison:
-    n, trusted, bias = source[0], anchor[0], source[1] - anchor[1]
+def _compare(maths: Maths, source: Record, anchor: Record, found: Record) -> float:
+    """Find the source's bias and worth, and return the odds that it is biased."""
+    found["bias"], found["bias_scale"], found["bias_freedom"] = math.nan, math.inf, 1.0
+    found["worth"], n, trusted = math.nan, source["size"], anchor["size"]
     if n <= 0.0 or trusted <= 0.0:
-        return _UNKNOWN
-    if n < 2.0 or trusted < 2.0:
-        return (bias, math.inf, 1.0, 0.0, math.nan)
-    its_own, anchors_own = source[2] / (n - 1.0), anchor[2] / (trusted - 1.0)
-    noise = wary_noise(anchors_own, trusted - 1.0, its_own)
-    anchors = noise / trusted
-    variance = anchors + wary_noise(its_own, n - 1.0, anchors_own) / n
-    paired = n / (n + trusted) * trusted
+        return 0.0
+    # Agresti and Caffo's interval, which stays honest with no events.
+    size, average = padded(maths, n, source["average"], 1.0)
+    anchor_size, truth = padded(maths, trusted, anchor["average"], 1.0)
+    found["bias"] = bias = average - truth
+    if not maths.known_noise and min(n, trusted) < 2.0:
+        return 0.0
+    its_noise, its_freedom = _noise(maths, source, anchor, average)
+    noise, freedom = _noise(maths, anchor, source, truth)
+    doubt, answers = noise / anchor_size, n / (n + trusted) * trusted
+    variance = doubt + its_noise / size
+    share = n / (n + trusted) if maths.known_noise or not variance else doubt / variance
     if variance <= 0.0:
-        odds = bayes_factor(math.inf if bias else 0.0, paired, min(n, trusted) - 1.0)
-        return (bias, math.inf, 1.0, odds, math.nan)
-    share = anchors / variance
-    welch = 1.0 / (share * share / (trusted - 1.0) + (1.0 - share) ** 2 / (n - 1.0))
-    odds = bayes_factor(bias * bias / variance, paired, welch)
-    return (bias, math.sqrt(variance), welch, odds, noise / (bias * bias + anchors))
+        freedom = min(freedom, its_freedom)
+    elif min(freedom, its_freedom) < NORMAL:  # Welch's
+        freedom = 1.0 / (share * share / freedom + (1.0 - share) ** 2 / its_freedom)
+    misfit = math.inf if bias else 0.0
+    if variance > 0.0:
+        found["bias_scale"], found["bias_freedom"] = math.sqrt(variance), freedom
+        found["worth"], misfit = noise / (bias * bias + doubt), bias * bias / variance
+    if maths.known_noise:  # the likelihood ratio: one rare event would send z off the scale
+        total, anchor_total = n * source["average"], trusted * anchor["average"]
+        shared = (total + anchor_total) / (n + trusted)
+        misfit = maths.deviance(total, n, shared) + maths.deviance(anchor_total, trusted, shared)
+        answers *= shared if maths.exposed else 1.0
+    if misfit < HARMLESS and not source["flag"]:
+        return 0.0
+    wary = caution(maths, source["design"], anchor["design"], share)
+    return bayes_factor(misfit, answers, freedom, wary)
 
 
 @jitable
-def _compare_rates(source: Stats, anchor: Stats) -> Comparison:
-    n, trusted = source[0], anchor[0]
-    if n <= 0.0 or trusted <= 0.0:
-        return _UNKNOWN
-    # The likelihood ratio, as one rare event would send a z score off the scale.
-    yes, no = (source[1] + anchor[1]) / (n + trusted), (source[2] + anchor[2]) / (n + trusted)
-    misfit = deviance(source[1], n * yes) + deviance(source[2], n * no)
-    misfit += deviance(anchor[1], trusted * yes) + deviance(anchor[2], trusted * no)
-    odds = bayes_factor(misfit, n / (n + trusted) * trusted, NORMAL)
-    # Agresti and Caffo's interval, which stays honest with no successes or no failures.
-    rate, truth = (source[1] + 1.0) / (n + 2.0), (anchor[1] + 1.0) / (trusted + 2.0)
-    noise = truth * (anchor[2] + 1.0) / (trusted + 2.0)
-    bias, anchors = rate - truth, noise / (trusted + 2.0)
-    scale = math.sqrt(anchors + rate * (source[2] + 1.0) / (n + 2.0) / (n + 2.0))
-    return (bias, scale, NORMAL, odds, noise / (bias * bias + anchors))
+def _fuse(
+    maths: Maths, samples: Records, first: int, count: int, anchor: int, found: Record
+) -> None:
+    """Sources may share a bias, so their evidence is averaged and not multiplied."""
+    trusted = samples[first + anchor]
+    centre, spread = trusted["centre"], trusted["spread"]
+    usable = trusted["size"] > 0.0 and 0.0 < spread < math.inf
+    scale, flat = math.sqrt(spread) if usable else math.inf, _FLAT
+    if maths.known_noise and usable:
+        events = (min(centre, maths.ceiling - centre) / scale) ** 2
+        flat += (_FEW_EVENTS / max(events, 1e-9)) ** 2
+    total, shift, square = flat, 0.0, flat  # in units of the anchor's scale
+    for place in range(count if usable else 0):
+        sample = samples[first + place]
+        gap = (sample["centre"] - centre) / scale
+        if place != anchor and sample["size"] > 0.0 and abs(gap) < 40.0 and sample["freedom"] > 2:
+            variance = sample["spread"] / (1.0 - 2.0 / sample["freedom"])
+            for bias_variance in _BIAS_VARIANCES:
+                gain = 1.0 / (1.0 + bias_variance + variance / spread)
+                weight = math.sqrt(gain) * math.exp(-0.5 * gap * gap * gain) / (count - 1)
+                total += weight
+                shift += weight * gain * gap
+                square += weight * (1.0 - gain + (gain * gap) ** 2)
+    shift /= total
+    found["truth"] = centre + scale * shift if usable else centre
+    found["truth_scale"] = scale * math.sqrt(square / total - shift * shift)
+    found["truth_freedom"] = trusted["freedom"] if usable else 1.0
+    if trusted["size"] <= 0.0:
+        found["truth"] = _pooled_centre(samples, first, count)
 
 
 @jitable
-def _compare_counts(source: Stats, anchor: Stats) -> Comparison:
-    """An answer is the exposure that holds one event, so the unit of exposure doesn't matter."""
-    exposure, trusted = source[2], anchor[2]
-    if exposure <= 0.0 or trusted <= 0.0:
-        return _UNKNOWN
-    shared = (source[1] + anchor[1]) / (exposure + trusted)
-    misfit = deviance(source[1], exposure * shared) + deviance(anchor[1], trusted * shared)
-    odds = bayes_factor(misfit, shared * exposure * (trusted / (exposure + trusted)), NORMAL)
-    # As for rates, one more event each keeps the interval honest where there are none.
-    rate, truth = (source[1] + 1.0) / exposure, (anchor[1] + 1.0) / trusted
-    bias, anchors = rate - truth, truth / trusted
-    scale = math.sqrt(anchors + rate / exposure)
-    return (bias, scale, NORMAL, odds, truth / (bias * bias + anchors))
+def _pooled_centre(samples: Records, first: int, count: int) -> float:
+    size = total = 0.0
+    for slot in range(first, first + count):
+        if samples[slot]["size"] > 0.0:
+            size += samples[slot]["size"]
+            total += samples[slot]["size"] * samples[slot]["centre"]
+    return total / size if size else math.nan
+
+
+@jitable
+def _own_spread(params: Params, variance: float, noise: float) -> tuple[float, float]:
+    return (variance, NORMAL)
+
+
+@jitable
+def _student_spread(params: Params, variance: float, noise: float) -> tuple[float, float]:
+    """With few rows a t has no variance, but it has a scale."""
+    _, kappa, alpha, _ = params
+    return (noise / kappa if kappa else math.inf, 2.0 * alpha)
+
+
+def _describer(family: type[Averages], survey: bool) -> Callable[[Record, Stats, Params], None]:
+    scale, effective = algebra(family).scale, algebra(family, survey).effective
+    summary, posterior, moments = family.summary, family.posterior, family.moments
+    spread_of = _own_spread if family.known_noise else _student_spread
+
+    @jitable
+    def describe(sample: Record, stats: Stats, prior: Params) -> None:
+        independent = scale(effective(stats), 1.0 / max(sample["design"]["effect"], 1.0))
+        sample["size"], sample["average"], sample["squares"] = summary(independent)
+        params = posterior(prior, independent)
+        sample["centre"], variance, noise = moments(params)
+        sample["spread"], freedom = spread_of(params, variance, noise)
+        sample["freedom"] = min(freedom, sample["design"]["freedom"])
+
+    return describe
+
+
+class _Given(NamedTuple):
+    """What the table knows of a batch."""
+
+    sources: int
+    statistics: Floats  # after each row
+    effects: Floats  # each row's design effect and its degrees of freedom
+    prior: Params
+    changes: Flags  # the rows at which a change point was found
+
+
+@jitable
+def _note(maths: Maths, sample: Record, row: Row, n: float, survey: bool) -> None:
+    design, (value, size, _) = sample["design"], row
+    if not math.isnan(value):
+        note_row(maths, design, row, survey)
+        note_error(design, value - size * sample["average"])
+    elif not design["rows"]:  # its `n` rows came with a saved state
+        design["rows"] = design["n"] = n
+        design["total"] = sample["size"] * design["effect"] * sample["average"]
 
 
 @functools.cache
-def _scan(family: type[Family]) -> Kernel[..., None]:
-    lift, merge, posterior, moments = (
-        wide(family).lift,
-        wide(family).merge,
-        wide(family).posterior,
-        wide(family).moments,
-    )
-    kish, rescale, track_design = wide(family).kish, wide(family).scale, design_tracker(family)
-    shape = shape_of(family)
-    compare = {BETA: _compare_rates, GAMMA: _compare_counts, STUDENT: _compare_means}[shape]
-    rates, size_slot = shape != STUDENT, wide(family).size_slot
-    a, b, c, d = (*family.defaults.values(), 0.0, 0.0)[:4]
-    vague = (a, b, c, d)  # the user's prior counts once, with the anchor
+def _scan(family: type[Averages], survey: bool) -> Kernel[..., None]:
+    family_maths, describe = maths_of(family), _describer(family, survey)
+    ops = algebra(family, survey)
+    load, store, lift, merge, empty = ops.load, ops.store, ops.lift, ops.merge, ops.empty
+    vague = tuple(family.defaults.values())  # the user's prior counts once, with the anchor
 
-    @jitable
-    def read(slots: Floats, slot: int, survey: bool) -> Stats:
-        if survey:
-            return rescale(kish(load(slots, slot)), 1.0 / (1.0 + slots[slot, _DESIGN + EXCESS]))
-        return load(slots, slot)
-
-    @jitable
-    def fuse(
-        slots: Floats, first: int, count: int, anchor: int, prior: Params, survey: bool
-    ) -> tuple[float, float, float]:
-        """Sources may share a bias, so their evidence is averaged and not multiplied."""
-        trusted = read(slots, first + anchor, survey)
-        params = posterior(prior, trusted)
-        centre, spread, noise = moments(params)
-        if trusted[size_slot] <= 0.0:
-            everything = EMPTY
-            for slot in range(first, first + count):
-                everything = merge(everything, read(slots, slot, survey))
-            return (moments(posterior(prior, everything))[0], math.inf, 1.0)
-        freedom = NORMAL if rates else 2.0 * params[2]
-        spread = spread if rates else noise / params[1]
-        if not 0.0 < spread < math.inf:
-            return (centre, math.inf, 1.0)
-        scale = math.sqrt(spread)
-        events = min(params[0], params[1]) if shape == BETA else params[0]
-        flat = _FLAT + ((_FEW_EVENTS / events) ** 2 if rates else 0.0)
-        total, shift, square = flat, 0.0, flat  # in units of the anchor's scale
-        for slot in range(first, first + count):
-            stats = read(slots, slot, survey)
-            mean, variance, _ = moments(posterior(vague, stats))
-            gap = (mean - centre) / scale
-            if slot != first + anchor and stats[size_slot] > 0.0 and abs(gap) < 40.0:
-                for bias_variance in _BIAS_VARIANCES:
-                    gain = 1.0 / (1.0 + bias_variance + variance / spread)
-                    weight = math.sqrt(gain) * math.exp(-0.5 * gap * gap * gain) / (count - 1)
-                    total += weight
-                    shift += weight * gain * gap
-                    square += weight * (1.0 - gain + (gain * gap) ** 2)
-        shift /= total
-        return (centre + scale * shift, scale * math.sqrt(square / total - shift * shift), freedom)
-
-    def scan(
-        slots: Floats,
-        count: int,
-        anchor: int,
-        prior: Params,
-        survey: bool,
-        key_ids: Ids,
-        source_ids: Ids,
-        subjects: Ids,
-        values: Floats,
-        sizes: Floats,
-        weights: Floats,
-        states: Floats,
-        out: Floats,
+    def scan_fixed(
+        records: Records, statistics: Floats, anchor: int, batch: Batch, given: _Given, out: Records
     ) -> None:
-        for i in range(len(key_ids)):
-            first = key_ids[i] * count
-            slot = first + source_ids[i]
-            if len(values) and not math.isnan(values[i]):
-                size, weight = sizes[i] if len(sizes) else 1.0, weights[i] if len(weights) else 1.0
-                row = lift(values[i], size, weight)
-                if states[i, 0] < (slots[slot, _HELD] + row[0]) * (1.0 - 1e-12):
-                    # A change point restarted this source. The others' rows predate it too.
-                    for other in range(first, first + count):
-                        store(slots, other, EMPTY)
-                        slots[other, _FLAGGED] = 0.0
-                    row = load(states, i)  # its rows since the change
-                slots[slot, _HELD] = states[i, 0]
-                store(slots, slot, merge(load(slots, slot), row))
-                if survey:
-                    track_design(slots[:, _DESIGN:], slot, values[i], size, weight)
-            elif not slots[slot, _HELD]:  # its rows came with a saved state
-                slots[slot, _HELD] = states[i, 0]
-                store(slots, slot, load(states, i))
-            slot = first + subjects[i]
-            found = compare(read(slots, slot, survey), read(slots, first + anchor, survey))
-            out[BIAS, i], out[BIAS_SCALE, i], out[BIAS_FREEDOM, i], odds, out[WORTH, i] = found
-            out[FLAG, i] = next_flag(slots[slot, _FLAGGED], odds)
-            if len(values):
-                slots[slot, _FLAGGED] = out[FLAG, i]
-            fused = fuse(slots, first, count, anchor, prior, survey)
-            out[CENTRE, i], out[SCALE, i], out[FREEDOM, i] = fused
+        maths, count = family_maths(), given.sources
+        for at in range(len(out)):
+            first, (value, size, weight) = batch.keys[at] * count, observation(batch, at)
+            slot = first + batch.sources[at]
+            sample = records[slot]
+            if given.changes[at] and given.statistics[at, 0] < _RESTARTED * sample["held"]:
+                for other in range(first, first + count):  # whose rows predate the change too
+                    held, records[other] = records[other]["held"], _NO_SAMPLE[0]
+                    records[other]["held"], records[other]["cut"] = held, other != slot
+                    store(statistics, other, empty)
+            sample["held"] = given.statistics[at, 0]
+            stats = load(statistics, slot) if sample["cut"] else load(given.statistics, at)
+            if sample["cut"] and not math.isnan(value):
+                stats = merge(stats, lift(value, size, weight))
+            store(statistics, slot, stats)
+            note_effect(sample["design"], _load_pair(given.effects, at))
+            describe(sample, stats, given.prior if slot == first + anchor else vague)
+            _note(maths, sample, (value, size, weight), stats[0], survey)
+            subject = records[first + batch.subjects[at]]
+            odds = _compare(maths, subject, records[first + anchor], out[at])
+            out[at]["flag"] = next_flag(subject["flag"], odds)
+            if len(batch.values):
+                subject["flag"] = out[at]["flag"]
+            _fuse(maths, records, first, count, anchor, out[at])
 
-    return Kernel(scan, interpreted_rows=5_000)
+    return Kernel(scan_fixed, interpreted_rows=2_000)
 
 
 class FixedTruth:
-    def __init__(self, sources: int, anchor: int) -> None:
-        self._sources, self._anchor = sources, anchor
-        self.arrays = {"sources": KeyedArray(sources, _WIDTH)}
+    measures = ("design_effect",)
 
-    def scan(self, rows: Rows, subjects: Ids, keys: int) -> Findings:
+    def __init__(self, layout: Layout, anchor: int) -> None:
+        self._count, self._anchor = len(layout.sources), anchor
+        self.keyed = {
+            "samples": KeyedArray(self._count, dtype=SAMPLE),
+            "statistics": KeyedArray(self._count, len(layout.model.algebra.names)),
+        }
+
+    def scan(self, rows: Rows, batch: Batch, keys: int) -> Records:
         """Take in the rows and report on each one's subject. Final rows are only reported on."""
-        family, out = rows.model.family, np.empty((FINDINGS, len(rows)))
-        _scan(type(family)).for_rows(len(rows))(
-            self.arrays["sources"].grow(keys).reshape(-1, _WIDTH),
-            self._sources,
-            self._anchor,
-            padded(family.prior),
-            rows.model.survey,
-            *(frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects)),
-            *map(frozen, (rows.values, rows.sizes, rows.weights)),
-            frozen(widened(rows.states, family, rows.model.survey)),
-            out,
+        model, out = rows.layout.model, np.empty(len(rows), FINDING)
+        samples = (a.grow(keys).reshape(-1, *a.rows.shape[2:]) for a in self.keyed.values())
+        # As the posterior counts them, statistics have a mean survey weight of 1.
+        statistics = np.column_stack([*rows.statistics(), *[np.ones(len(rows))] * model.survey])
+        changed = rows.extras.get("changed") if rows.values is not None else None
+        given = _Given(
+            self._count,
+            frozen(statistics),
+            frozen(
+                np.tile((1.0, NORMAL), (len(rows), 1)) if rows.effects is None else rows.effects
+            ),
+            model.family.prior,  # never a learned one, which would pull an odd key's truth aside
+            frozen(
+                np.zeros(len(rows), np.bool_) if changed is None else changed.to_numpy(), np.bool_
+            ),
         )
-        lowest, highest = t_bounds(out[BIAS], out[BIAS_SCALE], out[BIAS_FREEDOM])
-        mean, scale, freedom = out[CENTRE], out[SCALE], out[FREEDOM]
-        shape = shape_of(family)
-        if shape == BETA:
-            for bound in (lowest, highest):
-                np.clip(bound, -1, 1, out=bound, where=np.isfinite(bound))
-        if shape == STUDENT:
-            variance, (lower, upper) = t_variance(scale, freedom), t_bounds(mean, scale, freedom)
-        else:
-            variance = scale * scale
-            lower, upper = (
-                open_ended(
-                    family.shape.quantile(family.shape.with_moments(mean, variance, freedom), q), q
-                )
-                for q in (TAIL, 1 - TAIL)
-            )
-        audit = (out[BIAS], lowest, highest, out[FLAG], out[WORTH])
-        return Findings(*audit, mean, variance, lower, upper, freedom)
+        scan = _scan(type(model.family), model.survey).for_rows(len(rows))
+        scan(*samples, self._anchor, batch, given, out)
+        return out

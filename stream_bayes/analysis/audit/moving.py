@@ -1,8 +1,7 @@
 """The audit and the fusion of sources that measure a moving truth.
 
-Rows gather in a block, which is one reading per source for the filters. A block ends at a new
-time, unless the truth can hardly have moved. While it fills, the findings come from trying it on
-a copy of the filters, each time that a source's share of it has grown by a quarter.
+While a block fills, the findings come from trying it on a copy of the filters, each time that a
+source's share of it has grown by a quarter.
 """
 
 import functools
@@ -10,350 +9,198 @@ import math
 
 import numpy as np
 
+from stream_bayes.analysis.audit.averages import answer_noise, inside, maths_of, unlinked
 from stream_bayes.analysis.audit.blocks import (
-    DESIGN,
-    FOUND,
-    KNOWN,
-    LAG,
-    NO,
-    ROWS,
-    SEEN,
-    SOURCE_WIDTH,
-    TRIED,
-    YES,
+    SOURCE,
     answers,
-    block_n,
-    close_block,
-    close_pair,
-    mean_noise,
-    outlying_variance,
-    paired_odds,
-    scatter_of,
-    too_few_events,
+    noise_of,
+    paired_test,
     typical_noise,
 )
-from stream_bayes.analysis.audit.design import design_tracker
+from stream_bayes.analysis.audit.caution import caution, note_effect
 from stream_bayes.analysis.audit.evidence import (
-    BIAS,
-    BIAS_FREEDOM,
-    BIAS_SCALE,
-    CENTRE,
-    FINDINGS,
-    FLAG,
-    FREEDOM,
+    FINDING,
     NORMAL,
-    SCALE,
-    WORTH,
-    Findings,
+    Batch,
+    Records,
     bayes_factor,
     next_flag,
-    t_bounds,
-    t_variance,
+    observation,
 )
-from stream_bayes.analysis.audit.filters import (
-    FILTERS,
-    STEADY_FILTERS,
-    advance,
-    bank_lines,
-    belief,
-    introduce,
-    observe,
-    pace,
-    rescale,
-    start,
-    work_lines,
-)
-from stream_bayes.analysis.audit.log_scale import (
-    count_reading,
-    from_levels,
-    gap_in_rates,
-    rate_noise,
-    rate_reading,
-    rough_reading,
-)
-from stream_bayes.analysis.shapes import (
-    BETA,
-    GAMMA,
-    STUDENT,
-    load,
-    shape_of,
-    store,
-    wide,
+from stream_bayes.analysis.audit.filters import belief, copy, gap_between, shapes, start
+from stream_bayes.analysis.audit.guesses import FILTERS, STEADY_FILTERS
+from stream_bayes.analysis.audit.screen import began_absurdly, is_absurd
+from stream_bayes.analysis.audit.tracks import (
+    KEY,
+    Track,
+    anchor_noise,
+    block_is_over,
+    effect_of,
+    next_block,
+    read_block,
+    take_row,
+    track_dependence,
 )
 from stream_bayes.errors import InputError
-from stream_bayes.families.base import Family
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.arrays import KeyedArray
+from stream_bayes.table.dependence.state import WIDTH
+from stream_bayes.table.rows import Layout, Rows
 
-# A key has its rows so far and in the block, its blocks, the first and the current one's times,
-# the length of a step, the noise of an answer, and per step the anchor's observations and how
-# levels move.
-_COUNT, _IN_BLOCK, _BLOCKS, _BEGAN, _NOW, _STEP, _NOISE, _CHECKS, _PACE, _TREND = range(10)
-_FIRST_NOISE, _KEY_WIDTH = 10, 11  # the noise as the filters know it, while that rests on few rows
-
-_GROWTH, _FEW_ROWS = 1.25, 200
-# The chances, per anchor observation, that a source jumps, that the anchor is the first to show a
-# jump, and that the pace or a bias's habit changes. Counted by the block, they would cast doubt
-# on a bias faster than a sparse anchor can dispel it.
-_JUMP, _UNSEEN_JUMP, _SWITCH = 6e-5, 2e-6, 1e-4
-_MOST_JUMPS, _MOST_SWITCHES = 50.0, 1000.0  # anchor observations per block that count for each
-_NEGLIGIBLE = 0.05  # movement within a block, as a share of the variance of the block's mean
+_GROWTH = 1.25
 _SILENT = 1e-280  # noise that has faded to nothing, after a long run of equal values
 _MOST_BYTES = 4e9  # of filters
+_NO_SOURCE = np.zeros(1, SOURCE)
+
+
+@jitable
+def _odds(
+    track: Track, place: int, gap: float, doubt: float, noise: float, freedom: float
+) -> float:
+    """Of a bias, which the whole bank puts at `gap` with the variance `doubt`."""
+    maths, source, anchor = track.maths, track.sources[place], track.sources[track.anchor]
+    its, trusted = source["seen"] + answers(maths, source), anchor["seen"] + answers(maths, anchor)
+    share = 1.0 / (1.0 + source["design"]["effect"] / anchor["design"]["effect"] * trusted / its)
+    wary = caution(maths, source["design"], anchor["design"], share)
+    # The whole bank is quick to see a new bias, but forgets, and so pays for each fresh look.
+    looks = max(min(its, trusted) * doubt / noise, 1.0)
+    odds = 0.2 * bayes_factor(gap * gap / doubt, noise / doubt, freedom, wary) / (looks * looks)
+    # No bias at all is a steady one, so those filters give a test that can be watched.
+    gap, doubt = gap_between(track.trial, len(track.sources), place, track.anchor, STEADY_FILTERS)
+    odds = max(odds, bayes_factor(gap * gap / doubt, noise / doubt, freedom, wary))
+    if maths.known_noise and not (source["known"] and anchor["known"]):
+        misfit, n = paired_test(maths, source, anchor)
+        odds = max(odds, 0.5 * bayes_factor(misfit, n, freedom, wary))
+    return odds
+
+
+@jitable
+def _judge(track: Track, place: int, own: tuple[float, float], truth: tuple[float, float]) -> None:
+    """Find a source's bias, flag and worth. Its level and the truth come with their variances."""
+    maths, source, anchor = track.maths, track.sources[place], track.sources[track.anchor]
+    found, (noise, freedom), doubt = source["found"], anchor_noise(track, truth[0]), truth[1]
+    freedom = min(freedom, anchor["design"]["freedom"], noise_of(maths, source, 0.0)[1] + 4.0)
+    gap, variance = gap_between(track.trial, len(track.sources), place, track.anchor, FILTERS)
+    found["flag"] = next_flag(found["flag"], _odds(track, place, gap, variance, noise, freedom))
+    if maths.known_noise:  # from the link's scale to the data's
+        (average, its_slope), (true, slope) = unlinked(maths, *own), unlinked(maths, *truth)
+        twice_covariance = own[1] + doubt - variance
+        gap, doubt, noise = average - true, slope * slope * doubt, maths.unit_variance(true)
+        variance = its_slope * (its_slope * own[1] - slope * twice_covariance) + doubt
+    found["bias"], found["bias_scale"] = gap, math.sqrt(max(variance, 0.0))
+    found["bias_freedom"], found["worth"] = freedom, noise / max(gap * gap + doubt, 1e-300)
+
+
+@jitable
+def _conclude(track: Track, latest: int) -> None:
+    """From the trial. A source with no rows is expected to be like the `latest` row's."""
+    maths, count, anchor = track.maths, len(track.sources), track.sources[track.anchor]
+    truth = belief(track.trial, count, track.anchor)
+    freedom = min(anchor_noise(track, truth[0])[1], anchor["design"]["freedom"])
+    comparable = (anchor["known"] or anchor["size"]) and freedom and track.key["noise"]
+    for place in range(count):
+        source = track.sources[place]
+        found, has_rows = source["found"], source["known"] or source["size"]
+        entry = place if has_rows else latest
+        level, doubt = truth if entry == track.anchor else belief(track.trial, count, entry)
+        source["expected"] = inside(maths, maths.unlink(level))
+        source["doubt"] = doubt * maths.slope(source["expected"]) ** 2 if has_rows else math.inf
+        source["noise"] = noise_of(maths, source, track.key["noise"])[0]
+        found["truth"], found["truth_scale"] = truth[0], math.sqrt(truth[1])
+        found["truth_freedom"] = freedom
+        found["bias"], found["bias_scale"], found["worth"] = math.nan, math.inf, math.nan
+        if not comparable:  # the best guess is the row's own source, with no bounds
+            own = level if track.key["noise"] else source["average"]
+            found["truth"], found["truth_scale"] = own if has_rows else math.nan, math.inf
+        elif has_rows and place != track.anchor:
+            _judge(track, place, (level, doubt), truth)
+
+
+@jitable
+def _try_block(track: Track, place: int) -> None:
+    maths, source = track.maths, track.sources[place]
+    source["tried"] = source["size"]
+    if not source["known"]:
+        note_effect(source["design"], effect_of(track.trackers, place, track.survey))
+    noise = answer_noise(maths, 0.0) if maths.known_noise else typical_noise(track.sources)
+    track.key["noise"] = noise if noise > _SILENT else 0.0
+    copy(track.bank, track.trial)
+    if track.key["noise"]:
+        read_block(track, track.trial)
+    _conclude(track, place)
+
+
+@jitable
+def _begin(track: Track, time: float) -> None:
+    start(track.bank)
+    track.trackers[:] = 0.0
+    key = track.key
+    key["rows"] = key["block_rows"] = key["blocks"] = key["step"] = key["noise"] = 0.0
+    key["early_noise"], key["began"], key["now"] = 0.0, time, time
+    for place in range(len(track.sources)):
+        track.sources[place] = _NO_SOURCE[0]
+        note_effect(track.sources[place]["design"], (1.0, NORMAL))
 
 
 @functools.cache
-def _scan(family: type[Family]) -> Kernel[..., None]:
-    lift, merge, shape = wide(family).lift, wide(family).merge, shape_of(family)
-    rates, track_design = shape != STUDENT, design_tracker(family)
-    refined_reading = rate_reading if shape == BETA else count_reading
+def _scan(family: type[Averages]) -> Kernel[..., None]:
+    family_maths = maths_of(family)
 
-    @jitable
-    def block_is_over(
-        key: Floats, sources: Floats, first: int, count: int, survey: bool, time: float
-    ) -> bool:
-        if not key[_NOISE]:
-            return False
-        if not key[_STEP] or key[_IN_BLOCK] ** 2 >= key[_COUNT]:
-            return True
-        steps, information = (time - key[_NOW]) / key[_STEP], 0.0
-        for at in range(first, first + count):
-            information += answers(shape, sources, at, survey)
-        movement = steps * (key[_PACE] + steps * key[_TREND] * key[_TREND])
-        return bool(movement * information >= _NEGLIGIBLE * key[_NOISE])
-
-    @jitable
-    def read_block(
-        bank: Floats,
-        work: Floats,
-        key: Floats,
-        sources: Floats,
-        first: int,
-        count: int,
-        anchor: int,
-        survey: bool,
+    def scan_moving(
+        state: tuple[Records, ...], anchor: int, survey: bool, batch: Batch, out: Records
     ) -> None:
-        """The anchor goes last, so that it can tell whose jump the others have shown."""
-        if key[_FIRST_NOISE]:  # earlier blocks were read with a poorer guess at the noise
-            rescale(bank, count, key[_NOISE] / key[_FIRST_NOISE])
-        for turn in range(count):
-            source = (anchor + 1 + turn) % count
-            at = first + source
-            n = block_n(sources, at, survey)
-            if n <= 0.0:
-                continue
-            outlying = 0.0
-            if rates:
-                share = n / sources[at, 0]
-                yes, no = sources[at, 1] * share, sources[at, 2] * share
-                reading, variance = rough_reading(shape, yes, no)
-                if sources[at, KNOWN]:
-                    level, doubt = belief(bank, count, source, -1, FILTERS)
-                    if not too_few_events(shape, yes, no):  # room for a jump, which they can show
-                        doubt += max((reading - level) ** 2 - 9.0 * (variance + doubt), 0.0)
-                    reading, variance = refined_reading(yes, no, level, doubt)
-            else:
-                reading = sources[at, 1]
-                variance = mean_noise(sources, at, survey, key[_NOISE])[0] / n
-                outlying = outlying_variance(sources, at, survey, variance)
-            if key[_STEP]:
-                # A late row tells of an earlier truth, and its neighbours share that error.
-                lag = sources[at, LAG] / sources[at, 0] / key[_STEP]
-                trend = lag * key[_TREND]
-                reading += trend
-                variance += (abs(lag) * key[_PACE] + trend * trend) * (1.0 + abs(lag))
-            if sources[at, KNOWN]:
-                chance = key[_CHECKS] * (_UNSEEN_JUMP if source == anchor else _JUMP)
-                observe(bank, work, count, source, reading, variance, outlying, key[_NOISE], chance)
-            else:
-                introduce(bank, count, source, reading, variance)
+        maths, (keys, sources, trackers, banks, trial, scratch) = family_maths(), state
 
-    @jitable
-    def open_block(
-        bank: Floats,
-        key: Floats,
-        sources: Floats,
-        first: int,
-        count: int,
-        anchor: int,
-        survey: bool,
-        time: float,
-    ) -> None:
-        """A step is the mean time between blocks, so the unit of time doesn't matter."""
-        elapsed = time - key[_NOW]
-        for at in range(first, first + count * rates):
-            close_pair(shape, sources, at, first + anchor, survey)
-        for at in range(first, first + count):
-            close_block(shape, sources, at, survey, elapsed)
-        key[_BLOCKS] += 1.0
-        step = (time - key[_BEGAN]) / key[_BLOCKS]
-        if rates:
-            noise = rate_noise(shape, belief(bank, count, anchor, -1, FILTERS)[0])
-        else:
-            noise = mean_noise(sources, first + anchor, survey, key[_NOISE])[0]
-        checks = max(sources[first + anchor, SEEN], 1.0) / key[_BLOCKS]
-        key[_CHECKS] = min(checks, _MOST_JUMPS)
-        switch = 1.0 - math.exp(-_SWITCH * min(checks, _MOST_SWITCHES) * elapsed / step)
-        stretch = step / key[_STEP] if key[_STEP] else 0.0
-        advance(bank, count, anchor, elapsed / step, stretch, key[_NOISE], noise / checks, switch)
-        key[_NOW], key[_STEP], key[_IN_BLOCK] = time, step, 0.0
-        key[_FIRST_NOISE] = key[_NOISE] if key[_COUNT] < _FEW_ROWS else 0.0
-        key[_PACE] = pace(bank) * key[_NOISE]
-        key[_TREND] = belief(bank, count, count + anchor, -1, FILTERS)[0]
+        def track(k: int) -> Track:  # most rows need none, and making one takes longer than they do
+            arrays = (sources[k], trackers[k], banks[k], trial, scratch)
+            return Track(maths, anchor, survey, keys[k], *arrays)
 
-    @jitable
-    def conclude(
-        bank: Floats,
-        key: Floats,
-        sources: Floats,
-        first: int,
-        count: int,
-        anchor: int,
-        survey: bool,
-    ) -> None:
-        trusted = sources[first + anchor, SEEN] + answers(shape, sources, first + anchor, survey)
-        truth, doubt = belief(bank, count, anchor, -1, FILTERS)
-        noise, freedom = rate_noise(shape, truth), NORMAL
-        if not rates:
-            noise, freedom = mean_noise(sources, first + anchor, survey, key[_NOISE])
-        comparable = trusted > 0.0 and freedom > 0.0 and key[_NOISE] > 0.0
-        for source in range(count):
-            at = first + source
-            found = sources[at, FOUND:]
-            found[CENTRE], found[SCALE], found[FREEDOM] = truth, math.sqrt(doubt), freedom
-            found[BIAS], found[BIAS_SCALE], found[WORTH] = math.nan, math.inf, math.nan
-            n = sources[at, SEEN] + answers(shape, sources, at, survey)
-            if not comparable:  # the best guess is the row's own source, with no bounds
-                own = sources[at, 1] if sources[at, 0] and not rates else bank[1 + source, 0]
-                found[CENTRE], found[SCALE] = own if n else math.nan, math.inf
-            elif source != anchor and n > 0.0:
-                bias, variance = belief(bank, count, source, anchor, FILTERS)
-                steady, steady_variance = belief(bank, count, source, anchor, STEADY_FILTERS)
-                its_freedom = NORMAL if rates else scatter_of(sources, at, survey)[1]
-                found[BIAS], found[BIAS_SCALE] = bias, math.sqrt(variance)
-                found[BIAS_FREEDOM] = least = min(freedom, its_freedom + 4.0)
-                found[WORTH] = noise / (bias * bias + doubt)
-                # No bias at all is a steady one, so those filters give a test that can be watched.
-                # The whole bank is quicker to see a new bias, but forgets, and so pays for each
-                # fresh look.
-                odds = bayes_factor(
-                    steady * steady / steady_variance, noise / steady_variance, least
+        every_tracker = trackers.reshape(-1, WIDTH)
+        for at in range(len(out)):
+            k, place, row = batch.keys[at], batch.sources[at], observation(batch, at)
+            key, source = keys[k], sources[k, place]
+            if not math.isnan(row[0]) and not is_absurd(maths, key, source, row):
+                if not key["rows"] or began_absurdly(maths, key, source, row):
+                    _begin(track(k), batch.times[at] if len(batch.times) else 0.0)
+                    began_absurdly(maths, key, source, row)  # notes it as the first
+                time = batch.times[at] if len(batch.times) else key["rows"]
+                if time > key["now"] and block_is_over(maths, key, sources[k], time):
+                    next_block(track(k), time)
+                take_row(maths, key, source, row, survey, time)
+                track_dependence(
+                    maths, key, source, row, every_tracker, k * sources.shape[1] + place
                 )
-                looks = max(min(trusted, n) * variance / noise, 1.0)
-                fresh = bayes_factor(bias * bias / variance, noise / variance, least)
-                odds = max(odds, 0.2 * fresh / (looks * looks))
-                if rates:
-                    odds = max(odds, 0.5 * paired_odds(shape, sources, at, first + anchor, survey))
-                    level, its_doubt = belief(bank, count, source, -1, FILTERS)
-                    found[BIAS], found[BIAS_SCALE], found[WORTH] = gap_in_rates(
-                        shape, level, its_doubt, truth, doubt, variance
-                    )
-                found[FLAG] = next_flag(found[FLAG], odds)
+                if source["size"] >= _GROWTH * source["tried"] or not key["noise"]:
+                    _try_block(track(k), place)
+            out[at] = source["found"]
+            out[at]["flag"] = sources[k, batch.subjects[at]]["found"]["flag"]
+            if not key["rows"]:
+                out[at]["truth"] = out[at]["bias"] = out[at]["worth"] = math.nan
 
-    def scan(
-        keys: Floats,
-        sources: Floats,
-        banks: Floats,
-        trial: Floats,
-        work: Floats,
-        count: int,
-        anchor: int,
-        survey: bool,
-        key_ids: Ids,
-        source_ids: Ids,
-        subjects: Ids,
-        values: Floats,
-        sizes: Floats,
-        weights: Floats,
-        times: Floats,
-        out: Floats,
-    ) -> None:
-        for i in range(len(key_ids)):
-            k = key_ids[i]
-            first = k * count
-            at = first + source_ids[i]
-            size, weight = sizes[i] if len(sizes) else 1.0, weights[i] if len(weights) else 1.0
-            if len(values) and not math.isnan(values[i]) and size * weight > 0.0:
-                time = times[i] if len(times) else keys[k, _COUNT]
-                if not keys[k, _COUNT]:
-                    start(banks[k])
-                    keys[k, _BEGAN] = keys[k, _NOW] = time
-                if time > keys[k, _NOW] and block_is_over(
-                    keys[k], sources, first, count, survey, time
-                ):
-                    read_block(banks[k], work, keys[k], sources, first, count, anchor, survey)
-                    open_block(banks[k], keys[k], sources, first, count, anchor, survey, time)
-                row = lift(values[i], size, weight)
-                if shape == GAMMA:
-                    row = (row[2], row[1], row[2], 0.0, row[4])
-                if survey:
-                    track_design(sources[:, DESIGN:], at, values[i], size, weight)
-                store(sources, at, merge(load(sources, at), row))
-                sources[at, ROWS] += 1.0
-                if rates and time >= keys[k, _NOW]:
-                    sources[at, YES] += row[1]
-                    sources[at, NO] += row[2]
-                sources[at, LAG] += row[0] * (keys[k, _NOW] - time)
-                keys[k, _COUNT] += 1.0
-                keys[k, _IN_BLOCK] += 1.0
-                if sources[at, 0] >= _GROWTH * sources[at, TRIED] or not keys[k, _NOISE]:
-                    sources[at, TRIED] = sources[at, 0]
-                    noise = rate_noise(shape, 0.0)  # the unit of the filters' paces
-                    if not rates:
-                        noise = typical_noise(sources, first, count, survey)
-                    noise = keys[k, _NOISE] = noise if noise > _SILENT else 0.0
-                    if noise:
-                        for line in range(len(trial)):
-                            for m in range(FILTERS):
-                                trial[line, m] = banks[k, line, m]
-                        read_block(trial, work, keys[k], sources, first, count, anchor, survey)
-                    conclude(trial, keys[k], sources, first, count, anchor, survey)
-            for line in range(FINDINGS):
-                out[line, i] = sources[at, FOUND + line]
-            out[FLAG, i] = sources[first + subjects[i], FOUND + FLAG]
-
-    return Kernel(scan, interpreted_rows=10)
+    return Kernel(scan_moving, interpreted_rows=10)
 
 
 class MovingTruth:
-    def __init__(self, sources: int, anchor: int) -> None:
-        self._sources, self._anchor = sources, anchor
-        self.arrays = {
-            "keys": KeyedArray(_KEY_WIDTH),
-            "sources": KeyedArray(sources, SOURCE_WIDTH),
-            "banks": KeyedArray(bank_lines(sources), FILTERS),
+    measures = ()  # the table's design effect would count the truth's movement
+
+    def __init__(self, layout: Layout, anchor: int) -> None:
+        self._count, self._anchor = len(layout.sources), anchor
+        self.keyed = {
+            "keys": KeyedArray(dtype=KEY),
+            "sources": KeyedArray(self._count, dtype=SOURCE),
+            "trackers": KeyedArray(self._count, WIDTH),
+            "banks": KeyedArray(*shapes(self._count)[0]),
         }
 
-    def scan(self, rows: Rows, subjects: Ids, keys: int) -> Findings:
+    def scan(self, rows: Rows, batch: Batch, keys: int) -> Records:
         """Take in the rows and report after each, with its subject's flag."""
-        if keys > (most := int(_MOST_BYTES / (8 * FILTERS * bank_lines(self._sources)))):
+        if keys > (most := int(_MOST_BYTES / self.keyed["banks"].row_bytes)):
             raise InputError(
                 f"an audit of a moving truth holds at most {most:,} keys with this many sources. "
                 "Audit by coarser keys, or let idle ones go with `expire_after`."
             )
-        family, out = rows.model.family, np.empty((FINDINGS, len(rows)))
-        clocks, sources, banks = (array.grow(keys) for array in self.arrays.values())
-        _scan(type(family)).for_rows(len(rows))(
-            clocks,
-            sources.reshape(-1, SOURCE_WIDTH),
-            banks,
-            np.ones(banks.shape[1:]),
-            np.empty((work_lines(self._sources), FILTERS)),
-            self._sources,
-            self._anchor,
-            rows.model.survey,
-            *(frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects)),
-            *map(frozen, (rows.values, rows.sizes, rows.weights, rows.times)),
-            out,
-        )
-        untouched = out[SCALE] == 0  # by any row with weight
-        out[:, untouched] = np.nan
-        bias = (out[BIAS], *t_bounds(out[BIAS], out[BIAS_SCALE], out[BIAS_FREEDOM]))
-        mean, variance = out[CENTRE], t_variance(out[SCALE], out[FREEDOM])
-        lower, upper = t_bounds(mean, out[SCALE], out[FREEDOM])
-        if (shape := shape_of(family)) != STUDENT:
-            mean, lower, upper = (from_levels(shape, level) for level in (mean, lower, upper))
-            variance = variance * (mean * (1 - mean) if shape == BETA else mean) ** 2
-        return Findings(*bias, out[FLAG], out[WORTH], mean, variance, lower, upper, out[FREEDOM])
+        state = (*(a.grow(keys) for a in self.keyed.values()), *map(np.empty, shapes(self._count)))
+        model, out = rows.model, np.empty(len(rows), FINDING)
+        _scan(type(model.family)).for_rows(len(rows))(state, self._anchor, model.survey, batch, out)
+        return out

@@ -1,42 +1,45 @@
 """The audit as a stage of the pipeline."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
+from numpy.lib.recfunctions import require_fields
 from pydantic import Field
 
 from stream_bayes.analysis.alerts_rules import EXPOSED
-from stream_bayes.analysis.audit.evidence import Findings
+from stream_bayes.analysis.audit.columns import AUDITED, Columns, audited, fused
+from stream_bayes.analysis.audit.evidence import Batch, Records, batch_of, record
 from stream_bayes.analysis.audit.fixed import FixedTruth
 from stream_bayes.analysis.audit.moving import MovingTruth
 from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.analysis.shapes import GAMMA, shape_of
 from stream_bayes.errors import ConfigError, StateError, suggestion
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel
-from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.support.types import Floats, State
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.memory import STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Rows
 
-_FAMILIES = ("normal_gamma", "beta_binomial", "gamma_poisson")
-_FUSED_MEASURES = ("mean", "variance", "lower", "upper", "freedom")
 _QUIET_ROWS = 10  # of a key, after which a source may have no more on which to show its flag
-Columns = dict[str, Floats]
+_LATEST = record("step", "n", "key_step")  # as of a source's latest row
 
 
 class AuditSettings(StageSettings):
     """Check every other source against a trusted one, and fuse them all."""
 
+    title_in_messages: ClassVar = "an audit"
+    needs: ClassVar = (Averages,)
+
     anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
 
-    def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> "AuditStage":
-        sources, family = posteriors.layout.sources, posteriors.layout.model.family.name
-        if family not in _FAMILIES:
+    def open(self, table: PosteriorTable, columns: Sequence[str]) -> "AuditStage":
+        sources, family = table.layout.sources, table.layout.model.family
+        if not isinstance(family, Averages) or family.parameter_of is not Averages.parameter_of:
             raise ConfigError(
-                "an audit compares means (normal_gamma), rates (beta_binomial) or counts "
-                f"(gamma_poisson), not {family}. Audit waits as means, and a category as a rate."
+                f"an audit compares means, rates or counts, not {family.name}. "
+                "Audit waits as means, and a category as a rate."
             )
         if self.anchor not in sources:
             hint = suggestion(self.anchor, sources)
@@ -45,66 +48,63 @@ class AuditSettings(StageSettings):
             raise ConfigError("an audit needs a second source to check against its anchor")
         if FUSED in sources:
             raise ConfigError(f"an audit calls its own rows {FUSED!r}, so rename that source")
-        return AuditStage(posteriors, sources.index(self.anchor))
+        return AuditStage(table, sources.index(self.anchor))
 
 
-def _add_up(
-    latest: Floats, keys: Ids, sources: Ids, subjects: Ids, states: Floats, n: Floats, out: Floats
-) -> None:
+def _add_up(latest: Records, batch: Batch, steps: Floats, n: Floats, out: Floats) -> None:
     """After each row: its key's steps and observations over all sources, and how many of those
     steps have come since its subject's latest."""
-    for i in range(len(keys)):
-        latest[keys[i], sources[i], 0], latest[keys[i], sources[i], 1] = states[i, STEP], n[i]
-        steps = observations = 0.0
+    for at in range(len(steps)):
+        key, key_steps, key_n = batch.keys[at], 0.0, 0.0
+        own = latest[key, batch.sources[at]]
+        own["step"], own["n"] = steps[at], n[at]
         for source in range(latest.shape[1]):
-            steps += latest[keys[i], source, 0]
-            observations += latest[keys[i], source, 1]
-        latest[keys[i], sources[i], 2] = steps
-        out[0, i], out[1, i] = steps, observations
-        out[2, i] = steps - latest[keys[i], subjects[i], 2]
+            key_steps += latest[key, source]["step"]
+            key_n += latest[key, source]["n"]
+        own["key_step"] = out[0, at] = key_steps
+        out[1, at], out[2, at] = key_n, key_steps - latest[key, batch.subjects[at]]["key_step"]
 
 
-_totals = Kernel(_add_up)
+_totals = Kernel(_add_up, interpreted_rows=5_000)
 
 
 class AuditStage(Stage):
     splits_rows = True
-    columns = default_columns = ("bias", "bias_lower", "bias_upper", "biased", "effective_n")
+    columns = default_columns = AUDITED
 
-    def __init__(self, posteriors: PosteriorTable, anchor: int) -> None:
-        layout, self._posteriors, self._anchor = posteriors.layout, posteriors, anchor
+    def __init__(self, table: PosteriorTable, anchor: int) -> None:
+        layout, self._table, self._anchor = table.layout, table, anchor
         # A model that forgets says that the truth moves. With no time, rows are the clock.
-        moving = layout.time is not None or layout.model.memory != "all"
-        self._truth = (MovingTruth if moving else FixedTruth)(len(layout.sources), anchor)
-        self._shape = (
-            len(layout.sources),
-            3,
-        )  # each source's latest step and n, and its key's steps
-        self._arrays = {**self._truth.arrays, "latest": KeyedArray(*self._shape)}
+        self._moves = layout.time is not None or layout.model.memory != "all"
+        self._truth = (MovingTruth if self._moves else FixedTruth)(layout, anchor)
+        self._latest = KeyedArray(len(layout.sources), dtype=_LATEST)
+        self.keyed = {**self._truth.keyed, "latest": self._latest}
+        self.measures, self._is_behind = self._truth.measures, True
 
     def assess(self, rows: Rows) -> tuple[Columns, Columns]:
         """Take in the rows. For each: its source's audit, and its key's fused measures."""
-        return self._assess(rows, self._arrays["latest"].grow(self._posteriors.key_count))
+        return self._assess(rows, self._latest.grow(self._table.key_count))
 
     def prepare(self, placed: Rows) -> None:
-        self._adopt_saved()
+        self.catch_up()
 
-    def _adopt_saved(self) -> None:
+    def catch_up(self) -> None:
         """Posteriors that a run starts from count before they have a row here."""
-        if not self._arrays["latest"].size:
-            self.assess(self._posteriors.final())
+        if self._is_behind:
+            self._is_behind, final = False, self._table.final()
+            self._report(final) if self._latest.size else self.assess(final)
 
     def annotate(self, rows: Rows) -> Rows:
-        columns, fused = self.assess(rows)
-        return rows.with_extras(**_as_series(columns)).with_fused(np.arange(len(rows)), fused)
+        columns, fusion = self.assess(rows)
+        return rows.with_extras(**_as_series(columns)).with_fused(np.arange(len(rows)), fusion)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        self._adopt_saved()
-        columns, fused = self._assess(rows, np.zeros((self._posteriors.key_count, *self._shape)))
+        self.catch_up()
+        columns, fusion = self._report(rows)
         del columns[EXPOSED]
         ends = np.flatnonzero(np.diff(rows.key_ids, append=-1))
-        fused = {name: values[ends] for name, values in fused.items()}
-        result = rows.with_extras(**_as_series(columns)).with_fused(ends, fused)
+        fusion = {name: values[ends] for name, values in fusion.items()}
+        result = rows.with_extras(**_as_series(columns)).with_fused(ends, fusion)
         if rows.times is not None and result.times is not None:
             # A fused row stands at the latest time of any of its key's sources.
             places = ends + np.arange(1, len(ends) + 1)
@@ -114,45 +114,36 @@ class AuditStage(Stage):
                 result.time_text = result.time_text.scatter(places, rows.time_text[newest])
         return result
 
-    def retain(self, kept: Ids) -> None:
-        for array in self._arrays.values():
-            array.retain(kept)
-
     def state(self) -> State:
-        return {"anchor": self._anchor} | {name: a.used for name, a in self._arrays.items()}
+        return {"anchor": self._anchor} | super().state()
 
     def restore(self, state: State) -> None:
-        if state["anchor"] != self._anchor or state.keys() != self.state().keys():
+        if state["anchor"] != self._anchor or ("banks" in state) != self._moves:
             raise StateError("the saved audit has another anchor or model. Start it afresh.")
-        for name, array in self._arrays.items():
-            array.restore(state[name])
+        for name in self.keyed.keys() & state.keys():
+            kind = self.keyed[name].rows.dtype  # a field that was not stored starts at 0
+            self.keyed[name].restore(
+                require_fields(state[name], kind) if kind.names else state[name]
+            )
+        self._is_behind = True
 
-    def _assess(self, rows: Rows, latest: Floats) -> tuple[Columns, Columns]:
+    def _report(self, final: Rows) -> tuple[Columns, Columns]:
+        return self._assess(final, np.zeros_like(self._latest.grow(self._table.key_count)))
+
+    def _assess(self, rows: Rows, latest: Records) -> tuple[Columns, Columns]:
         # A row's subject is its source. The anchor's rows take the other sources in turn.
-        count, subjects = self._shape[0], rows.source_ids.astype(np.int64)
-        trusted = np.flatnonzero(subjects == self._anchor)
-        turns = rows.states[trusted, STEP].astype(np.int64) % (count - 1)
-        subjects[trusted] = (self._anchor + 1 + turns) % count
-        found, n = self._truth.scan(rows, subjects, self._posteriors.key_count), rows.measure("n")
-        totals = np.empty((3, len(rows)))
-        ids = (frozen(rows.key_ids, np.int64), frozen(rows.source_ids, np.int64), subjects)
-        _totals.for_rows(len(rows))(latest, *ids, frozen(rows.states), frozen(n), totals)
-        fused = {"step": totals[0], "n": totals[1]}
-        fused |= {name: getattr(found, name) for name in _FUSED_MEASURES}
-        exposed = np.where((found.flags == 1) & (totals[2] > _QUIET_ROWS), subjects, np.nan)
-        return self._columns(found, rows, trusted) | {EXPOSED: exposed}, fused
-
-    def _columns(self, found: Findings, rows: Rows, trusted: Ids) -> Columns:
-        # True or missing. False would read as "unbiased", which no amount of data can show.
-        flags = np.where(found.flags == 1, 1.0, np.nan)
-        worth = found.effective_n
-        if shape_of(rows.model.family) == GAMMA:  # from an exposure to rows of the source's own
-            with np.errstate(all="ignore"):
-                worth = worth * (rows.states[:, 0] / rows.states[:, 2])
-        columns = (*found[:3], flags, np.minimum(worth, rows.measure("n")))
-        for values in columns:
-            values[trusted] = np.nan
-        return dict(zip(self.columns, columns, strict=True))
+        count, subjects = len(rows.layout.sources), rows.source_ids.astype(np.int64)
+        steps, trusted = rows.measure("step"), np.flatnonzero(subjects == self._anchor)
+        subjects[trusted] = (self._anchor + 1 + steps[trusted] % (count - 1)) % count
+        batch, totals = batch_of(rows, subjects), np.empty((3, len(rows)))
+        found = self._truth.scan(rows, batch, self._table.key_count)
+        _totals.for_rows(len(rows))(latest, batch, frozen(steps), frozen(rows.measure("n")), totals)
+        key_steps, key_n, quiet_for = totals
+        columns = audited(rows, found, trusted)
+        is_exposed = (found["flag"] == 1) & (quiet_for > _QUIET_ROWS)
+        columns[EXPOSED] = np.where(is_exposed, subjects, np.nan)
+        fusion = fused(rows.model.family, found, linked=self._moves)
+        return columns, fusion | {"step": key_steps, "n": key_n}
 
 
 def _as_series(columns: Columns) -> dict[str, pl.Series]:

@@ -6,7 +6,7 @@ and a line in `_STAGES`. `pickles` does the same for objects that were pickled.
 
 from collections.abc import Callable
 
-from stream_bayes.storage.format1 import changes, comparison, posteriors, priors
+from stream_bayes.storage.format1 import audit, changes, comparison, posteriors, priors
 from stream_bayes.support.types import State
 
 # By section: from (its state, the whole tree in format 1) to its state now.
@@ -14,6 +14,7 @@ _STAGES: dict[str, Callable[[State, State], State]] = {
     "changes": changes.stage,
     "learn_prior": priors.stage,
     "compare": comparison.stage,
+    "audit": audit.stage,
 }
 
 
