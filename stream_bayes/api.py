@@ -36,7 +36,7 @@ class RunResult:
                 "there are more keys than `max_keys` lets this process hold. Write them with a "
                 "file sink and `rows: final`."
             )
-        return typed_frame(self._plan.final(), columns or self._plan.info.default_columns)
+        return typed_frame(self._plan.final(), columns or self._plan.info.final_columns)
 
 
 def run(

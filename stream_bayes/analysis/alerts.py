@@ -65,6 +65,7 @@ def describe(row: Mapping[str, Any], layout: Layout) -> str:
 
 class Alerts(Stage):
     columns, default_columns = ("alert", "alert_note"), ("alert",)
+    final_columns = ("alert_note",)
 
     def __init__(
         self, rules: Sequence[Rule], posteriors: PosteriorTable, columns: Sequence[str]

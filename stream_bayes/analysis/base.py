@@ -24,6 +24,7 @@ class Stage(ABC):
     # The columns that it adds to `Rows.extras`, and those of them that sinks show by default.
     columns: tuple[str, ...] = ()
     default_columns: tuple[str, ...] = ()
+    final_columns: tuple[str, ...] = ()  # shown by default too, but only in final rows
     # Any that it reads of the measures that must be asked for ahead (see `PosteriorTable.take`).
     measures: tuple[str, ...] = ()
     reads_states = True

@@ -60,6 +60,7 @@ class Plan:
             live=config.live,
             endless=config.endless,
             checkpoint_folder=config.checkpoint,
+            final_extras=tuple(name for stage in stages for name in stage.final_columns),
             truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
         )
         self.sinks = [settings.open(self.info) for settings in config.sinks]

@@ -28,7 +28,7 @@ def final_rows(state: State) -> tuple[Rows, list[str]]:
         if name in state["stages"]:
             stage.restore(state["stages"][name])
         rows = stage.annotate_final(rows)
-        shown += stage.default_columns
+        shown += (*stage.default_columns, *stage.final_columns)
     return rows, [*shown, *ROBUST_MEASURES * (rows.effects is not None)]
 
 

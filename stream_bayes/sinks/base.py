@@ -32,11 +32,18 @@ class RunInfo:
     live: bool = False
     endless: bool = False  # live, and not merely a pipe or a paced replay
     checkpoint_folder: Path | None = None
+    final_extras: tuple[str, ...] = ()  # default columns that only final rows have
     truths: Mapping[str, float] = field(default_factory=dict)  # by source, where known
     # Set it to have a checkpoint taken at the next chance, and `committed` called.
     checkpoint_soon: threading.Event = field(default_factory=threading.Event)
     # Set once the run has been told to end, so that a sink stops waiting for its server.
     stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def final_columns(self) -> tuple[str, ...]:
+        others = (name for name in self.default_columns if name not in ROBUST_MEASURES)
+        robust = (name for name in self.default_columns if name in ROBUST_MEASURES)
+        return (*others, *self.final_extras, *robust)
 
     @property
     def checkpointed(self) -> bool:
@@ -121,7 +128,12 @@ class RowSinkSettings(SinkSettings):
             raise ConfigError(
                 f"the {self.type} sink writes alerts, but there are no `alerts` rules"
             )
-        chosen = run.layout.measures_among(self.columns or run.default_columns)
+        default = (
+            run.final_columns
+            if self.rows == "final" and self.type != "console"
+            else run.default_columns
+        )
+        chosen = run.layout.measures_among(self.columns or default)
         check_columns(chosen, run.columns)
         return chosen
 

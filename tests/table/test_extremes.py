@@ -98,3 +98,9 @@ def test_only_a_sweep_that_expires_a_key_cuts_a_batch(tmp_path, monkeypatch, lim
     assert pl.read_csv(tmp_path / "out.csv")["step"].to_list() == steps
     assert final["k"].cast(int).to_list() == survivors
     assert len(cuts) < most_cuts
+
+
+def test_a_tally_is_not_taken_for_clusters():
+    tally = BetaBinomial()
+    tally.update_many([1, 0], weight=[200, 3800])
+    assert tally.robust_interval() == tally.interval()

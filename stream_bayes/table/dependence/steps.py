@@ -33,6 +33,7 @@ from stream_bayes.table.dependence.state import (
 )
 
 Variance: TypeAlias = Callable[[float], float] | None
+_LONGEST_TALLY = 32.0
 
 
 class Steps(NamedTuple):
@@ -119,7 +120,9 @@ def steps(variance: Variance, fading: bool, windowed: bool) -> Steps:
     def read(states: Floats, slot: int, survey: bool) -> tuple[float, float]:
         at = slot * each
         rows, size, shown = states[at, ROWS], states[at, SIZE], states[at, SCATTER]
-        if rows <= 1.0:
+        # A few rows with counts for weights are a tally, whose rows differ because it groups them.
+        is_tally = rows < _LONGEST_TALLY and not survey and states[at, SURVEY_SIZE] > size
+        if rows <= 1.0 or is_tally:
             return 1.0, math.inf
         if estimated:
             assumed = states[at, NOISE] * (states[at, SURVEY_SIZE] / size if survey else 1.0)
