@@ -170,6 +170,24 @@ class Results:
         self._rejects.publish()
 
 
+def keep_earlier_columns(plan: Plan, ledger: State) -> None:
+    """A file that was begun without the robust columns goes on without them. The ledger lists such
+    files. One that has outputs and no list is older than those columns, and so are its files."""
+    config = plan.config
+    files = {
+        place: (output_name(config, [sink.path]), sink)
+        for place, sink in enumerate(config.sinks)
+        if isinstance(sink, FileSinkSettings) and not sink.columns
+    }
+    older = [name for name, _ in files.values()] if "outputs" in ledger else []
+    exact_only, sinks = ledger.setdefault("exact_only", older), list(config.sinks)
+    for place, (name, sink) in files.items():
+        if name in exact_only:
+            columns = sink.resumed_columns(sink.chosen_columns(plan.info), {})
+            sinks[place] = sink.model_copy(update={"columns": columns})
+    plan.config = config.model_copy(update={"sinks": sinks})
+
+
 def require_all_rows(outcomes: Sequence[Outcome], used: int) -> None:
     """Spark reads a split again after a failure, and trusts that it gives the same rows."""
     if (taken := sum(outcome.taken for outcome in outcomes)) != used:

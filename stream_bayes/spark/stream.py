@@ -32,6 +32,7 @@ from stream_bayes.spark.results import (
     Results,
     driver_sinks,
     gather,
+    keep_earlier_columns,
     require_all_rows,
     require_fields,
     scratch_folder,
@@ -121,6 +122,7 @@ class Stream:
             raise StateError(f"the checkpoint was made with {ledger['buckets']} buckets. {afresh}")
         for name, counts in ledger.get("counts", {}).items():
             self._plan.status.counts[name] = Counts(**counts)
+        keep_earlier_columns(self._plan, ledger)
         self._results = Results(self._plan, closing, ledger.get("outputs"))
 
     def _start(self, spark: SparkSession) -> StreamingQuery:
@@ -128,7 +130,9 @@ class Stream:
         assert config.engine
         chosen = config.engine.buckets or _BUCKETS_PER_CORE * spark.sparkContext.defaultParallelism
         buckets = ledger.setdefault("buckets", chosen if config.model.by else 1)
-        self._job = job = Job(config, self._plan.layout, self._folder / "parts", buckets)
+        plan, scratch = self._plan, self._folder / "parts"
+        final = plan.info.default_columns
+        self._job = job = Job(plan.config, plan.layout, scratch, buckets, final_columns=final)
         with writing(self._folder):
             job.scratch.mkdir(exist_ok=True)
             (self._folder / "posteriors").mkdir(exist_ok=True)

@@ -66,6 +66,7 @@ class Job:
     buckets: int  # reports travel as the parcels of one more
     start_from: Path | None = None
     returns_rows: bool = False  # for the console, when they are few
+    final_columns: tuple[str, ...] = ()  # of the run's result, which no sink may be asking for
 
     @property
     def summarises(self) -> bool:
@@ -75,7 +76,8 @@ class Job:
     @property
     def asked(self) -> list[str]:
         shown = [sink.shown for sink in self.config.sinks] or [None]
-        return [name for names in shown for name in names or DEFAULT_MEASURES]
+        by_sinks = [name for names in shown for name in names or DEFAULT_MEASURES]
+        return [*by_sinks, *self.final_columns]
 
     def new_name(self) -> Path:
         return self.scratch / uuid.uuid4().hex

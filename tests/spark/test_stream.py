@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -7,8 +8,11 @@ import sys
 import pytest
 
 from stream_bayes.api import run
+from stream_bayes.config.run import load_config
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.table.measures import EXACT_MEASURES
 from tests.spark.runs import (
     CLUSTER,
     CONF,
@@ -162,3 +166,21 @@ def test_kafka_resumes_from_the_checkpoint(spark, tmp_path):
     run(writing_to(tmp_path / "embedded", config) | {"checkpoint": None})
     assert_same_rows(read(output), read(tmp_path / "embedded" / "all.csv"))
     assert read(running.result().rejects)["row"].to_list() == ["{broken"] * 2
+
+
+def test_files_of_a_ledger_from_before_the_robust_columns_go_on_without_them(tmp_path):
+    from stream_bayes.spark.results import Results, keep_earlier_columns
+
+    def plan_for(*sinks):
+        config = from_folder(tmp_path, follow=False) | ON_SPARK | {"sinks": sinks}
+        return Plan(load_config(writing_to(tmp_path, config)))
+
+    with contextlib.ExitStack() as closing:
+        earlier = Results(plan_for({"path": "all.csv", "columns": EXACT_MEASURES}), closing)
+        ledger = {"outputs": earlier.commit()}
+    keep_earlier_columns(plan_for({"path": "all.csv"}), ledger)
+    keep_earlier_columns(plan := plan_for({"path": "all.csv"}, {"path": "new.csv"}), ledger)
+    assert [sink.columns for sink in plan.config.sinks] == [EXACT_MEASURES, None]
+    with contextlib.ExitStack() as closing:
+        resumed = Results(plan, closing, ledger["outputs"]).commit()
+    assert ledger["outputs"].items() < resumed.items()
