@@ -290,11 +290,8 @@ class ScalarEstimator(Estimator):
 
     def _remove(self, row: Row, x: Any) -> None:
         family = cast(Reverts, self.model.family)
-        state, held, survey = (
-            self._store.progress(1)[0],
-            self._store.statistics(0),
-            self.model.survey,
-        )
+        state, held = self._store.progress(1)[0], self._store.statistics(0)
+        survey = self.model.survey
         own, rows_left = held[: len(family.statistics)], state.item(STEP) - 1
         try:
             if rows_left < 0:

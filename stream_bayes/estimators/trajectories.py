@@ -64,7 +64,7 @@ def trajectory(
     parts = Parts(value, size, weight, time if model.model.memory != "all" else None)
     table, keys = PosteriorTable.of_layout(Layout(model.model, by=tuple(by))), given.keys(by)
     if model.store.progress(1)[0, STEP]:
-        _key_ids(table, keys, len(given))
+        table.index.ids_of_rows(keys, len(given))
         table.start_from(model.store, model.reader)
         if model.model.depends_on_order:  # no row is late beside rows that came without times
             table.clocks()[:] = -np.inf
@@ -101,10 +101,6 @@ def check_request(
     check_output(model.model, [*leading, *facet], columns)
 
 
-def _key_ids(table: PosteriorTable, keys: pl.DataFrame, count: int) -> Ids:
-    return table.index.ids(keys) if keys.width else np.zeros(count, np.int64)
-
-
 def _shown_categories(
     table: PosteriorTable, store: Categories, keys: pl.DataFrame, rows: Observed
 ) -> Any:
@@ -114,7 +110,7 @@ def _shown_categories(
         return rows.values
     known = store.present(np.zeros(1, np.int64))[1]
     first = known[0] if len(known) else store.value_of("")
-    frame = pl.DataFrame({"key": _key_ids(table, keys, len(own)), "category": own})
+    frame = pl.DataFrame({"key": table.index.ids_of_rows(keys, len(own)), "category": own})
     return _filled(frame, first)
 
 
@@ -160,7 +156,9 @@ def _trace(
                 chunk = slice(start, start + CACHED_ROWS)
                 with _stopping_at(start, starts):
                     part = checked_rows(model.family, rows.part(chunk))
-                    slots = _key_ids(table, keys.slice(start, CACHED_ROWS), len(part.values))
+                    slots = table.index.ids_of_rows(
+                        keys.slice(start, CACHED_ROWS), len(part.values)
+                    )
                 turn.enter_context(taking)
             trace = room.first(len(slots) * each)
             with _stopping_at(start, starts):

@@ -98,10 +98,8 @@ class Expiry:
     def note(self, key_ids: Ids, clock: Floats) -> int:
         """Returns how many of the rows come before any key expires."""
         known, array = self._last_seen.size, self._last_seen
-        last_seen, rows = (
-            array.grow(int(key_ids.max()) + 1),
-            (frozen(key_ids, np.int64), frozen(clock)),
-        )
+        last_seen = array.grow(int(key_ids.max()) + 1)
+        rows = frozen(key_ids, np.int64), frozen(clock)
         count, array.size, self._next_sweep, self._oldest = _note.for_rows(len(key_ids))(
             last_seen, known, *rows, self._limit, self._next_sweep, self._oldest
         )

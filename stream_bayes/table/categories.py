@@ -44,12 +44,8 @@ Arrays = tuple[Floats, Floats, Floats]
 @functools.cache
 def _scan(algebra: Algebra, memory: Memory) -> Loop:
     take, add_row, peek = recall(algebra, memory)
-    lift, load, effective, windowed = (
-        algebra.lift,
-        algebra.load,
-        algebra.effective,
-        memory == "window",
-    )
+    lift, load, effective = algebra.lift, algebra.load, algebra.effective
+    windowed = memory == "window"
 
     @jitable
     def report(
@@ -156,11 +152,8 @@ class Categories(Store):
             self.names.id_of(name, admit=True)
         self._scores = array.array("d")  # by category, for the design effect
         self._totals, self._counts = Slots(model), Slots(replace(model, timed=True))
-        self._pairs, self._entries, self._heads = (
-            Numbering(),
-            KeyedArray(_ENTRY_WIDTH),
-            KeyedArray(2),
-        )
+        self._pairs = Numbering()
+        self._entries, self._heads = KeyedArray(_ENTRY_WIDTH), KeyedArray(2)
 
     def value_of(self, name: str | None) -> float:
         return math.nan if name is None else float(self.names.id_of(name, admit=True))
@@ -211,12 +204,8 @@ class Categories(Store):
             slots, categories, end = slots[new], categories[new], start + len(new)
             entries = self._entries.grow(end)[start:end]
             declared = categories < len(self._declared)
-            entries[:, SLOT], entries[:, CATEGORY], entries[:, DECLARED] = (
-                slots,
-                categories,
-                declared,
-            )
-            entries[:, PRIOR] = self.family.alpha
+            entries[:, SLOT], entries[:, CATEGORY] = slots, categories
+            entries[:, DECLARED], entries[:, PRIOR] = declared, self.family.alpha
             entries[declared, PRIOR] = self._declared[categories[declared]]
             heads = self._heads.grow(int(slots.max()) + 1)
             _link.for_rows(len(new))(self._entries.rows, heads, start, end)
@@ -262,9 +251,8 @@ class Categories(Store):
         undone = algebra.scale(algebra.lift(1.0, 1.0, weight), -1.0)
         for state in (own, total):
             state[STEP] -= 1.0
-            state[:STEP] = np.maximum(algebra.merge(tuple(state[:STEP]), undone), 0) * bool(
-                state[STEP]
-            )
+            left = np.maximum(algebra.merge(tuple(state[:STEP]), undone), 0)
+            state[:STEP] = left if state[STEP] else 0.0
         if not own[STEP]:
             self._heads.rows[slot, SEEN] -= 1.0 - self._entries.rows[cell, DECLARED]
         return True

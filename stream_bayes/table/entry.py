@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError, RowError
-from stream_bayes.inputs.frames import Frame, Parts, Reading
+from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
 from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.keys import in_type, to_keys
 from stream_bayes.rules.order import Leeway
@@ -18,7 +18,7 @@ from stream_bayes.rules.values import shown, to_category, to_series
 from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.categories import Categories
-from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.keys import KeyIndex, rows_at
 from stream_bayes.table.measures import check_columns, measure_names
 from stream_bayes.table.model import Model
 from stream_bayes.table.rows import Layout
@@ -74,7 +74,7 @@ class Entry:
 
     def id_of(self, index: KeyIndex, key: Any, *, admit: bool = False) -> int:
         by = self._layout.by
-        if len(by) == 1 and type(key) is not tuple:
+        if len(by) == 1 and type(key) is not tuple and type(key) is not list:
             return index.id_of(key, admit=admit)
         parts = tuple(key) if isinstance(key, tuple | list) else () if key is None else (key,)
         if len(parts) != len(by):
@@ -100,6 +100,7 @@ class Entry:
         self, index: KeyIndex, store: Store, frame: Frame, parts: Parts, reading: Reading
     ) -> None:
         model, keys = store.model, frame.keys(self._layout.by)
+        frame.require(listed(parts.time))
         reader = copy.deepcopy(self.reader)  # a refused frame settles nothing
         times = reading.clock(model.period, reader.times)
         with frame.naming_rows(parts):
@@ -114,11 +115,8 @@ class Entry:
             given.times = Clock(model.span, state=times.state())
             reader.join(given)
         if (missing := np.isnan(rows.values)).any():
-            rows, keys = (
-                rows.part(~missing),
-                pl.DataFrame([column.filter(pl.Series(~missing)) for column in keys]),
-            )
-        store.update(index.ids(keys) if keys.width else np.zeros(len(rows.values), np.int64), rows)
+            rows, keys = rows.part(~missing), rows_at(keys, np.flatnonzero(~missing))
+        store.update(index.ids_of_rows(keys, len(rows.values)), rows)
         self.reader = reader
         self._note_types([*keys, frame.categories(parts.value)] if model.categorical else [*keys])
 
@@ -173,13 +171,9 @@ def _in_fitting_type(keys: pl.Series, first: pl.DataType) -> pl.Series:
 @fork_safe
 def _late(keys: pl.DataFrame, rows: Observed, kind: TimeKind | None) -> Flags:
     assert rows.times is not None
-    ids = KeyIndex(to_keys).ids(keys) if keys.width else 0
+    ids = KeyIndex(to_keys).ids_of_rows(keys, len(rows.values))
     times = pl.Series(np.where(np.isnan(rows.values), np.nan, rows.times), nan_to_null=True)
     leeway = pl.Series(Leeway().of(rows.times, kind))
     late = pl.col("time") < pl.col("time").cum_max().over("key") - leeway
-    return (
-        pl.DataFrame({"time": times, "key": ids})
-        .select(late.fill_null(False))
-        .to_series()
-        .to_numpy()
-    )
+    frame = pl.DataFrame({"time": times, "key": ids})
+    return frame.select(late.fill_null(False)).to_series().to_numpy()

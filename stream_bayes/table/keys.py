@@ -159,6 +159,10 @@ class KeyIndex:
                 raise
         return numbers if self._ids is None else self._ids.rows[numbers]
 
+    def ids_of_rows(self, keys: pl.DataFrame, count: int) -> Ids:
+        """As `ids`. With no key columns, all `count` rows have id 0."""
+        return self.ids(keys) if keys.width else np.zeros(count, np.int64)
+
     def find(self, keys: pl.DataFrame) -> Ids:
         """Each row's id, or -1 where its key is unknown."""
         self._hash_singles()
@@ -239,13 +243,8 @@ class KeyIndex:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """Plain lists, which any version of Polars can take back."""
-        return (
-            self._tidy,
-            self.limit,
-            self._too_many,
-            self._several,
-            self.keys.to_dict(as_series=False),
-        )
+        keys = self.keys.to_dict(as_series=False)
+        return self._tidy, self.limit, self._too_many, self._several, keys
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._tidy, self.limit, self._too_many, self._several, keys = state

@@ -228,7 +228,7 @@ class PosteriorTable:
 
         count, store, values = len(observations), self.store, columns[names.VALUE]
         keys = pl.DataFrame([columns[names.key_column(i)] for i in range(len(self.layout.by))])
-        key_ids = self.index.ids(keys) if keys.width else np.zeros(count, np.int64)
+        key_ids = self.index.ids_of_rows(keys, count)
         source_ids = np.zeros(count, np.int64)
         if names.SOURCE in columns:
             source_ids[:] = array(names.SOURCE)
@@ -321,7 +321,7 @@ class PosteriorTable:
         if self.layout.by and not len(other.index):
             return
         self._entry.join(other._entry)
-        key_ids = self.index.ids(other.index.keys) if self.layout.by else np.zeros(1, np.int64)
+        key_ids = self.index.ids_of_rows(other.index.keys, 1)
         self.store.absorb(other.store, self.slots_of(key_ids))
         self._last_times.absorb(other._last_times)
         self.layout.whole_n &= other.layout.whole_n

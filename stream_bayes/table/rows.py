@@ -124,21 +124,19 @@ class Rows:
         )
 
     def with_extras(self, **columns: pl.Series) -> Self:
-        return self._same_measures(extras={**self.extras, **columns})
+        return self._with(self._known, extras={**self.extras, **columns})
 
     def with_keys(self, keys: pl.DataFrame) -> Self:
         """With the same keys in another form."""
-        return self._same_measures(keys=keys)
+        return self._with(self._known, keys=keys)
 
     def with_measures(self, known: Mapping[str, Floats]) -> Self:
         """With measures that were worked out already."""
-        rows = replace(self)
-        rows._known = dict(known)
-        return rows
+        return self._with(dict(known))
 
-    def _same_measures(self, **changes: Any) -> Self:
+    def _with(self, known: dict[str, Floats], **changes: Any) -> Self:
         rows = replace(self, **changes)
-        rows._known = self._known
+        rows._known = known
         return rows
 
     def with_fused(self, after: Ids, fused: Mapping[str, Floats]) -> Self:

@@ -139,9 +139,8 @@ class Slots(Store):
         state[LAST_SIZE] = 1.0
         if dependence:
             if family is not NormalGammaFamily:  # whose statistics are the pieces' spreads
-                fold = loops.fold(NormalGammaFamily, algebra(NormalGammaFamily)).for_rows(
-                    len(values)
-                )
+                spreads = loops.fold(NormalGammaFamily, algebra(NormalGammaFamily))
+                fold = spreads.for_rows(len(values))
                 stats = tuple(fold(piece)[0] for piece in pieces)
             dependence.update_summaries(0, cuts, *np.array(stats).T[1:3])
         return 0

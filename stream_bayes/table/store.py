@@ -126,11 +126,8 @@ class Store(ABC):
         trace = trace or self.trace(0)
         self._update(slots, rows, trace, restarts)
         if (dependence := self.dependence) and (tracked := self._tracked(rows)):
-            afresh, report = (
-                None if restarts is None else restarts[:, 0] > 0,
-                len(trace.effects) > 0,
-            )
-            effects = dependence.update(slots, *tracked, afresh, report=report)
+            afresh = None if restarts is None else restarts[:, 0] > 0
+            effects = dependence.update(slots, *tracked, afresh, report=len(trace.effects) > 0)
             trace.effects[:, 0], trace.effects[:, 1] = effects
 
     def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:

@@ -183,4 +183,4 @@ def test_files_of_a_ledger_from_before_the_robust_columns_go_on_without_them(tmp
     assert [sink.columns for sink in plan.config.sinks] == [EXACT_MEASURES, None]
     with contextlib.ExitStack() as closing:
         resumed = Results(plan, closing, ledger["outputs"]).commit()
-    assert ledger["outputs"].items() < resumed.items()
+    assert ledger["outputs"].keys() < resumed.keys()

@@ -66,6 +66,10 @@ def test_a_refused_row_or_frame_changes_nothing():
         table.update("new", 2)
     with pytest.raises(InputError, match="a value for student"):
         table.update(("new", 1), 1)
+    with pytest.raises(InputError, match="a value for student"):
+        table.update(["new", 1], 1)
+    with pytest.raises(InputError, match="no column 'day'"):
+        table.update_many(SCORES, "correct", trials="total", time="day")
     assert_frame_equal(table.to_frame(), scores().to_frame())
     assert "new" not in table
 

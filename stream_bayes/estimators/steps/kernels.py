@@ -22,7 +22,6 @@ from stream_bayes.table.loops import Loop
 from stream_bayes.table.memory import CLOCK, STEP, count_row, recall
 from stream_bayes.table.model import Memory
 
-UNSEEN = -1  # the slot of a key that has none
 # What all keys share is one array, since each argument of a compiled call costs more than a row's
 # arithmetic. Its rows are the stated prior, the settings, and the two halves of the pool.
 PRIOR, SETTINGS, TOTAL, WITHIN = range(4)
