@@ -37,6 +37,8 @@ class ScalarEstimator(Estimator):
 
     _store: Slots
     _ledger: Ledger | None
+    _stats: Stats
+    _previewed: int  # how many of the pending rows `_stats` includes
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
