@@ -105,7 +105,7 @@ def _draw_means(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points]) -
         for field, (name, style) in _EVENTS.items():
             if (at := ~np.isnan(trace[field])).any():
                 (marks[name],) = ax.plot(x[at], trace["mean"][at], c=INK, ls="", zorder=4, **style)
-    legend.append((Patch(color=GREY, alpha=0.3, lw=0), "95% credible interval"))
+    legend.append((Patch(color=GREY, alpha=0.3, lw=0), "95% interval"))
     for truth in dict.fromkeys(value for value in truths if value is not None):
         marks["truth"] = ax.axhline(truth, color=INK, ls="--", lw=1.1)
     legend += [(handle, name) for name, handle in marks.items()]
