@@ -24,7 +24,7 @@ from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.rows import BlockRows, RowRules
 from stream_bayes.inputs.subheader import Subheader
-from stream_bayes.inputs.totals import OBJECTION, Label, RunningSums, label_of
+from stream_bayes.inputs.totals import OBJECTION, Label, RunningSums, is_further_statistic, label_of
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids, State
@@ -124,11 +124,13 @@ class _Table:
         self._label_places = {first_named, *as_text} - self._number_places
         summed = from_the_top and settings.totals != "keep"
         self._sums = RunningSums(sorted(needs.numeric) if summed else [])
+        self._after_average: bool = state.get("after_average", False)
         self._typed_failures = 0
         self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
 
     def state(self) -> State:
-        layout = {"header": self._header, "separator": self._separator}
+        layout: State = {"header": self._header, "separator": self._separator}
+        layout |= {"after_average": True} if self._after_average else {}
         return layout | {"decimal": self._decimal.mark} | self._subheader.state()
 
     def parse(self, text: bytes, first_line: int, final: bool) -> Parsed:
@@ -139,7 +141,10 @@ class _Table:
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused
         ]
-        if doubted := self._rewrite_numbers(block, first_line) + self._totals(block, first_line):
+        doubted = self._without_totals(block, self._further_statistics(block), first_line)
+        doubted += self._rewrite_numbers(block, first_line)
+        doubted += self._without_totals(block, self._summing_rows(block), first_line)
+        if doubted:
             malformed = sorted(malformed + doubted, key=lambda refusal: refusal.line)
         lines = first_line if block.places is None else block.places + first_line
         batch = Batch(
@@ -167,16 +172,36 @@ class _Table:
             block.keep(kept)
         return refusals
 
-    def _totals(self, block: _Block, first_line: int) -> list[Refusal]:
-        """Take out the rows that have no total's label, but hold the sums of those above them."""
+    def _further_statistics(self, block: _Block) -> list[int]:
+        """The rows such as Min, Max and Count that follow an average."""
+        starts = [-1] * self._after_average + block.singles.averages
+        if not starts:
+            return []
+        count, found = len(block.frame), list[int]()
+        rows = np.unique(np.searchsorted(block.places_of(np.arange(count)), starts))
+        self._after_average = False
+        while len(rows):
+            self._after_average |= count in rows
+            rows = rows[rows < count]
+            rows = rows[np.array([*map(is_further_statistic, block.whole_rows(rows))], bool)]
+            found += rows.tolist()
+            rows = np.setdiff1d(rows + 1, found)
+        return sorted(found)
+
+    def _summing_rows(self, block: _Block) -> list[int]:
+        """The rows that have no total's label, but hold the sums of those above them."""
 
         def label(index: int) -> Label:
             row = block.whole_rows(np.array([index]))[0].removeprefix("\ufeff")
             cells = split_cells(row, self._separator)
             return label_of(cells, self._label_places) if cells else Label.DATA
 
-        if not len(rows := np.array(self._sums.totals(block.frame, label), np.int64)):
+        return self._sums.totals(block.frame, label)
+
+    def _without_totals(self, block: _Block, totals: list[int], first_line: int) -> list[Refusal]:
+        if not totals:
             return []
+        rows = np.array(totals, np.int64)
         found = zip(block.places_of(rows).tolist(), block.whole_rows(rows), strict=True)
         refusals = [Refusal(self._origin, first_line + at, OBJECTION, row=row) for at, row in found]
         block.keep(~np.isin(np.arange(len(block.frame)), rows))

@@ -6,8 +6,11 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import islice
 
+import polars as pl
+
 from stream_bayes.inputs.shapes import Shape
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED, TOLERANCE
+from stream_bayes.rules.numbers import read_numbers
 
 MOST_DESCRIPTIONS = 8  # rows under one header
 _ROWS_UNDER_A_MAXIMUM = 20
@@ -60,7 +63,8 @@ class Judge:
             return Verdict.TOTAL
         if self._may_describe_columns():
             return Verdict.UNCLEAR
-        unreadable = (row.units if row.figures else row.words) & self._number_places
+        places = (row.units if row.figures else row.words) & self._number_places
+        unreadable = any(read_numbers(pl.Series([row.cells[at]]))[1][0] for at in places)
         return Verdict.WORDS if unreadable else Verdict.DATA
 
     def may_precede_description(self) -> bool:
@@ -119,7 +123,14 @@ class Judge:
             return True
         if all(re.fullmatch(r"\d+[sdn]", cell) for cell in row.cells):  # widths and types
             return any(cell.endswith("n") for cell in row.cells)
+        if row.is_tags:
+            return bool(self._plain.figures or self._plain.words) and not any(
+                cell.startswith("#") for cell in self._plain.cells
+            )
         if row.figures:
+            starts_with_unit = 0 in row.units and not re.search(r"\d", row.cells[0])
+            if starts_with_unit and row.words == row.units and 0 in self._plain.times:
+                return True  # a pure number's unit is 1
             many = len(row.units) > len(row.figures)
             return many and len(row.units & self._misfits) > len(row.figures)
         if not (self._stands_out(row) or row.descriptions or len(row.words) >= 3):
@@ -128,6 +139,8 @@ class Judge:
         if len(row.echoes) >= 2 or spelt_out:
             return True
         described, misfits, plain = row.descriptions, self._misfits, self._plain
+        if not row.units and row.words - misfits:
+            described = set()  # single letters that partly fit are sizes or grades
         if not misfits:
             # Among columns of words, only questions and codes in braces are telling.
             telling = {at for at in described if re.search(r"\?|^\{", row.cells[at])}
@@ -167,13 +180,16 @@ class Judge:
         """In a list of people, a row with no person whose round numbers nobody exceeds."""
         row = self._row
         clues = len(row.gap) + min(len(row.numbers), 2) - len(row.words)
-        unknown = row.caption is not None or (row.gap and clues >= 3)
+        # Max may be a pupil, but then he would have a number as the others do.
+        unnumbered = row.cells[0] == "Max" and row.gap and row.gap & self._plain.numbers
+        unknown = row.caption is not None or unnumbered or (row.gap and clues >= 3)
         if not (self._lists_people and unknown and row.numbers) or row.times or row.words - {0}:
             return False
         maxima = {at: _amount(row.cells[at]) for at in row.numbers}
         if self._after_description:
             return not row.words and not row.gap <= self._plain.blanks
-        if 2 * sum(top > 0 and top % 5 == 0 for top in maxima.values()) <= len(maxima):
+        are_round = 2 * sum(top > 0 and top % 5 == 0 for top in maxima.values()) > len(maxima)
+        if not (are_round or unnumbered or (clues >= 4 and not row.words)):
             return False
         rows = 0
         for other in islice(self._rows_below(), _ROWS_UNDER_A_MAXIMUM):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
 from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
-from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, labelled_total
+from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, is_average, labelled_total
 
 LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more
 OPEN_QUOTE_SECONDS = 3.0
@@ -25,6 +25,7 @@ class BlockRows:
     places: list[int] = field(default_factory=list)
     spans: dict[int, int] = field(default_factory=dict)  # of the records with several lines
     refused: list[tuple[int, str, str]] = field(default_factory=list)  # place, reason and text
+    averages: list[int] = field(default_factory=list)  # totals rows, whether refused or skipped
     lines_left: int = 0
 
 
@@ -68,6 +69,8 @@ class RowRules:
                 verdict = why_unreadable(b"".join(lines[at : at + span]), self._settings.encoding)
             else:
                 verdict = self._verdict(record, cells)
+            if verdict in ("", OBJECTION) and is_average(record) and self._totals.match(record):
+                rows.averages.append(places[at])
             if verdict:
                 text = as_written(b"\n".join(lines[at : at + span]))
                 rows.refused.append((places[at], verdict, text))

@@ -42,8 +42,10 @@ _SURE_CAPTION = re.compile(
     rf"|answer key|due dates?|date due|(?:class|course) (?:average|avg|mean|median)(?: {_POINTS})?"
 )
 _CAPTION = re.compile(
-    r"points|pts|marks|possible|max(?:imum)?|due|assigned|dates?|deadline|weight(?:s|ing)?|factor"
-    r"|category|grading period|average|avg|mean|median|units?|channel|serial(?: no\.?| number)?"
+    r"(?:(?:points|pts|marks|poss(?:ible)?|max(?:imum|imale?)?|out of|score|grade|note)\.? ?){2,4}"
+    r"|points|pts|marks|possible|max(?:imum)?\.?|barème|baremo|満点|配点|满分|만점"
+    r"|due|assigned|(?:\w+ )?dates?|deadline|weight(?:s|ing)?|factor|category|grading period"
+    r"|(?:\w+ ){0,2}(?:average|avg\.?|mean|median)|units?|channel|serial(?: no\.?| number)?"
 )
 _MEASURES = re.compile(r"metric|measure|statistic|field|setting|parameter|variable|property|item")
 _CODE = re.compile(r"[a-z]{1,3} ?\d+[a-z\d .]*")  # such as Q12_3
@@ -125,6 +127,12 @@ class Shape:
     def units(self) -> set[int]:
         """Its descriptions but for single letters, which may as well be grades or codes."""
         return {at for at in self.descriptions if not re.fullmatch("[A-Za-z]", self.cells[at])}
+
+    @cached_property
+    def is_tags(self) -> bool:
+        """Nothing but tags such as `#adm1+code`."""
+        tags = [cell for cell in self.cells if cell]
+        return len(tags) >= 2 and all(re.fullmatch(r"#[a-z][\w +]*", tag) for tag in tags)
 
     @cached_property
     def coded(self) -> set[int]:

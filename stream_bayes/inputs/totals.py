@@ -23,6 +23,14 @@ _STATISTIC = (
     f"(?:class |overall |group )?(?:{_SUMMARIES})s?(?: score| mark| grade)?"
     "|standard deviation|points possible"
 )
+_AVERAGE = re.compile(rf"\W*(?:{_STATISTIC})\b", re.IGNORECASE)
+# Max is also a name and SD a state, so these are labels only straight after an average.
+_FURTHER_STATISTIC = re.compile(
+    r"\W*(?:(?:min(?:imum)?|max(?:imum)?|high(?:est)?|low(?:est)?)(?: score| mark| grade)?|mode"
+    r"|range|count|n|s\.?[de]|sem|std?\.? ?(?:dev|err(?:or)?)?|var(?:iance)?|(?:25|50|75)%)"
+    r'[.: "]*[,;|\t][\W\d]*',
+    re.IGNORECASE,
+)
 # Data can have these words too, so they count only in a row that also adds up.
 _HINT = re.compile(
     r"totaa?l|gesamt|\b(?:sum|summe|summa|somme|soma|suma|all|overall|toplam|razem|итого|всего)\b"
@@ -53,6 +61,15 @@ def labelled_total(separator: str) -> str:
         f'[" {gap}]*(?i:{_STATISTIC})|[" {gap}]*[^" {gap}\\n]{text}* (?:Total|TOTAL|[Ss]ubtotal)'
     )
     return f"{total}|{scoped}|{later}|(?:{doubtful}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$"
+
+
+def is_average(row: str) -> bool:
+    """Whether a totals row is of the kind that other statistics follow."""
+    return bool(_AVERAGE.match(row))
+
+
+def is_further_statistic(row: str) -> bool:
+    return bool(_FURTHER_STATISTIC.fullmatch(row))
 
 
 class Label(Enum):

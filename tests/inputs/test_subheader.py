@@ -69,11 +69,20 @@ EXPORTS = {
     "a scale": ("Respondent,End,x,", ",,1,2", ANSWERS),
     "short questions and ids": ("x,Q2,Q3,Q4", f"Sex,Town,Job,Pet|{IDS}", "F,Rome,Cook,Cat"),
     "an id spelt out": ("ResponseId,x", "Response ID,The food is good value", "R_1,Agree"),
+    "tags": ("region,x,people", "#adm1+name,#sector,#affected", "North,Water,4|South,Health,6"),
+    "a unit of one": ("time,station,x", "UTC,,1", "2026-03-01,a,34|2026-03-02,a,36"),
+    **{
+        caption: ("Student,ID,x,y", f"{caption},,12,24", "Ken,1,5,9|Eva,2,7,20")
+        for caption in ("Pts Poss.", "MaxPoints", "Marks out of", "Period 2 Average", "Barème")
+    },
     "a rule": ("key,x", "-----,---", "a,1|b,2"),
 }
 UNUSUAL = [
     "key,x|,9|a,1|b,2",
     "key,x|NA,NA|a,1",
+    "size,x|M,A|10,B|12,A",
+    "tag,x|#fun,#cats|#sad,#dogs",
+    "student,id,x|Max,,6|Eva,2,9|Ken,3,7",
     "name,x|Max,20|Eva,9|Ken,7",
     "first name,last name,x|Max,,20|Eva,Ruiz,9|Ken,Ito,7",
     "first name,last name,x|Mark,,10|Eva,Ruiz,9|Ken,Ito,7",
@@ -166,6 +175,8 @@ def test_a_first_row_that_is_merely_unusual_is_data(table, caplog):
     "table",
     [
         f"{CLASS}|,,,10,5|{PUPILS}",
+        f"{CLASS}|,,,12,6|{PUPILS}",
+        "Student,ID,x|Max,,12|Eva,2,9|Ken,3,7",
         f"{CLASS}|Højeste,,,10,5|{PUPILS}",
         "Q1,Q2,x|The food is good value,The staff are very kind,Town|Agree,Agree,Rome",
         "id,start,end,x|,,,Antwort|41,2026-03-01,2026-03-01,Gut",
@@ -182,6 +193,20 @@ def test_a_row_that_could_be_either_stops_the_run_until_skip_rows_says(table):
 def test_a_word_for_a_number_is_left_to_the_cell_rules_with_a_hint(caplog):
     assert read_x("name,x\nAnn,absent\nEva,9\n", numeric="x") == ["bad", 9]
     assert "line 2: 'Ann,absent' has a word for a number" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["R$ 5", "5 USD", "₹5", "5 sec"])
+def test_a_first_number_with_a_unit_is_not_called_a_word(caplog, cell):
+    read_x(f"name,x\nAnn,{cell}\n", numeric="x")
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("longest", [5, 30, 9000])
+def test_further_statistics_are_totals_only_after_an_average(longest):
+    text = as_file("name,x|Max,1|SD,2|Mean,1.5|Min,1|Max,2|Count,2|Ann,3|Max,4|Median,3.5|SD,0.7")
+    pieces = cut(text.encode(), random.Random(longest), longest)
+    assert read_x(text, pieces, numeric="x", totals="skip") == [1, 2, 3, 4]
+    assert len(read_x(text, pieces, numeric="x", totals="keep")) == 10
 
 
 @pytest.mark.parametrize("settings", [{}, {"skip_rows": 2}])
@@ -219,6 +244,7 @@ def test_a_live_feed_gets_its_first_row_of_data_at_once():
         ",,30|,,30",
         "on,Total,30",
         "Overall average,,15|Std dev,,7.07",
+        "Mean,,15|SD,,7.07|Median,,15|Min,,10|Max:,,20|N,,2",
     ],
 )
 @pytest.mark.parametrize("smallest_bulk", [1, 1 << 40])
