@@ -18,6 +18,8 @@ class Needs:
     numeric: frozenset[str] = frozenset()
     # The one that holds what was observed, which a reader must never repeat to fill a gap.
     value: str | None = None
+    # More words for a missing value, which are no sign that a row is not data.
+    missing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,5 +56,7 @@ class Batch:
     caught_up: bool = False
     # Records that could not be split into columns; they are not in `frame`.
     malformed: list[Refusal] = field(default_factory=list)
+    # The columns that were stored as durations, and are now numbers of seconds.
+    in_seconds: frozenset[str] = frozenset()
     # The whole text of the rows at these indices, where `frame` holds only a part of them.
     whole_rows: Callable[[Ids], list[str]] | None = None

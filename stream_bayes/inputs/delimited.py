@@ -1,7 +1,8 @@
 """Reads CSV and its kin: regular lines in bulk with Polars, and the others one by one."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,15 @@ from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.rows import BlockRows, RowRules
 from stream_bayes.inputs.subheader import Subheader
-from stream_bayes.inputs.totals import OBJECTION, Label, RunningSums, is_further_statistic, label_of
+from stream_bayes.inputs.totals import (
+    MOST_ROWS_SUMMED,
+    OBJECTION,
+    Label,
+    OtherSums,
+    RunningSums,
+    is_further_statistic,
+    label_of,
+)
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids, State
@@ -118,12 +127,13 @@ class _Table:
         self._number_places = set(places) - as_text
         self._rules = RowRules(self._header, self._separator, self._number_places, settings)
         self._subheader = Subheader(
-            self._header, self._rules, self._number_places, settings, origin, state
+            self._header, self._rules, self._number_places, needs.missing, settings, origin, state
         )
         first_named = next(at for at, name in enumerate(self._header) if name.strip())
         self._label_places = {first_named, *as_text} - self._number_places
-        summed = from_the_top and settings.totals != "keep"
-        self._sums = RunningSums(sorted(needs.numeric) if summed else [])
+        self._rows_to_sum = MOST_ROWS_SUMMED if from_the_top and settings.totals != "keep" else 0
+        self._sums = RunningSums(sorted(needs.numeric))
+        self._other_sums = OtherSums(set(range(len(self._header))) - set(places))
         self._after_average: bool = state.get("after_average", False)
         self._typed_failures = 0
         self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
@@ -190,13 +200,26 @@ class _Table:
 
     def _summing_rows(self, block: _Block) -> list[int]:
         """The rows that have no total's label, but hold the sums of those above them."""
+        count = len(block.frame)
+        self._rows_to_sum -= count
+        if self._rows_to_sum < 0 or not count:
+            return []
+        rows = replace(block)  # as it is now, with its totals
+
+        def cells_of(indices: Iterable[int]) -> list[list[str]]:
+            texts = rows.whole_rows(np.array(indices))
+            return [split_cells(row.removeprefix("\ufeff"), self._separator) or [] for row in texts]
 
         def label(index: int) -> Label:
-            row = block.whole_rows(np.array([index]))[0].removeprefix("\ufeff")
-            cells = split_cells(row, self._separator)
+            (cells,) = cells_of([index])
             return label_of(cells, self._label_places) if cells else Label.DATA
 
-        return self._sums.totals(block.frame, label)
+        found = self._sums.totals(block.frame, label)
+        self._other_sums.add(lambda: cells_of(range(count)), len(block.text))
+        (last,) = cells_of([count - 1])
+        if found or not last or re.search(r"\d", last[0]) or label(count - 1) is Label.DATA:
+            return found
+        return [count - 1] if self._other_sums.are_in(last) else []
 
     def _without_totals(self, block: _Block, totals: list[int], first_line: int) -> list[Refusal]:
         if not totals:

@@ -103,7 +103,7 @@ class Derivation:
         value = wanted.value
         for name, _, columns in reversed(self._derive):
             value = next(iter(columns), None) if value == name else value
-        self.needs = Needs(tuple(is_numeric), numeric, value)
+        self.needs = Needs(tuple(is_numeric), numeric, value, wanted.missing)
 
     @property
     def adds_columns(self) -> bool:

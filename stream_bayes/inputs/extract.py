@@ -25,7 +25,7 @@ from stream_bayes.inputs.observations import (
 )
 from stream_bayes.inputs.timeline import TimedRows, Timeline
 from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
-from stream_bayes.rules.numbers import MISSING_WORDS, NumberReader, without_words
+from stream_bayes.rules.numbers import MISSING_WORDS, NO_UNIT, NumberReader, without_words
 from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
 from stream_bayes.rules.strays import Rest
@@ -110,6 +110,8 @@ class _Sieve:
 
     def test(self, condition: Condition, reader: Callable[[str], NumberReader]) -> Floats:
         cells = {column: self.cells(column) for column in condition.columns}
+        for column in self.batch.in_seconds.intersection(cells):
+            reader(column).unit = NO_UNIT  # so that a constant such as 250ms does not ask for one
         outcome = condition.test(cells.__getitem__, self.usable, reader)
         for column, bad, objection in outcome.faults:
             self._refuse_cells(bad, column, objection)
@@ -255,7 +257,7 @@ class Extractor:
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
         numeric = frozenset(name for name in columns if (name, False) not in uses)
-        return Needs(columns, numeric, self._value)
+        return Needs(columns, numeric, self._value, roles.missing)
 
     def _no_rows(self) -> tuple[pl.DataFrame, int, int]:
         roles = self._roles

@@ -9,7 +9,7 @@ from itertools import islice
 import polars as pl
 
 from stream_bayes.inputs.shapes import Shape
-from stream_bayes.inputs.totals import MOST_ROWS_SUMMED, TOLERANCE
+from stream_bayes.inputs.totals import MOST_ROWS_SUMMED, TOLERANCE, rough_amount
 from stream_bayes.rules.numbers import read_numbers
 
 MOST_DESCRIPTIONS = 8  # rows under one header
@@ -27,15 +27,6 @@ class Verdict(Enum):
     DESCRIPTION = auto()
     TOTAL = auto()
     UNCLEAR = auto()
-
-
-def _amount(cell: str) -> float:
-    """Roughly, since the table's decimal mark is not settled yet."""
-    digits = re.sub(r"[^-\d.,]|,(?=\d{3}(?!\d))|\.(?=.*,)", "", cell).replace(",", ".")
-    try:
-        return float(digits)
-    except ValueError:
-        return 0.0
 
 
 class Judge:
@@ -185,7 +176,7 @@ class Judge:
         unknown = row.caption is not None or unnumbered or (row.gap and clues >= 3)
         if not (self._lists_people and unknown and row.numbers) or row.times or row.words - {0}:
             return False
-        maxima = {at: _amount(row.cells[at]) for at in row.numbers}
+        maxima = {at: rough_amount(row.cells[at]) for at in row.numbers}
         if self._after_description:
             return not row.words and not row.gap <= self._plain.blanks
         are_round = 2 * sum(top > 0 and top % 5 == 0 for top in maxima.values()) > len(maxima)
@@ -194,7 +185,7 @@ class Judge:
         rows = 0
         for other in islice(self._rows_below(), _ROWS_UNDER_A_MAXIMUM):
             exceeds = any(
-                _amount(other.cells[at]) > maxima[at] for at in other.numbers & row.numbers
+                rough_amount(other.cells[at]) > maxima[at] for at in other.numbers & row.numbers
             )
             if exceeds or (row.gap and row.gap <= other.blanks):
                 return False
@@ -206,7 +197,7 @@ class Judge:
         row = self._row
         labels = {at for at in row.blanks if at < min(row.words | row.numbers, default=0)}
         totals = {
-            at: total for at in row.numbers if labels and (total := _amount(row.cells[at])) > 1
+            at: total for at in row.numbers if labels and (total := rough_amount(row.cells[at])) > 1
         }
         if not totals or (
             len(totals) == 1 and not any(_REPORTED.search(row.names[at]) for at in labels)
@@ -216,7 +207,7 @@ class Judge:
         for count, other in enumerate(self._rows_below()):
             labels &= other.words
             for at in other.numbers & sums.keys():
-                sums[at] += (amount := _amount(other.cells[at]))
+                sums[at] += (amount := rough_amount(other.cells[at]))
                 terms[at] += amount != 0
             sums = {at: sums[at] for at in sums if 0 <= sums[at] <= totals[at] * (1 + TOLERANCE)}
             if not (labels and sums) or count == MOST_ROWS_SUMMED:

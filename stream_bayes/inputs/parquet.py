@@ -32,9 +32,11 @@ def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
         with _allowing_more_types():
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             total, done = scan.select(pl.len()).collect().item(), 0
-            for frame in _needed(scan, path, needs).collect_batches(chunk_size=_BATCH_ROWS):
+            needed, in_seconds = _needed(scan, path, needs)
+            for frame in needed.collect_batches(chunk_size=_BATCH_ROWS):
                 frame.columns = list(needs.columns)
-                yield Batch(frame, origin, done + 1), (done + len(frame)) / max(total, 1)
+                batch = Batch(frame, origin, done + 1, in_seconds=in_seconds)
+                yield batch, (done + len(frame)) / max(total, 1)
                 done += len(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = printable(str(error).partition("\n")[0], 200)
@@ -62,13 +64,14 @@ def _allowing_more_types() -> Iterator[None]:
             pl.Config.reload_env_vars()
 
 
-def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:
+def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> tuple[pl.LazyFrame, frozenset[str]]:
+    """The needed columns, and which of them were durations."""
     columns = {name: (column, dtype) for name, column, dtype in _columns(scan.collect_schema())}
     for name, value in _partitions(path).items():
         if plain_name(name) not in map(plain_name, columns):
             scan = scan.with_columns(pl.lit(value, pl.String).alias(f"\0{name}"))
             columns[name] = pl.col(f"\0{name}"), pl.String()
-    names, chosen = list(columns), dict[str, pl.Expr]()
+    names, chosen, in_seconds = list(columns), dict[str, pl.Expr](), set[str]()
     for name, at in zip(needs.columns, find_columns(needs.columns, names, str(path)), strict=True):
         column, dtype = columns[names[at]]
         if isinstance(dtype, pl.Struct):
@@ -80,10 +83,11 @@ def _needed(scan: pl.LazyFrame, path: Path, needs: Needs) -> pl.LazyFrame:
             column = _bytes_as_text(scan, column)
         elif isinstance(dtype, pl.Duration) and name in needs.numeric:
             column = column.cast(pl.Int64) / _UNITS_IN_A_SECOND[dtype.time_unit]
+            in_seconds.add(name)
         elif isinstance(dtype, pl.Datetime) and _is_an_offset(dtype.time_zone):
             column = column.dt.convert_time_zone("UTC")
         chosen[str(len(chosen))] = column
-    return scan.select(**chosen)
+    return scan.select(**chosen), frozenset(in_seconds)
 
 
 def _columns(

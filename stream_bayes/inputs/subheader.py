@@ -98,11 +98,13 @@ class Subheader:
         header: list[str],
         rules: RowRules,
         number_places: set[int],
+        missing: tuple[str, ...],
         settings: TextFormat,
         origin: str,
         state: State,
     ) -> None:
         self._rules, self._settings, self._origin = rules, settings, printable(origin)
+        self._missing = {word.strip().lower() for word in missing}
         self._first = next(at for at, name in enumerate(header) if name.strip())
         self._header = header[self._first :]
         self._number_places = {at - self._first for at in number_places}
@@ -188,7 +190,8 @@ class Subheader:
 
         @cache
         def shape(index: int) -> Shape:
-            return Shape((next(records.starting_at(index)).cells or [])[self._first :], names)
+            cells = (next(records.starting_at(index)).cells or [])[self._first :]
+            return Shape(["" if c.strip().lower() in self._missing else c for c in cells], names)
 
         def shapes_from(start: int) -> Iterator[Shape]:
             for index, record in enumerate(records.starting_at(start), start):

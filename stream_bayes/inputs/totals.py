@@ -1,7 +1,8 @@
 """Telling a table's totals rows from its data: by their label, or else by their sums."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,13 +13,15 @@ from stream_bayes.rules.numbers import read_numbers
 from stream_bayes.support.types import Flags, Floats, Ids
 
 OBJECTION = "looks like a totals row. Delete it, or set `totals` to skip or keep"
-_SUMMARIES = "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne|stdev|std dev"
-_WORDS = f"total|gesamt|deviation|possible|{_SUMMARIES}".split("|")
+_SUMMARIES = (
+    "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne|gemiddelde|promedio|stdev|std dev"
+)
+_WORDS = f"total|totaal|gesamt|deviation|possible|{_SUMMARIES}".split("|")
 # Every label holds one of these. Ignoring case instead would make the search ten times as slow.
 LABEL_WORDS = "|".join(
     sorted({case(w) for w in _WORDS for case in (str.lower, str.capitalize, str.title, str.upper)})
 )
-_TOTAL = "(?:grand|sub|class|overall|ins)?[ -]?(?:total[se]?|gesamt(?:ergebnis|summe)?|summe)"
+_TOTAL = "(?:grand|sub|class|overall|ins)?[ -]?(?:totaa?l[set]?|gesamt(?:ergebnis|summe)?|summe)"
 _STATISTIC = (
     f"(?:class |overall |group )?(?:{_SUMMARIES})s?(?: score| mark| grade)?"
     "|standard deviation|points possible"
@@ -39,6 +42,8 @@ _HINT = re.compile(
 )
 _FIGURE = re.compile(r"[-+]?[\d\s.,'%$€£]*")
 _LONGEST_LABEL = 40
+_SMALLEST_TELLING_SUM = 10
+_MOST_BYTES_HELD = 16 << 20
 MOST_ROWS_SUMMED = 10_000
 TOLERANCE = 1e-3  # a sheet exports its numbers as it shows them, so terms may have been rounded
 
@@ -51,7 +56,7 @@ def labelled_total(separator: str) -> str:
     figures = f'(?:[-+0-9.,%" {gap}]*{gap})?[" ]{{0,9}}'
     total = f"{figures}(?i:{_TOTAL}(?: g(?:e|é)n(?:e|é)ral| geral)?){end}"
     # A remark can start like `Total: Account` or `Total of 9 results`, but has no number after it.
-    scope = f"(?i:{_TOTAL}(?:{space}?:| -| \N{EN DASH}| of| for| all))[ 0-9]{text}*"
+    scope = f"(?i:{_TOTAL}(?:{space}?:| -| \N{EN DASH}| \N{EM DASH}| of| for| all))[ 0-9]{text}*"
     scoped = f'{figures}{scope}"?{gap}(?:[^\\n]*{gap})?[-" $]*[0-9]'
     # These are labels in any column, such as after the name of the group that they add up.
     later = f'[^\\n]*{gap}[" ]*(?:G(?i:rand totals?)|S(?i:ub-?totals?)|T(?i:otals?:)){end}'
@@ -70,6 +75,15 @@ def is_average(row: str) -> bool:
 
 def is_further_statistic(row: str) -> bool:
     return bool(_FURTHER_STATISTIC.fullmatch(row))
+
+
+def rough_amount(cell: str) -> float:
+    """Roughly, since the table's decimal mark is not settled yet."""
+    digits = re.sub(r"[^-\d.,]|,(?=\d{3}(?!\d))|\.(?=.*,)", "", cell).replace(",", ".")
+    try:
+        return float(digits)
+    except ValueError:
+        return 0.0
 
 
 class Label(Enum):
@@ -112,7 +126,7 @@ class RunningSums:
     """The sums of a short table's columns of numbers, from its header and from its last total."""
 
     def __init__(self, columns: list[str]) -> None:
-        self._columns, self._rows = columns, 0
+        self._columns = columns
         self._none = _Sum(np.zeros(len(columns)), np.zeros(len(columns), np.int64))
         self._whole = self._none
         self._part: _Sum | None = None
@@ -120,8 +134,7 @@ class RunningSums:
     def totals(self, frame: pl.DataFrame, label: Callable[[int], Label]) -> list[int]:
         """Add these rows, and give those that are totals. Small numbers add up by chance, so
         subtotals count only if the rows end in a total."""
-        self._rows += len(frame)
-        if self._rows > MOST_ROWS_SUMMED or not self._columns:
+        if not self._columns:
             return []
         numbers = np.array([read_numbers(frame[name])[0] for name in self._columns])
         known = np.abs(numbers) < 1e300
@@ -155,3 +168,41 @@ class RunningSums:
                 self._part = self._part.plus(rest[0])
             start = end + 1
         return found
+
+
+class OtherSums:
+    """The sums of the columns that a run does not read. A totals row holds a rate's average, so
+    only these give it away. Rows are split into cells only once some row may be a total."""
+
+    def __init__(self, places: set[int]) -> None:
+        self._sums, self._terms = dict.fromkeys(places, 0.0), dict.fromkeys(places, 0)
+        self._waiting: list[Callable[[], Iterable[list[str]]]] = []
+        self._room = _MOST_BYTES_HELD
+
+    def add(self, rows: Callable[[], Iterable[list[str]]], size: int) -> None:
+        self._waiting.append(rows)
+        self._room -= size
+        if self._room < 0:
+            self._sums, self._waiting = {}, []
+
+    def are_in(self, last: list[str]) -> bool:
+        """Whether the last row that was added holds the sum of those before it, in any column."""
+        for rows in self._waiting:
+            for cells in rows():
+                for place, amount in self._amounts(cells).items():
+                    self._sums[place] += amount
+                    self._terms[place] += amount != 0
+        self._waiting = []
+        return any(
+            amount >= _SMALLEST_TELLING_SUM
+            and self._terms[place] > 2
+            and math.isclose(self._sums[place], 2 * amount)
+            for place, amount in self._amounts(last).items()
+        )
+
+    def _amounts(self, cells: list[str]) -> dict[int, float]:
+        return {
+            place: rough_amount(cell)
+            for place, cell in enumerate(cells)
+            if place in self._sums and _FIGURE.fullmatch(cell)
+        }

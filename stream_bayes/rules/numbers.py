@@ -21,7 +21,7 @@ NO_NUMBER = (*MISSING_WORDS, "none")
 _WORDS = TRUTH_WORDS | dict.fromkeys(NO_NUMBER, np.nan)
 _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}－．", "---.")
 _PLAIN = re.compile(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?")  # in any script's digits
-_NO_UNIT = ""
+NO_UNIT = ""
 _NAMES = {PERCENT: "percentages", DURATION: "durations"}
 IF_MISSING = "If it stands for a missing value, add it to `missing` (for `fit`, --missing)"
 
@@ -67,11 +67,11 @@ class NumberReader:
         """As `read_numbers`. Only the `counted` rows settle anything."""
         self._in_another_unit, self._in_doubt = set(), set()
         values, bad = _read_plain(column)
-        if self.unit == _NO_UNIT and not bad.any():
+        if self.unit == NO_UNIT and not bad.any():
             return values, bad
         counted = np.ones(len(column), bool) if counted is None else counted
         # Zero is the same in every unit.
-        groups = {_NO_UNIT: np.flatnonzero(np.abs(values) > 0)}
+        groups = {NO_UNIT: np.flatnonzero(np.abs(values) > 0)}
         if bad.any():
             groups |= self._read_units(as_text(column), values, bad, counted)
         firsts = {u: at[counted[at].argmax()] for u, at in groups.items() if counted[at].any()}
@@ -99,7 +99,7 @@ class NumberReader:
 
     def _fits(self, unit: str) -> bool:
         # An amount may lack its currency's sign. But 300 among durations could be in any unit.
-        return self.unit in (None, unit) or (unit == _NO_UNIT and _is_currency(self.unit))
+        return self.unit in (None, unit) or (unit == NO_UNIT and _is_currency(self.unit))
 
     def _read_units(
         self, text: pl.Series, values: Floats, bad: Flags, counted: Flags
@@ -114,7 +114,7 @@ class NumberReader:
         values[rows], bad[rows] = read, np.isnan(read)
         in_doubt = bad[rows] & found["point"].fill_null(found["comma"]).is_not_null().to_numpy()
         self._in_doubt.update(text[rows[in_doubt]].unique())
-        units = found["unit"].fill_null(_NO_UNIT)
+        units = found["unit"].fill_null(NO_UNIT)
         return {
             unit: rows[(units == unit).to_numpy() & ~np.isnan(read)]
             for unit in units.unique()

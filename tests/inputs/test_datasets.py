@@ -56,6 +56,7 @@ def test_durations_are_seconds(tmp_path, unit):
     spans = [timedelta(seconds=90), None, timedelta(milliseconds=2000 if unit == "s" else 250)]
     pq.write_table(pa.table({"x": pa.array(spans, pa.duration(unit))}), tmp_path / "a.parquet")
     assert values(tmp_path) == [spans[2].total_seconds(), 90]
+    assert replay(tmp_path, value="x > 1m", by=()).rows == [(None, 1), (None, 0)]
 
 
 def test_a_column_of_intervals_is_named_and_costs_no_other(tmp_path):

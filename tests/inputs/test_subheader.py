@@ -201,6 +201,34 @@ def test_a_first_number_with_a_unit_is_not_called_a_word(caplog, cell):
     assert not caplog.text
 
 
+def test_the_users_words_for_a_missing_value_are_no_sign_of_a_description(caplog):
+    needs = Needs(("x",), frozenset("x"), missing=("absent", "Excused", "late"))
+    text = as_file("id,x,y,z|R1,Absent,excused,late|R2,3,4,5").encode()
+    batch, _ = Decoder(TextFormat(), needs, "data").decode(text, True)
+    assert batch.frame["x"].to_list() == ["Absent", "3"]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("lines_before", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('/a,"1,200",1|/b,"2,300",2|,"3,500",1.7', [1, 2]),
+        ("/a,12,1|/b,23,2|All pages,35,1.7", [1, 2]),
+        ("/a,12,1|/b,23,2|,36,1.7", [1, 2, 1.7]),
+        ("/a,12,1|/b,23,2|/c,35,1.7", [1, 2, 1.7]),
+        ("/a,1,1|/b,2,2|,3,1.7", [1, 2, 1.7]),
+    ],
+)
+def test_a_total_of_rates_is_known_by_the_sums_beside_it(tmp_path, rows, expected, lines_before):
+    lines = as_file("page,views,x", rows).splitlines(keepends=True)
+    (path := tmp_path / "pages.csv").write_text("".join(lines[:lines_before]))
+    first = replay(path, by=(), totals="skip")
+    path.write_text("".join(lines))
+    second = replay(path, first.positions[-1] if first.positions else None, by=(), totals="skip")
+    assert [value for _, value in first.rows + second.rows] == expected
+
+
 @pytest.mark.parametrize("longest", [5, 30, 9000])
 def test_further_statistics_are_totals_only_after_an_average(longest):
     text = as_file("name,x|Max,1|SD,2|Mean,1.5|Min,1|Max,2|Count,2|Ann,3|Max,4|Median,3.5|SD,0.7")
@@ -233,6 +261,8 @@ def test_a_live_feed_gets_its_first_row_of_data_at_once():
     [
         "Total: Account,--,30|Total: Search, --,10|Total: Display,,20",
         "Grand Total:,,30",
+        "Total — Account,,50",
+        "Totaal,,30|Gemiddelde,,15",
         "--,Total : compte,30",
         "Total - all campaigns,,30",
         "Total of 2 results,-,30",
