@@ -54,7 +54,8 @@ def steps(path):
     """What a reader that needs the header finds in any of the outputs."""
     path = Path(path)
     if "parquet" in path.name:
-        return [n for part in sorted(path.glob("*")) for n in pl.read_parquet(part)["step"]]
+        parts = (part.read_bytes() for part in sorted(path.glob("*")))  # the last may be replaced
+        return [n for part in parts for n in pl.read_parquet(part)["step"]]
     if not path.exists() or not path.stat().st_size:
         return []
     if "recording" in path.name:

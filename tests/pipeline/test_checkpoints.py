@@ -169,7 +169,11 @@ def test_merged_shards_equal_one_fit(model):
     assert cli("merge", "a.state", "b.state", "-o", "both.state").returncode == 0
     data.clear().write_csv("in.csv")
     merged = run(config(model, start_from="both.state")).final()
-    assert_frame_equal(merged, whole.final(), check_row_order=False, rel_tol=1e-11)
+    # Rows that were dealt out in turn don't show how they followed each other.
+    columns = merged.columns if by_key else merged.columns[:-3]
+    assert_frame_equal(
+        merged[columns], whole.final()[columns], check_row_order=False, rel_tol=1e-11
+    )
 
 
 def test_shards_that_do_not_match_are_refused():

@@ -56,7 +56,7 @@ def test_a_feed_with_no_rows_gives_outputs_with_columns():
     stop.set()
     run(config({"time": "day"}, sources=feed, sinks=sinks), stop=stop)
     assert read().columns == pl.read_parquet("out.parquet").columns
-    assert read().shape == (0, 9)
+    assert read().shape == (0, 12)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_the_dashboard_follows_a_tailed_file_through_a_restart(tmp_path, browser
     with running(tmp_path, config):
         browser.get(url := address(tmp_path))
         eventually(lambda: texts(browser, "#tiles dd")[:1] == ["2,006"])
-        check_keys_stay_text(browser, "PosteriorTable")
+        check_keys_stay_text(browser, "Posteriors")
         loaded = browser.execute_script("return performance.getEntriesByType('resource')")
         assert all(entry["name"].startswith(url) for entry in loaded)
 

@@ -60,8 +60,9 @@ def t_over_normal(level: float) -> Floats:
     """The ratio of their quantiles, for evenly spaced values of 1 / freedom from 0 to 1."""
     tail = 0.5 + 0.5 * max(level, 1e-3)  # the ratio no longer changes at levels below that
     normal = NormalDist().inv_cdf(tail)
+    # Rounded, so that the result is the same whether or not the solver was compiled by then.
     curve = np.polynomial.Chebyshev.interpolate(
-        lambda doubt: np.log(t_quantile(1.0 / doubt, tail) / normal), 24, domain=(0, 1)
+        lambda doubt: np.log(t_quantile(1.0 / doubt, tail) / normal).round(9), 24, domain=(0, 1)
     )
     return frozen(np.exp(np.r_[0.0, curve(np.arange(1, _POINTS + 2) / _POINTS)]))
 
