@@ -17,7 +17,7 @@ from stream_bayes.inputs import observations as names
 from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
 from stream_bayes.rules.clocks import Clock, FutureTimes
 from stream_bayes.rules.keys import to_keys
-from stream_bayes.rules.rows import Observed, RowReader, checked_row, checked_rows
+from stream_bayes.rules.rows import Observed, RowReader, checked_rows
 from stream_bayes.rules.values import is_column, to_key, to_numbers, to_series
 from stream_bayes.storage.format1 import audit as format1
 from stream_bayes.support.forks import fork_safe, fork_safe_method
@@ -49,7 +49,7 @@ class _Run:
         self.table.store.track()
 
     def placed(self, sources: Any, keys: Iterable[pl.Series], rows: Observed) -> Iterator[Rows]:
-        """Take the rows into the table, a part at a time. The audit must then assess each."""
+        """Take the rows into the table, a part at a time. The audit must then take each."""
         self.stage.catch_up()
         columns: dict[str, Any] = {
             name: part for name, part in zip(_PARTS, rows, strict=True) if part is not None
@@ -59,17 +59,26 @@ class _Run:
             yield self.table.take(self.table.place(part))
 
     def trace(self, sources: Any, keys: pl.DataFrame, rows: Observed, out: Columns) -> None:
-        """A second thread works out each source's own measures while the audit goes on."""
+        """A second thread finishes one part's columns while the audit takes the next."""
         own = [*EXACT_MEASURES, *ROBUST_MEASURES]
+
+        def write(start: int, part: Rows, columns: Columns, fusion: Columns) -> None:
+            columns |= {name: fusion[measure] for name, measure in _FUSED_COLUMNS.items()}
+            part.columns(own)  # works them out together
+            for name, column in out.items():
+                column[start : start + len(part)] = (
+                    part.measure(name) if name in own else columns[name]
+                )
+
         with ThreadPoolExecutor(1) as pool:
+            written = None
             for number, part in enumerate(self.placed(sources, keys, rows)):
-                measured = pool.submit(part.columns, own)
-                columns, fusion = self.stage.assess(part)
-                columns |= {name: fusion[measure] for name, measure in _FUSED_COLUMNS.items()}
-                measured.result()
-                for name, column in out.items():
-                    values = part.measure(name) if name in own else columns[name]
-                    column[number * CACHED_ROWS :][: len(part)] = values
+                assessed = self.stage.assess(part)
+                if written:
+                    written.result()
+                written = pool.submit(write, number * CACHED_ROWS, part, *assessed)
+            if written:
+                written.result()
 
 
 class Audit:
@@ -93,24 +102,23 @@ class Audit:
         self._pending: list[float] = []  # each row's source and `_PARTS` in turn
         self._pending_keys: list[str] = []
         self._run = _Run(model, anchor, self.sources, ["key"], False)
-        self._family = model.model.family
+        self._family, self._accepts = model.model.family, model.model.family.accepts
         self._reader = RowReader(self._family, None)
         self._timed: bool | None = None  # the first row settles it
 
     def update(self, source: str, x: Any, *, key: Any = None, **details: Unpack[Details]) -> None:
         """Observe a source's value, with any `trials` or `exposure`, `weight` and time `t`."""
         place = self._places[source] if source in self._places else self._place(source)
-        row: tuple[float, ...] | None
-        if details or self._timed is not False:
-            if row := (reader := self._reader_for(details)).row(x, details):
-                self._settle(reader)
-                self._pending += (place, *row)
-        elif row := checked_row(self._family, x, 1.0, 1.0):
-            self._pending += (place, *row, 0.0)
-        if row:
-            self._pending_keys.append("" if key is None else to_key(key))
-            if len(self._pending_keys) >= CACHED_ROWS:
-                self._flush()
+        if self._timed is False and not details and type(x) is float and self._accepts(x, 1.0):
+            self._pending += (place, x, 1.0, 1.0, 0.0)
+        elif row := (reader := self._reader_for(details)).row(x, details):
+            self._settle(reader)
+            self._pending += (place, *row)
+        else:
+            return
+        self._pending_keys.append("" if key is None else to_key(key))
+        if len(self._pending_keys) >= CACHED_ROWS:
+            self._flush()
 
     @fork_safe_method
     def update_many(
@@ -186,7 +194,7 @@ class Audit:
 
     def _take(self, sources: Any, keys: pl.Series, rows: Observed) -> None:
         for part in self._run.placed(sources, [keys], rows):
-            self._run.stage.assess(part)
+            self._run.stage.take(part)
 
     @fork_safe_method
     def _flush(self) -> None:

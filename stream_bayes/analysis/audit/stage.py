@@ -17,7 +17,7 @@ from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError, StateError, suggestion
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel
-from stream_bayes.support.types import Floats, State
+from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Rows
@@ -81,6 +81,9 @@ class AuditStage(Stage):
         self.keyed = {**self._truth.keyed, "latest": self._latest}
         self.measures, self._is_behind = self._truth.measures, True
 
+    def take(self, rows: Rows) -> None:
+        self._find(rows, self._latest.grow(self._table.key_count))
+
     def assess(self, rows: Rows) -> tuple[Columns, Columns]:
         """Take in the rows. For each: its source's audit, and its key's fused measures."""
         return self._assess(rows, self._latest.grow(self._table.key_count))
@@ -92,7 +95,7 @@ class AuditStage(Stage):
         """Posteriors that a run starts from count before they have a row here."""
         if self._is_behind:
             self._is_behind, final = False, self._table.final()
-            self._report(final) if self._latest.size else self.assess(final)
+            (self._report if self._latest.size else self.take)(final)
 
     def annotate(self, rows: Rows) -> Rows:
         columns, fusion = self.assess(rows)
@@ -130,7 +133,8 @@ class AuditStage(Stage):
     def _report(self, final: Rows) -> tuple[Columns, Columns]:
         return self._assess(final, np.zeros_like(self._latest.grow(self._table.key_count)))
 
-    def _assess(self, rows: Rows, latest: Records) -> tuple[Columns, Columns]:
+    def _find(self, rows: Rows, latest: Records) -> tuple[Records, Ids, Floats]:
+        """Each row's finding, its subject and its totals."""
         # A row's subject is its source. The anchor's rows take the other sources in turn.
         count, subjects = len(rows.layout.sources), rows.source_ids.astype(np.int64)
         steps, trusted = rows.measure("step"), np.flatnonzero(subjects == self._anchor)
@@ -138,8 +142,11 @@ class AuditStage(Stage):
         batch, totals = batch_of(rows, subjects), np.empty((3, len(rows)))
         found = self._truth.scan(rows, batch, self._table.key_count)
         _totals.for_rows(len(rows))(latest, batch, frozen(steps), frozen(rows.measure("n")), totals)
-        key_steps, key_n, quiet_for = totals
-        columns = audited(rows, found, trusted)
+        return found, subjects, totals
+
+    def _assess(self, rows: Rows, latest: Records) -> tuple[Columns, Columns]:
+        found, subjects, (key_steps, key_n, quiet_for) = self._find(rows, latest)
+        columns = audited(rows, found, np.flatnonzero(rows.source_ids == self._anchor))
         is_exposed = (found["flag"] == 1) & (quiet_for > _QUIET_ROWS)
         columns[EXPOSED] = np.where(is_exposed, subjects, np.nan)
         fusion = fused(rows.model.family, found, linked=self._moves)
