@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from scripts import simulate_audit as simulate
-from stream_bayes import GammaPoisson, NormalGamma
+from stream_bayes import Audit, GammaPoisson, NormalGamma
+from stream_bayes.errors import InputError
 
 SOURCES = np.tile([0, 1, 1, 1], 750)
 
@@ -49,3 +50,11 @@ def test_a_long_tail_that_keeps_coming_counts():
     values = random.normal(1, 0.1, len(sources)) + 1000 * (random.random(len(sources)) < 0.01)
     rows = simulate.audited(sources, values, time=np.arange(len(sources)) // 400)
     assert simulate.covers(rows[-1], 11).all()
+
+
+def test_a_time_far_in_the_future_is_refused():
+    audit = Audit(NormalGamma(), anchor="a", sources=["a", "b"])
+    audit.update_many("a", np.arange(20), t=np.arange(20))
+    with pytest.raises(InputError, match="far in the future"):
+        audit.update("b", 1.0, t=99_999)
+    assert audit.results()["source"].to_list() == ["a", "fused"]
