@@ -134,7 +134,7 @@ def trajectories(bench):
 
     def agree(ours, theirs):
         assert ours["key"].equals(theirs["key"])
-        for name in ours.columns[1:]:
+        for name in theirs.columns[1:]:
             np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-7, atol=1e-7)
 
     ours()
@@ -147,10 +147,17 @@ def trajectories(bench):
         "3x",
     )
     yield bench.race(
-        f"trajectory, {rows:,} rows: default columns",
-        ours,
+        f"trajectory, {rows:,} rows: the six exact columns",
+        lambda: ours(columns=["step", "n", "mean", "variance", "lower", "upper"]),
         "Polars + SciPy",
         with_bounds,
         agree,
         "2x",
+    )
+    yield bench.race(
+        f"trajectory, {rows:,} rows: default columns, with the robust ones",
+        ours,
+        "Polars + SciPy, exact only",
+        with_bounds,
+        agree,
     )
