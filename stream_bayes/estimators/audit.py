@@ -21,7 +21,7 @@ from stream_bayes.rules.rows import Observed, RowReader, checked_rows
 from stream_bayes.rules.values import is_column, to_key, to_numbers, to_series
 from stream_bayes.storage.format1 import audit as format1
 from stream_bayes.support.forks import fork_safe, fork_safe_method
-from stream_bayes.table.entry import _late
+from stream_bayes.table.entry import late_rows
 from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.measures import EXACT_MEASURES, ROBUST_MEASURES
 from stream_bayes.table.posteriors import PosteriorTable
@@ -240,7 +240,7 @@ def audit_trajectory(
         clock = reading.clock(model.model.period, None)
         rows = checked_rows(model.model.family, given.observed(given.numbers(value), parts, clock))
         reading.refuse_misread(given, parts, rows, clock, whole=True)
-    if time is not None and len(late := np.flatnonzero(_late(keys, rows, clock.kind))):
+    if time is not None and len(late := np.flatnonzero(late_rows(keys, rows, clock.kind))):
         raise InputError(f"row {given.row_name(late[0])} is out of order. Sort by {time!r}.")
     out = {name: np.empty(len(given), np.int64 if name == "step" else float) for name in added}
     run.trace(source_ids, keys, rows, out)

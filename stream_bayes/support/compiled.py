@@ -3,6 +3,10 @@
 Loading Numba takes longer than a small input does, so a kernel is interpreted until it has seen
 enough rows to repay that. Code that runs both ways guards its own divisions and logarithms:
 Python raises where compiled code gives inf or NaN.
+
+Two things here are private to Numba, and so its version is capped. Neither has a public
+counterpart. Without `_nrt`, the loops for categories and the design effect take three to seven
+times as long, and without `_load_quickly` every run takes 0.2 s longer.
 """
 
 import contextlib
@@ -124,15 +128,22 @@ def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
     name = function.__qualname__ = f"{function.__name__}_{_fingerprint(callees)}"
     signature = tuple(map(numba.typeof, arguments))
 
-    # Numba has no public switch for its counting of references, which makes a loop that hands
-    # arrays to other functions three to seven times as slow.
     jit = functools.partial(numba.njit, nogil=True, _nrt=allocates, **_OPTIONS)
     try:
         kernel = jit(cache=True)(function)
+        kernel._cache.load_overload = functools.partial(_load_quickly, kernel._cache)
         _load_or_replace(kernel, signature, Path(kernel.stats.cache_path), f"*.{name}-*")
     except (RuntimeError, OSError):  # no folder can be written, or the disk is full
         kernel = jit()(function)
     return kernel
+
+
+def _load_quickly(cache: Any, signature: Any, context: Any) -> Any:
+    """As Numba loads cached code, but without first importing the rest of its compiler."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    return cache._load_overload(signature, context)
 
 
 def _load_or_replace(kernel: Any, signature: Any, cache: Path, files: str) -> None:

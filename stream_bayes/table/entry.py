@@ -109,7 +109,7 @@ class Entry:
             rows = checked_rows(model.family, rows)
             reading.refuse_misread(frame, parts, rows, times, whole=False)
             if rows.times is not None and model.depends_on_order:
-                refuse_late(_late(keys, rows, times.kind))
+                refuse_late(late_rows(keys, rows, times.kind))
         if reader.times and times is not reader.times:
             given = RowReader(model.family, model.period)
             given.times = Clock(model.span, state=times.state())
@@ -169,7 +169,7 @@ def _in_fitting_type(keys: pl.Series, first: pl.DataType) -> pl.Series:
 
 
 @fork_safe
-def _late(keys: pl.DataFrame, rows: Observed, kind: TimeKind | None) -> Flags:
+def late_rows(keys: pl.DataFrame, rows: Observed, kind: TimeKind | None) -> Flags:
     assert rows.times is not None
     ids = KeyIndex(to_keys).ids_of_rows(keys, len(rows.values))
     times = pl.Series(np.where(np.isnan(rows.values), np.nan, rows.times), nan_to_null=True)
