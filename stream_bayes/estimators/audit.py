@@ -23,10 +23,9 @@ from stream_bayes.storage.format1 import audit as format1
 from stream_bayes.support.forks import fork_safe, fork_safe_method
 from stream_bayes.table.entry import late_rows
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import EXACT_MEASURES, ROBUST_MEASURES
+from stream_bayes.table.measures import CACHED_ROWS, EXACT_MEASURES, ROBUST_MEASURES
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Layout, Rows
-from stream_bayes.table.store import CACHED_ROWS
 
 _MOST_SOURCES = 255
 _PARTS = (names.VALUE, names.SIZE, names.WEIGHT, names.TIME)

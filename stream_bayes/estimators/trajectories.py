@@ -21,11 +21,11 @@ from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Ids
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.entry import check_output, frame_values, refuse_late
-from stream_bayes.table.measures import DEFAULT_MEASURES, Measurer, needs_design_effect
+from stream_bayes.table.measures import CACHED_ROWS, DEFAULT_MEASURES, Measurer, needs_design_effect
 from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
-from stream_bayes.table.store import CACHED_ROWS, Trace
+from stream_bayes.table.store import Trace
 
 
 def trajectory(

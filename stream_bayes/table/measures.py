@@ -31,6 +31,7 @@ _BOUNDS = {"lower": TAIL, "upper": 1 - TAIL}
 _PREDICTIVE_BOUNDS = {f"predictive_{name}": q for name, q in _BOUNDS.items()}
 _PREDICTIONS = ("log_evidence", "log_predictive", *_PREDICTIVE_BOUNDS)
 _PAST_A_LINE = re.compile(rf"(?:{ROBUST})?prob_(above|below)\((.*)\)")
+CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
 _NOTHING = np.empty((0, 0))
 
 
@@ -123,6 +124,13 @@ class Measurer:
 
     def fill(self, out: Mapping[str, Floats]) -> None:
         """Fill each array with the measure of its name. `log_predictive` has its own method."""
+        for start in range(0, max(len(self.states), 1), CACHED_ROWS):
+            part = slice(start, start + CACHED_ROWS)
+            effects = None if self.effects is None else self.effects[part]
+            measurer = Measurer(self.model, self.states[part], effects, self.odds)
+            measurer._fill({name: values[part] for name, values in out.items()})
+
+    def _fill(self, out: Mapping[str, Floats]) -> None:
         family, states = self.model.family, self.states
         params = np.empty((len(family.defaults) * (not out.keys() <= CHEAP), len(states)))
         self._describe(out, params, _NOTHING)

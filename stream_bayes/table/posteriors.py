@@ -26,12 +26,12 @@ from stream_bayes.table.entry import Entry, Template, check_output
 from stream_bayes.table.histograms.store import Histograms
 from stream_bayes.table.keys import MOST_KEYS, KeyIndex, rows_at
 from stream_bayes.table.last_times import LastTimes
-from stream_bayes.table.measures import CHEAP, DEFAULT_MEASURES, Measurer
+from stream_bayes.table.measures import CACHED_ROWS, CHEAP, DEFAULT_MEASURES, Measurer
 from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.model import Model
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
-from stream_bayes.table.store import CACHED_ROWS, Store
+from stream_bayes.table.store import Store
 
 _STORES: dict[str, Callable[[Model], Store]] = {
     "statistics": Slots,

@@ -17,6 +17,7 @@ from stream_bayes.support.types import Floats, Ids, State, Stats
 from stream_bayes.table import loops
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.dependence.tracker import Dependence
+from stream_bayes.table.measures import CACHED_ROWS
 from stream_bayes.table.memory import (
     LAST_SIZE,
     NODE_COLUMNS,
@@ -28,7 +29,7 @@ from stream_bayes.table.memory import (
     recall,
 )
 from stream_bayes.table.model import Model
-from stream_bayes.table.store import CACHED_ROWS, Latest, Store, Trace
+from stream_bayes.table.store import Latest, Store, Trace
 
 FEW_ROWS = 48  # up to here, plain Python is done before a compiled loop has been called
 _COLUMNS = {"states": STATE_COLUMNS, "queues": QUEUE_COLUMNS, "nodes": NODE_COLUMNS}

@@ -16,8 +16,6 @@ from stream_bayes.table.measures import Odds
 from stream_bayes.table.memory import STATE_COLUMNS
 from stream_bayes.table.model import Model
 
-CACHED_ROWS = 1 << 15  # whose states stay in the processor's cache
-
 
 class Trace(NamedTuple):
     """Where an update writes what it knows of each row. An empty array asks for none.
