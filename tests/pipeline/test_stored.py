@@ -30,7 +30,11 @@ RUNS = {
         "compare": {"arms": "key"},
         "alerts": [{"above": 0.3}],
     },
+    "quantiles": {"model": {"type": "quantile", "q": [0.5, 0.9], "value": "x", "window": 20}},
+    "anomalies": {"model": {"type": "normal_gamma", "value": "x"}, "anomalies": True},
 }
+SINCE = {"quantiles": 2, "anomalies": 2}  # the first version that has them
+VERSIONS = range(1, archive.FORMAT_VERSION + 1)
 
 
 def fit(name, folder):
@@ -41,11 +45,9 @@ def fit(name, folder):
     return run({"sources": sources, "sinks": sinks, "checkpoint": folder, **RUNS[name]}).final()
 
 
-versions = pytest.mark.parametrize("version", [int(home.name[1:]) for home in STORED.glob("v?")])
-
-
-@versions
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("version", "name"), [(v, name) for v in VERSIONS for name in RUNS if v >= SINCE.get(name, 1)]
+)
 def test_a_stored_checkpoint_goes_on_as_an_unbroken_run(version, name):
     shutil.copytree(STORED / f"v{version}", ".", dirs_exist_ok=True)
     later = answers(60, keys=2, seed=1)
@@ -65,7 +67,7 @@ def test_a_stored_checkpoint_goes_on_as_an_unbroken_run(version, name):
     assert_frame_equal(rows[start:], fresh[start:], rel_tol=1e-9)
 
 
-@versions
+@pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_estimator_goes_on(version):
     model = load(STORED / f"v{version}" / "estimator.state")
     model.update(9)
