@@ -84,8 +84,6 @@ class Watch:
     def __init__(
         self, source: str, needs: Needs, where: Condition | None, state: State | None
     ) -> None:
-        self.read_at: float | None = None  # when a row last came
-        self.used_at: float | None = None  # and when one was last usable
         self._source, self._where = source, where
         self._latest: Batch | None = None
         # By place, since a field's name may come from a variable.
@@ -95,8 +93,6 @@ class Watch:
         }
 
     def note(self, batch: Batch, counts: Counts, now: float) -> None:
-        self.read_at = now if counts.read else self.read_at
-        self.used_at = now if counts.used else self.used_at
         if batch.frame.is_empty():
             return
         for name, has_field in self._which_rows_have(batch, counts).items():
