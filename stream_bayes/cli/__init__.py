@@ -50,6 +50,8 @@ def _options(
 def _tune_process() -> None:
     # Nothing here gains from BLAS threads, which spin for a while once NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Pydantic would read the metadata of every installed package, to look for plug-ins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports make many objects and no garbage.
     gc.set_threshold(500_000)
     if sys.platform == "linux":

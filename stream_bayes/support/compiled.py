@@ -1,17 +1,13 @@
 """Runs one plain Python function either as it is or compiled by Numba.
 
 Loading Numba takes longer than a small input does, so a kernel is interpreted until it has seen
-enough rows to repay that. Code that runs both ways guards its own divisions and logarithms:
-Python raises where compiled code gives inf or NaN.
-
-Two things here are private to Numba, and so its version is capped. Neither has a public
-counterpart. Without `_nrt`, the loops for categories and the design effect take three to seven
-times as long, and without `_load_quickly` every run takes 0.2 s longer.
+enough rows to repay that. Both ways must give the same bits. So such code guards its own divisions
+and logarithms, since Python raises where compiled code gives inf or NaN, and it avoids
+`math.lgamma`, `math.hypot` and whole powers above 2, which the two round differently.
 """
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import threading
@@ -20,6 +16,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from stream_bayes.support.kernel_cache import KernelCache
+from stream_bayes.support.text import digest
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,8 +60,8 @@ def unrolled(arguments: str, item: str, length: int) -> Callable[..., tuple[floa
 
 @contextlib.contextmanager
 def always_compiling() -> Iterator[None]:
-    """Compile from the first row on. `lgamma` differs in its last digit between the two modes,
-    and a resumed run has to repeat an unbroken one exactly."""
+    """Treat every input as a large one. A resumed run has to repeat an unbroken one exactly, and
+    intervals are solved for in a small input and interpolated in a large one."""
     _eager_blocks.append(None)
     try:
         yield
@@ -75,7 +76,8 @@ class Kernel(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], interpreted_rows: int = 20_000, *, allocates: bool = True
     ) -> None:
-        """One that `allocates` no array is spared counting references to those it passes on."""
+        """One that `allocates` no array loads sooner, and is spared counting references to the
+        arrays that it passes on, which can take most of its time."""
         self._function, self._allocates = function, allocates
         self._rows_left = interpreted_rows
         self._compiled: Callable[P, R] | None = None
@@ -97,73 +99,51 @@ class Kernel(Generic[P, R]):
         return self._compiled(*arguments, **keywords)
 
 
-def _reached_from(function: Any, found: list[FunctionType]) -> list[FunctionType]:
+def _names_used(function: Any) -> dict[str, Any]:
     names = inspect.getclosurevars(function)
-    for value in (*names.nonlocals.values(), *names.globals.values()):
+    return dict(sorted({**names.globals, **names.nonlocals}.items()))
+
+
+def _reached_from(function: Any, found: list[FunctionType]) -> list[FunctionType]:
+    """The function, and then all that it calls."""
+    found.append(function)
+    for value in _names_used(function).values():
         if isinstance(value, FunctionType) and hasattr(value, "jitable") and value not in found:
-            found.append(value)
             _reached_from(value, found)
     return found
 
 
-def _fingerprint(callees: list[FunctionType]) -> str:
-    digest = hashlib.sha256()
-    for source in sorted({Path(callee.__code__.co_filename) for callee in callees}):
-        digest.update(source.read_bytes() if source.is_file() else b"")
-    # The code itself counts too, for a function that has no file, as in a notebook.
-    codes = ((callee.__qualname__, callee.__code__) for callee in callees)
-    digest.update(str([(name, code.co_code, code.co_names) for name, code in codes]).encode())
-    return digest.hexdigest()[:12]
+def _traits(function: FunctionType, reached: list[FunctionType]) -> list[Any]:
+    """What its compiled code depends on. One that is typed into a notebook has no file."""
+    code = function.__code__
+    traits = [code.co_code, code.co_names, function.__defaults__, _checksum(code.co_filename)]
+    for value in (*code.co_consts, *_names_used(function).values()):
+        if isinstance(value, np.ndarray):
+            traits.append((value.dtype, value.shape, zlib.crc32(value.tobytes())))
+        elif isinstance(value, int | float | str | bytes | tuple | np.generic | np.dtype | None):
+            traits.append(value)
+        elif isinstance(value, FunctionType) and value in reached:
+            traits.append(reached.index(value))
+    return traits
+
+
+@functools.cache
+def _checksum(file: str) -> int:
+    return zlib.crc32(Path(file).read_bytes()) if Path(file).is_file() else 0
 
 
 def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
     import numba
     from numba.extending import register_jitable
 
-    callees = _reached_from(function, [])
-    for callee in set(callees) - _registered:
+    reached = _reached_from(function, [])
+    for callee in set(reached[1:]) - _registered:
         register_jitable(forceinline=True, **_OPTIONS)(callee)
         _registered.add(callee)
-    # Numba's cache misses edits to a callee in another file, so they go into the cached name.
-    name = function.__qualname__ = f"{function.__name__}_{_fingerprint(callees)}"
-    signature = tuple(map(numba.typeof, arguments))
-
-    jit = functools.partial(numba.njit, nogil=True, _nrt=allocates, **_OPTIONS)
-    try:
-        kernel = jit(cache=True)(function)
-        kernel._cache.load_overload = functools.partial(_load_quickly, kernel._cache)
-        _load_or_replace(kernel, signature, Path(kernel.stats.cache_path), f"*.{name}-*")
-    except (RuntimeError, OSError):  # no folder can be written, or the disk is full
-        kernel = jit()(function)
+    traits = str([allocates, _OPTIONS, *(_traits(each, reached) for each in reached)])
+    # Numba names machine code by this, and must not take one closure's for another's.
+    function.__qualname__ = f"{function.__name__}_{digest(traits)[:16]}"
+    kernel = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
+    kernel._cache = KernelCache(function.__qualname__, allocates)
+    kernel.compile(tuple(map(numba.typeof, arguments)))
     return kernel
-
-
-def _load_quickly(cache: Any, signature: Any, context: Any) -> Any:
-    """As Numba loads cached code, but without first importing the rest of its compiler."""
-    from numba.core.runtime import rtsys
-
-    rtsys.initialize(context)
-    return cache._load_overload(signature, context)
-
-
-def _load_or_replace(kernel: Any, signature: Any, cache: Path, files: str) -> None:
-    """Numba would fail on a damaged index at every start, and would run damaged machine code. So
-    the code has a checksum beside it, and either kind of damage has the kernel compiled anew."""
-
-    def checksums() -> dict[Path, bytes]:
-        codes = cache.glob(f"{files}.nbc")
-        return {Path(f"{code}.crc"): b"%d" % zlib.crc32(code.read_bytes()) for code in codes}
-
-    noted = {note: note.read_bytes() for note in cache.glob(f"{files}.crc")}
-    if sound := noted.items() <= checksums().items():
-        try:
-            kernel.compile(signature)
-        except Exception:  # unpickling can raise anything; a fault of ours is raised again below
-            sound = False
-    if not sound:
-        noted = {}
-        for file in cache.glob(files):
-            file.unlink(missing_ok=True)
-        kernel.compile(signature)
-    for note, checksum in checksums().items() - noted.items():
-        note.write_bytes(checksum)
