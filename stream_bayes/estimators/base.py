@@ -25,7 +25,7 @@ from stream_bayes.table.posteriors import PosteriorTable, new_store
 from stream_bayes.table.rows import Layout
 from stream_bayes.table.store import Store
 
-HalfLife: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
+Span: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
 
 ONE_SLOT = np.zeros(1, np.int64)
 CLASSES: dict[str, type["Estimator"]] = {}  # by their families' names
@@ -54,8 +54,8 @@ class Estimator(Posterior):
     def __init__(
         self,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
         **prior: Any,
@@ -64,9 +64,7 @@ class Estimator(Posterior):
         for name, value in prior.items():
             setattr(self, name, value)
         self.half_life, self.window, self.weights = half_life, window, weights
-        if isinstance(half_life, dt.timedelta | np.timedelta64):
-            half_life = f"{half_life / np.timedelta64(1, 's'):f}s"
-        self.model = Model.of(self._family_with(prior), half_life, window, weights)
+        self.model = Model.of(self._family_with(prior), _typed(half_life), _typed(window), weights)
         self.reader = RowReader(self.model.family, self.model.period)
         # Rows that have been checked. They are taken in together, before anything is read.
         self._pending: list[Any] = []
@@ -210,9 +208,9 @@ class Estimator(Posterior):
 
     def options(self) -> State:
         """What a saved state needs, beside its model, to make this estimator again."""
-        duration = self.half_life if isinstance(self.half_life, str) else None
+        spans = {"half_life": self.half_life, "window": self.window}
         draws = {"seed": self.seed, "stream": self._stream, "copies": self._copies}
-        return {"half_life": duration, **draws}
+        return {name: span for name, span in spans.items() if isinstance(span, str)} | draws
 
     def _own_state(self) -> State:
         return self.options() | {
@@ -262,17 +260,23 @@ class Estimator(Posterior):
 
     @classmethod
     def of_model(cls, model: Model, options: State) -> Self:
-        duration = (
-            options.get("half_life") or f"{np.format_float_positional(model.span, trim='-')}s"
-        )
-        fading = duration if model.timed else model.span
+        duration = options.get("half_life") or options.get("window")
+        duration = duration or f"{np.format_float_positional(model.span, trim='-')}s"
+        half_life, window = (duration, duration) if model.timed else (model.span, int(model.span))
         return cls(
             **model.family.terms,
-            half_life=fading if model.memory == "fading" else None,
-            window=int(model.span) if model.memory == "window" else None,
+            half_life=half_life if model.memory == "fading" else None,
+            window=window if model.memory == "window" else None,
             weights="survey" if model.survey else "frequency",
             seed=options.get("seed"),
         )
+
+
+def _typed(span: Span) -> float | str | None:
+    """As a config would have it."""
+    if isinstance(span, dt.timedelta | np.timedelta64):
+        return f"{span / np.timedelta64(1, 's'):f}s"
+    return span
 
 
 def _end(interval: Any, side: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import ConfigError, InputError, StateError
-from stream_bayes.estimators.base import ONE_SLOT, Details, Estimator, HalfLife
+from stream_bayes.estimators.base import ONE_SLOT, Details, Estimator, Span
 from stream_bayes.estimators.posterior import tail
 from stream_bayes.families.base import Family
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
@@ -44,8 +44,8 @@ class DirichletCategorical(Estimator):
         alpha: float | Mapping[Any, float] = 1.0,
         categories: Iterable[Any] | Mapping[Any, float] | None = None,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:

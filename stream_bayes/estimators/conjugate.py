@@ -1,12 +1,12 @@
 """The estimators of a rate or a mean.
 
-Each takes its prior's parameters and these options: `half_life` (rows, or a duration such as
-"7d") or `window` (rows), to forget; `weights`, "frequency" or "survey"; and `seed`, for draws.
+Each takes its prior's parameters and these options: `half_life` or `window` (rows, or a
+duration such as "7d"), to forget; `weights`, "frequency" or "survey"; and `seed`, for draws.
 """
 
 from typing import Any
 
-from stream_bayes.estimators.base import HalfLife
+from stream_bayes.estimators.base import Span
 from stream_bayes.estimators.scalar import ScalarEstimator
 from stream_bayes.families.beta_binomial import BetaBinomialFamily
 from stream_bayes.families.gamma_exponential import GammaExponentialFamily
@@ -40,8 +40,8 @@ class BetaBinomial(ScalarEstimator):
         alpha: float = 1.0,
         beta: float = 1.0,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:
@@ -88,8 +88,8 @@ class NormalGamma(ScalarEstimator):
         alpha: float = -0.5,
         beta: float = 0.0,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:
@@ -115,8 +115,8 @@ class GammaPoisson(ScalarEstimator):
         alpha: float = 0.5,
         beta: float = 0.0,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:
@@ -157,8 +157,8 @@ class GammaExponential(ScalarEstimator):
         alpha: float = 0.0,
         beta: float = 0.0,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:

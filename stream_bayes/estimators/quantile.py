@@ -7,7 +7,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.estimators.base import ONE_SLOT, Details, Estimator, HalfLife
+from stream_bayes.estimators.base import ONE_SLOT, Details, Estimator, Span
 from stream_bayes.estimators.posterior import tail
 from stream_bayes.families.quantile import QuantileFamily
 from stream_bayes.rules import values
@@ -46,8 +46,8 @@ class Quantile(Estimator):
         self,
         q: float | Sequence[float] = 0.5,
         *,
-        half_life: HalfLife = None,
-        window: int | None = None,
+        half_life: Span = None,
+        window: Span = None,
         weights: str = "frequency",
         seed: int | None = None,
     ) -> None:

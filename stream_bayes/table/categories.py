@@ -43,6 +43,7 @@ Arrays = tuple[Floats, Floats, Floats]
 
 @functools.cache
 def _scan(algebra: Algebra, memory: Memory) -> Loop:
+    """A cell fades by its slot's step as if that were a time."""
     take, add_row, peek = recall(algebra, memory)
     lift, load, effective = algebra.lift, algebra.load, algebra.effective
     windowed = memory == "window"
@@ -66,7 +67,9 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         if windowed or evidence:
             seen, other = 0.0, int(heads[slot, LAST]) - 1
             while other >= 0:
-                count = peek(states, queues, nodes, other, now, span, True)[0] * scale
+                count = (
+                    peek(states, queues, nodes, other, now, span, timed or not windowed)[0] * scale
+                )
                 if (count if windowed else states[other, STEP]) > 0.0:
                     seen += 1.0 - entries[other, DECLARED]
                 if evidence:
@@ -74,7 +77,7 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
                     log_evidence += math.lgamma(prior + count) - math.lgamma(prior)
                 other = int(entries[other, PREVIOUS]) - 1
         prior = entries[cell, PRIOR]
-        count = peek(states, queues, nodes, cell, now, span, True)[0] * scale
+        count = peek(states, queues, nodes, cell, now, span, timed or not windowed)[0] * scale
         rest = declared + alpha * seen
         if entries[cell, DECLARED] or (count if windowed else states[cell, STEP]) > 0.0:
             rest -= prior
@@ -110,7 +113,7 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
                 if not cells[0][cell, STEP]:
                     heads[slot, SEEN] += 1.0 - entries[cell, DECLARED]
                 now = time if timed else totals[0][slot, STEP]
-                take(cells[0], cells[1], cells[2], cell, row, now, span, True)
+                take(cells[0], cells[1], cells[2], cell, row, now, span, timed or not windowed)
                 count_row(cells[0], cell, 1.0, now)
             if len(after):
                 report(totals[0], cells, entries, heads, settings, cell, after, i)

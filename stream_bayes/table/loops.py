@@ -11,7 +11,19 @@ from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Predicts
 from stream_bayes.support.compiled import Kernel, jitable, unrolled
 from stream_bayes.support.types import Floats, Ids, Stats
-from stream_bayes.table.memory import CLOCK, LAST_SIZE, STATE_COLUMNS, STEP, recall
+from stream_bayes.table.memory import (
+    CLOCK,
+    FRONT,
+    LAST_SIZE,
+    NEXT,
+    STAMP,
+    STATE_COLUMNS,
+    STEP,
+    grain_and_cutoff,
+    link,
+    recall,
+    stacks,
+)
 from stream_bayes.table.model import Memory
 
 Loop: TypeAlias = Kernel[..., None]
@@ -110,6 +122,37 @@ def absorb(algebra: Algebra) -> Loop:
                 states[slot, LAST_SIZE] = others[i, LAST_SIZE]
 
     return Kernel(absorb)
+
+
+@functools.cache
+def join_windows(algebra: Algebra) -> Loop:
+    """Follows `absorb` for windows in time. `others` are queues whose nodes are in `nodes`."""
+    load, store, merge, flatten = (
+        algebra.load,
+        algebra.store,
+        algebra.merge,
+        stacks(algebra).flatten,
+    )
+
+    def join_windows(
+        states: Floats, queues: Floats, nodes: Floats, span: float, slots: Ids, others: Floats
+    ) -> None:
+        for i in range(len(slots)):
+            slot, above = slots[i], 0
+            node, other = flatten(queues, nodes, slot), flatten(others, nodes, i)
+            while node or other:
+                if not node or (other and nodes[other, STAMP] < nodes[node, STAMP]):
+                    node, other = other, node
+                store(nodes, node, merge(load(nodes, node), load(nodes, other)))
+                link(queues, nodes, slot, FRONT, above, node)
+                above, node = node, int(nodes[node, NEXT])
+            # Nodes that are now too old stay until the next row: a histogram has to hear of them.
+            node, now = int(queues[slot, FRONT]), states[slot, CLOCK]
+            while node and nodes[node, STAMP] <= grain_and_cutoff(now, now, span)[1]:
+                node = int(nodes[node, NEXT])
+            store(states, slot, load(nodes, node))
+
+    return Kernel(join_windows, interpreted_rows=200, allocates=False)
 
 
 @functools.cache

@@ -17,6 +17,15 @@ Memory: TypeAlias = Literal["all", "fading", "window"]
 _SETTINGS = ("memory", "span", "timed", "survey")
 
 
+def window_span(window: float | str) -> float:
+    """In rows or, of a duration, in seconds."""
+    if isinstance(window, str) and window.strip()[-1:].isalpha():
+        return seconds(window)
+    if isinstance(window, str) or not 1 <= window < math.inf or window % 1:
+        raise ConfigError(f"window is a whole number of rows or a duration, not {window!r}")
+    return float(window)
+
+
 @dataclass(frozen=True)
 class Model:
     family: Family
@@ -32,19 +41,18 @@ class Model:
         cls,
         family: Family,
         half_life: float | str | None = None,
-        window: int | None = None,
+        window: float | str | None = None,
         weights: str = "frequency",
     ) -> Self:
-        """Check a user's settings. `half_life` is a number of rows, or a duration such as "7d"."""
+        """Check a user's settings. A span is a number of rows, or a duration such as "7d"."""
         if weights not in ("frequency", "survey"):
             raise ConfigError(f"weights are 'frequency' or 'survey', not {weights!r}")
         model = cls(family, survey=weights == "survey")
         if half_life is not None and window is not None:
             raise ConfigError("choose either half_life or window")
         if window is not None:
-            if isinstance(window, str) or not 1 <= window < math.inf or window % 1:
-                raise ConfigError(f"window is a whole number of rows, not {window!r}")
-            return replace(model, memory="window", span=float(window))
+            timed = isinstance(window, str)
+            return replace(model, memory="window", span=window_span(window), timed=timed)
         if isinstance(half_life, str):
             return replace(model, memory="fading", span=seconds(half_life), timed=True)
         if half_life is not None:
@@ -75,7 +83,7 @@ class Model:
 
     @property
     def period(self) -> float | None:
-        """The half-life in seconds, if it is a duration."""
+        """The half-life or the window in seconds, if it is a duration."""
         return self.span if self.timed else None
 
     @property
@@ -88,7 +96,8 @@ class Model:
             if size is not None and name != self.family.size_name:
                 raise ConfigError(f"{self.family.name} takes no `{name}`")
         if self.timed and not has_time:
-            raise ConfigError("a half_life in time needs a `time` column")
+            setting = "window" if self.memory == "window" else "half_life"
+            raise ConfigError(f"a {setting} in time needs a `time` column")
 
     def differences(self, other: "Model") -> str:
         """The first setting in which two models differ, in the manual's words; or nothing."""

@@ -52,10 +52,10 @@ class Slots(Store):
         if self.model.memory != "window":
             return states, _NO_ROWS, _NO_ROWS
         nodes = self.arrays["nodes"]
-        return states, self.arrays["queues"].grow(slots), nodes.grow(self._nodes_used + rows)
+        return states, self.arrays["queues"].grow(slots), nodes.grow(self.nodes_used + rows)
 
     @property
-    def _nodes_used(self) -> int:
+    def nodes_used(self) -> int:
         return int(self.arrays["nodes"].grow(1)[0, STAMP]) + 1
 
     def progress(self, count: int) -> Floats:
@@ -152,35 +152,52 @@ class Slots(Store):
         return Latest(slots, states[slots])
 
     def _absorb(self, other: Self, slots: Ids) -> None:
-        model, used = self.model, other.latest(len(slots)).slots
-        slots = slots[used]
-        states = self.progress(int(slots.max(initial=-1)) + 1)
-        shared = states[slots, STEP] > 0
-        if (model.memory == "window" or model.depends_on_order) and shared.any():
-            raise StateError(
-                "a window or a half-life in rows depends on the order of a key's rows, which is "
-                "unknown when both sides have some. Shard by key, or give half_life as a time."
-            )
-        half_life = model.span if model.memory == "fading" else math.inf
-        theirs = frozen(other.arrays["states"].rows[used[shared]])
-        absorb = loops.absorb(model.algebra).for_rows(len(theirs))
-        absorb(states, half_life, frozen(slots[shared], np.int64), theirs)
-        self._copy(other, used[~shared], slots[~shared])
+        self.merge_in(other, np.arange(len(slots)), slots)
 
     def _extract(self, slots: Ids) -> Self:
         part = type(self)(self.model)
-        part._copy(self, slots, np.arange(len(slots)))
+        part.merge_in(self, slots, np.arange(len(slots)))
         return part
 
-    def _copy(self, other: Self, slots: Ids, to: Ids) -> None:
-        their_states, *theirs = other.room(int(slots.max(initial=-1)) + 1, 0)
-        count = int(to.max(initial=-1)) + 1
-        self.progress(count)[to] = their_states[slots]
-        if self.model.memory == "window" and len(slots):
-            copy = _copy_windows.for_rows(len(slots) * min(int(self.model.span), len(theirs[1])))
-            slots, to = frozen(slots, np.int64), frozen(to, np.int64)
-            nodes = copy(*theirs, slots, *self.room(count, 0)[1:], to[:0])
-            copy(*theirs, slots, *self.room(count, nodes)[1:], to)
+    def merge_in(self, other: Self, slots: Ids, to: Ids) -> Ids:
+        """Merge each of the other's `slots` into one of ours. Returns the nodes of its windows
+        that were copied: they are now our last so many."""
+        model, count = self.model, int(to.max(initial=-1)) + 1
+        states, theirs = self.progress(count), other.progress(int(slots.max(initial=-1)) + 1)
+        used = theirs[slots, STEP] > 0
+        slots, to = slots[used], to[used]
+        shared = states[to, STEP] > 0
+        if model.depends_on_order and shared.any():
+            raise StateError(
+                "a window or a half-life in rows depends on the order of a key's rows, which is "
+                "unknown when both sides have some. Shard by key, or give it as a duration."
+            )
+        both = frozen(to[shared], np.int64)
+        half_life = model.span if model.memory == "fading" else math.inf
+        if len(both):
+            absorb = loops.absorb(model.algebra).for_rows(len(both))
+            absorb(states, half_life, both, frozen(theirs[slots[shared]]))
+        states[to[~shared]] = theirs[slots[~shared]]
+        if model.memory != "window":
+            return slots[:0]
+        copies, origins = self._copy_windows(other, slots)
+        arrays = self.room(count, 0)
+        arrays[1][to[~shared]] = copies[~shared]
+        if len(both):
+            join = loops.join_windows(model.algebra).for_rows(len(both))
+            join(*arrays, model.span, both, copies[shared])
+        return origins
+
+    def _copy_windows(self, other: Self, slots: Ids) -> tuple[Floats, Ids]:
+        """Copies of its queues, with their nodes among ours, and where those nodes came from."""
+        _, queues, nodes = other.room(int(slots.max(initial=-1)) + 1, 0)
+        copy = _copy_windows.for_rows(
+            min(len(slots) * math.ceil(self.model.span), other.nodes_used)
+        )
+        copies, none = queues[slots], np.empty(0, np.int64)
+        origins = np.empty(copy(copies, nodes, self.room(0, 0)[2], none), np.int64)
+        copy(copies, nodes, self.room(0, len(origins))[2], origins)
+        return copies, origins
 
     def _slot_bytes(self) -> int:
         return sum(array.row_bytes for array in self.arrays.values())
@@ -189,7 +206,7 @@ class Slots(Store):
         """Each array with the names of its columns."""
         rows = {name: array.used for name, array in self.arrays.items()}
         if "nodes" in rows:
-            used = self._nodes_used
+            used = self.nodes_used
             rows["nodes"] = self.arrays["nodes"].rows[:used]
         return {name: {"columns": self._columns(name), "rows": rows[name]} for name in rows}
 

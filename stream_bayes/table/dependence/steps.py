@@ -108,6 +108,8 @@ def steps(variance: Variance, fading: bool, windowed: bool) -> Steps:
         if fading:
             weight *= _age(states, first, time, span, timed)
         if windowed:
+            if timed and time <= states[first + 1, CLOCK] - span:  # too late for the window
+                return
             _turn(states, first, time, span, timed)
             states[first + 1, CLOCK] += 0.0 if timed else 1.0
         if weight * size > NO_SIZE:

@@ -18,6 +18,7 @@ from stream_bayes.table.dependence.tracker import widen
 from stream_bayes.table.histograms.runs import (
     LENGTH,
     PEAK,
+    START,
     TOTAL,
     Runs,
     add,
@@ -35,6 +36,8 @@ from stream_bayes.table.memory import (
     STAMP,
     STEP,
     drop_oldest,
+    grain_and_cutoff,
+    latest_time,
     recall,
     stacks,
 )
@@ -45,6 +48,7 @@ N, MEAN, LOWER, UPPER, ROBUST_LOWER, ROBUST_UPPER, Q, TALLIES = range(8)
 CURSORS = 5  # for each level: those of the estimate and the bounds, in the order above
 _BUCKET, _WEIGHT = map(QuantileFamily.statistics.index, ("first_bucket", "first_weight"))
 TIE = 1e-10  # of the total: sums that differ by less are equal but for rounding
+_Arrays = tuple[Floats, NDArray[np.int32], Floats, Floats, Ids, Floats]  # those of `Runs`
 _MOST_FALL = 1e-4  # of a window's total from its peak, before the rounding of that peak shows
 
 
@@ -96,16 +100,30 @@ def _describe(
 
 
 @functools.cache
-def _sliding(algebra: Algebra) -> Callable[[Runs, Floats, Floats, int, float], bool]:
+def _sliding(algebra: Algebra, timed: bool) -> Callable[..., bool]:
     oldest = stacks(algebra).oldest
 
     @jitable
-    def slide(runs: Runs, queues: Floats, nodes: Floats, slot: int, cutoff: float) -> bool:
+    def held(grains: Runs, nodes: Floats, node: int, place: int) -> tuple[int, float]:
+        """One of a node's buckets, with its count."""
+        if not timed:
+            return int(nodes[node, _BUCKET]), nodes[node, _WEIGHT]
+        at = int(grains.heads[node, START]) + place
+        return int(grains.buckets[at]), grains.counts[at]
+
+    @jitable
+    def slide(
+        runs: Runs, grains: Runs, queues: Floats, nodes: Floats, slot: int, cutoff: float
+    ) -> bool:
         """Take the rows that leave a window out of its counts. If they were far heavier than the
         rest, subtracting would leave a trace of them, so the rest are counted afresh."""
         node = oldest(queues, nodes, slot)
         while node and nodes[node, STAMP] <= cutoff:
-            subtract(runs, slot, int(nodes[node, _BUCKET]), nodes[node, _WEIGHT])
+            for place in range(int(grains.heads[node, LENGTH]) if timed else 1):
+                bucket, count = held(grains, nodes, node, place)
+                subtract(runs, slot, bucket, count)
+            if timed:
+                grains.heads[node, LENGTH] = 0.0
             drop_oldest(queues, nodes, slot)
             node = oldest(queues, nodes, slot)
         if runs.heads[slot, TOTAL] >= _MOST_FALL * runs.heads[slot, PEAK]:
@@ -114,9 +132,11 @@ def _sliding(algebra: Algebra) -> Callable[[Runs, Floats, Floats, int, float], b
         for stack in (FRONT, BACK):
             node = int(queues[slot, stack])
             while node:
-                if not add(runs, slot, int(nodes[node, _BUCKET]), nodes[node, _WEIGHT]):
-                    runs.heads[slot, PEAK] = math.inf  # so that the count begins again
-                    return False
+                for place in range(int(grains.heads[node, LENGTH]) if timed else 1):
+                    bucket, count = held(grains, nodes, node, place)
+                    if not add(runs, slot, bucket, count):
+                        runs.heads[slot, PEAK] = math.inf  # so that the count begins again
+                        return False
                 node = int(nodes[node, NEXT])
         return True
 
@@ -124,20 +144,25 @@ def _sliding(algebra: Algebra) -> Callable[[Runs, Floats, Floats, int, float], b
 
 
 @functools.cache
-def scan(algebra: Algebra, memory: Memory) -> Kernel[..., int]:
+def scan(algebra: Algebra, memory: Memory, grained: bool) -> Kernel[..., int]:
     """Takes each row into its slot, and writes a state for each level after it.
 
     A level's design effect is that of whether each row is above the estimate of the rows so far.
     The error in a quantile is proportional to the error in that share.
+
+    A window in time is `grained`: each of its nodes has a run of its own. If that has no room for
+    a row which is in the totals already, `unfiled` keeps the node until the loop is called again.
     """
     windowed, fading = memory == "window", memory == "fading"
     lift, read, load = algebra.lift, algebra.effective, algebra.load
-    add_row, slide = recall(algebra, memory).add_row, _sliding(algebra)
+    add_row, slide = recall(algebra, memory).add_row, _sliding(algebra, grained)
     track, effect_of, _ = steps(None, fading, windowed)
 
     def scan_histograms(
         first: int,
-        pool: tuple[Floats, NDArray[np.int32], Floats, Floats, Ids, Floats],
+        pool: _Arrays,
+        node_pool: _Arrays,
+        unfiled: Ids,
         totals: tuple[Floats, Floats, Floats],
         trackers: Floats,
         settings: tuple[float, bool, bool],
@@ -148,19 +173,29 @@ def scan(algebra: Algebra, memory: Memory) -> Kernel[..., int]:
     ) -> int:
         runs, (states, queues, nodes), (span, timed, survey) = Runs(*pool), totals, settings
         (edges, index, levels, ranks, ratios), (slots, values, weights, times) = tables, rows
+        grains = Runs(*node_pool)
         for i in range(first, len(slots)):
-            slot = slots[i]
-            if not math.isnan(values[i]):
+            slot, observed = slots[i], not math.isnan(values[i])
+            time = times[i] if len(times) and observed else states[slot, CLOCK]
+            now = time if timed else states[slot, STEP] + observed
+            stamp, cutoff = now, now - span
+            if grained:
+                stamp, cutoff = grain_and_cutoff(now, latest_time(states, slot, now), span)
+            if windowed and not slide(runs, grains, queues, nodes, slot, cutoff):
+                return i
+            if observed:
                 bucket = bucket_of(edges, index, values[i])
-                weight, time = weights[i] if len(weights) else 1.0, times[i] if len(times) else 0.0
-                now = time if timed else states[slot, STEP] + 1.0
-                if windowed and not slide(runs, queues, nodes, slot, now - span):
-                    return i
+                weight = 0.0 if grained and stamp <= cutoff else weights[i] if len(weights) else 1.0
                 amount = weight * gain(runs, slot, now, span) if fading and weight else weight
-                if not add(runs, slot, bucket, amount):
-                    return i
-                row = lift(float(bucket), 1.0, weight)
-                add_row(states, queues, nodes, slot, row, 1.0, time, span, timed)
+                if not unfiled[0]:
+                    if not add(runs, slot, bucket, amount):
+                        return i
+                    row = lift(float(bucket), 1.0, weight)
+                    unfiled[0] = add_row(states, queues, nodes, slot, row, 1.0, time, span, timed)
+                if grained and (node := unfiled[0]):
+                    if node >= len(grains.heads) or not add(grains, node, bucket, amount):
+                        return i
+                    unfiled[0] = 0
                 for level in range(len(levels) if len(trackers) else 0):
                     above = amount > 0.0 and bucket > _estimate(runs, slot, level, levels[level])
                     series = slot * len(levels) + level
@@ -182,7 +217,7 @@ def scan(algebra: Algebra, memory: Memory) -> Kernel[..., int]:
 
 def _pour(
     first: int,
-    pool: tuple[Floats, NDArray[np.int32], Floats, Floats, Ids, Floats],
+    pool: _Arrays,
     half_life: float,
     slots: Ids,
     buckets: NDArray[np.int32],

@@ -1,8 +1,8 @@
 """A slot's n, step and window are kept as for any family, and its counts in a pool beside them."""
 
 import math
-from collections.abc import Callable, Collection
-from typing import Self, cast
+from collections.abc import Collection
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,8 @@ class Histograms(Store):
         super().__init__(model)
         self._levels = cast(QuantileFamily, model.family).levels
         self._totals, self._pool = Slots(model), Pool(loops.CURSORS * len(self._levels))
+        # A window in time has the counts of each of its nodes too, to take them out again.
+        self._grained, self._grains = model.memory == "window" and model.timed, Pool(0)
 
     def trace(self, rows: int, measures: Collection[str] = ()) -> Trace:
         found = filter(None, map(line_of, measures))
@@ -71,7 +73,7 @@ class Histograms(Store):
             assert dependence and cut is not None
             shares = column.shares_above(earlier, q, cut)
             dependence.update_summaries(each, cut, shares, np.diff(cut) * shares * (1 - shares))
-        self._pour(series, column.counts, np.zeros(1))
+        self._pour(self._pool, series, column.counts, np.zeros(1))
         state, first = self.progress(slot + 1)[slot], algebra.lift(column.buckets[0], 1.0, 1.0)
         state[:STEP] = algebra.merge(tuple(state[:STEP]), algebra.scale(first, len(values)))
         state[STEP], state[LAST_SIZE] = state[STEP] + len(values), 1.0
@@ -85,8 +87,10 @@ class Histograms(Store):
         levels, dependence = self._levels, self._dependence
         ranks = rank_tables(levels, tail) if len(trace.after) else _NOTHING
         ratios = t_over_normal(1 - 2 * tail) if len(trace.effects) else _NO_VALUES
-        loop = loops.scan(model.algebra, model.memory).for_rows(len(slots) * len(levels))
+        scan = loops.scan(model.algebra, model.memory, self._grained)
+        loop, unfiled = scan.for_rows(len(slots) * len(levels)), np.zeros(1, np.int64)
         arguments = (
+            unfiled,
             self._totals.room(count, len(slots)),
             dependence.trackers(count * len(levels)) if dependence else _NOTHING,
             (model.span, model.timed, model.survey),
@@ -95,13 +99,20 @@ class Histograms(Store):
             trace.after,
             trace.effects,
         )
-        self._in_pool(loop, len(slots), count, *arguments)
-
-    def _in_pool(self, loop: Callable[..., int], rows: int, slots: int, *arguments: object) -> None:
         done = 0
         with np.errstate(all="ignore"):
-            while (done := loop(done, tuple(self._pool.runs(slots)), *arguments)) < rows:
-                self._pool.enlarge()
+            while (done := loop(done, *self._runs(count), *arguments)) < len(slots):
+                self._runs(count)
+                (self._grains if unfiled[0] else self._pool).enlarge()
+
+    def _runs(self, slots: int) -> tuple[tuple[Any, ...], ...]:
+        """Both pools' arrays, as plain tuples, with room for new nodes."""
+        grains = self._grains.runs(room := 2 * self._nodes)
+        return tuple(self._pool.runs(slots)), (grains.heads[:room], *grains[1:])
+
+    @property
+    def _nodes(self) -> int:
+        return self._totals.nodes_used if self._grained else 0
 
     def read(self, slots: Ids, tail: float = TAIL) -> Trace:
         """A state for each level of each slot, with bounds that leave out `tail` on each side."""
@@ -152,27 +163,29 @@ class Histograms(Store):
         return True
 
     def _absorb(self, other: Self, slots: Ids) -> None:
-        self._totals.absorb(other._totals, slots)
+        nodes = self._totals.merge_in(other._totals, np.arange(len(slots)), slots)
         theirs = other._pool.copied(np.arange(len(slots)))
-        self._pour(slots, theirs, other._pool.heads.used[:, runs.LANDMARK])
+        self._pour(self._pool, slots, theirs, other._pool.heads.used[:, runs.LANDMARK])
+        if self._grained:
+            copies = np.arange(self._nodes - len(nodes), self._nodes)
+            self._pour(self._grains, copies, other._grains.copied(nodes), np.zeros(len(nodes)))
+            self.read(slots)  # which slides each window to its new clock
 
-    def _pour(self, slots: Ids, theirs: Counts, landmarks: Floats) -> None:
-        owners, model = theirs.owners, self.model
-        self._in_pool(
-            loops.pour.for_rows(len(owners)),
-            len(owners),
-            int(slots.max(initial=-1)) + 1,
-            model.span if model.memory == "fading" else math.inf,
-            frozen(slots[owners], np.int64),
-            theirs.buckets,
-            theirs.counts,
-            landmarks[owners],
-        )
+    def _pour(self, pool: Pool, slots: Ids, theirs: Counts, landmarks: Floats) -> None:
+        owners, count, done = theirs.owners, int(slots.max(initial=-1)) + 1, 0
+        half_life = self.model.span if self.model.memory == "fading" else math.inf
+        rows = frozen(slots[owners], np.int64), theirs.buckets, theirs.counts, landmarks[owners]
+        pour = loops.pour.for_rows(len(owners))
+        with np.errstate(all="ignore"):
+            while (done := pour(done, tuple(pool.runs(count)), half_life, *rows)) < len(owners):
+                pool.enlarge()
 
     def _extract(self, slots: Ids) -> Self:
         part = type(self)(self.model)
-        part._totals = self._totals.extract(slots)
+        nodes = part._totals.merge_in(self._totals, slots, np.arange(len(slots)))
         part._pool.restore(self._pool.state(slots))
+        if self._grained:
+            part._grains.restore(self._grains.state(np.r_[0, nodes]))
         return part
 
     def _slot_bytes(self) -> int:
@@ -180,8 +193,11 @@ class Histograms(Store):
 
     def _state(self) -> State:
         counts = self._pool.state(np.arange(self._pool.heads.size))
-        return {"totals": self._totals.state(), "counts": counts}
+        grains = {"grains": self._grains.state(np.arange(self._nodes))} if self._grained else {}
+        return {"totals": self._totals.state(), "counts": counts, **grains}
 
     def _restore(self, state: State) -> None:
         self._totals.restore(state["totals"])
         self._pool.restore(state["counts"])
+        if self._grained:
+            self._grains.restore(state["grains"])
