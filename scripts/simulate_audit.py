@@ -320,11 +320,13 @@ def waves():
         yield habit, f"{coverage:.1%}", f"{100 * error:.2f}"
 
 
-def vaccine(path):
+def vaccine(path, anchor_error=0.0):
     """The fused estimate just after each wave, against that wave's benchmark."""
     waves = pl.read_csv(path).sort("date", pl.col("survey") != "ipsos_axios", "survey")
     roles = {"source": "survey", "anchor": "ipsos_axios", "trials": "effective_n", "time": "date"}
-    rows = audit_trajectory(waves, BetaBinomial(), "effective_yes", **roles)
+    rows = audit_trajectory(
+        waves, BetaBinomial(), "effective_yes", anchor_error=anchor_error, **roles
+    )
     error = np.sqrt(((rows["fused_mean"] - waves["benchmark"]) ** 2).mean())
     return error, int(covers(rows, waves["benchmark"].to_numpy()).sum()), np.median(width(rows))
 
@@ -336,8 +338,14 @@ def main():
     parser.add_argument("--vaccine", help="score this file of vaccine waves instead")
     options = parser.parse_args()
     if options.vaccine:
-        error, covered, typical = vaccine(options.vaccine)
-        print(f"RMSE {100 * error:.2f} points, {covered} covered, median width {100 * typical:.1f}")
+        scores = {stated: vaccine(options.vaccine, stated) for stated in (0, 0.01)}
+        print_table(
+            ("`anchor_error`", "RMSE, points", "Waves covered", "Median width, points"),
+            (
+                (str(e), f"{100 * s[0]:.2f}", str(s[1]), f"{100 * s[2]:.1f}")
+                for e, s in scores.items()
+            ),
+        )
         return
     for name in options.tables or tables:
         lines = tables[name]()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,6 +14,7 @@ from stream_bayes.analysis.audit.columns import AUDITED, Columns
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.trajectories import check_request
+from stream_bayes.families.base import LARGEST
 from stream_bayes.inputs import observations as names
 from stream_bayes.inputs.frames import Frame, Parts, Reading, listed
 from stream_bayes.rules.clocks import Clock, FutureTimes
@@ -34,17 +36,28 @@ _FUSED_COLUMNS = {f"{FUSED}_{name}": name for name in ("mean", "variance", "lowe
 _tidy = to_keys  # by which name a pickle of format 1 knows it
 
 
+def _settings(anchor: str, error: float) -> AuditSettings:
+    if not (isinstance(error, Real) and 0 <= error <= LARGEST):
+        raise ConfigError(f"anchor_error is a standard deviation, of 0 or more, not {error!r}")
+    return AuditSettings(anchor=anchor, anchor_error=error)
+
+
 class _Run:
     """A table with several sources, and its audit."""
 
     def __init__(
-        self, model: Estimator, anchor: str, sources: Sequence[str], by: Sequence[str], timed: bool
+        self,
+        model: Estimator,
+        audit: AuditSettings,
+        sources: Sequence[str],
+        by: Sequence[str],
+        timed: bool,
     ) -> None:
         if not isinstance(model, Estimator) or model.n_samples:
             raise ConfigError("an audit takes an estimator with no data yet, such as NormalGamma()")
         layout = Layout(model.model, tuple(sources), tuple(by), "t" if timed else None)
         self.table = PosteriorTable.of_layout(layout)
-        self.stage = AuditSettings(anchor=anchor).open(self.table, ())
+        self.stage = audit.open(self.table, ())
         self.table.store.track()
 
     def placed(self, sources: Any, keys: Iterable[pl.Series], rows: Observed) -> Iterator[Rows]:
@@ -84,7 +97,8 @@ class Audit:
     """Follows several sources of one rate or mean, of which `anchor` is trusted.
 
     `model` gives the family, the prior and the weighting. If rows come with a time `t`, the truth
-    may move. Rows with a `key` are audited apart from other keys'.
+    may move. Rows with a `key` are audited apart from other keys'. `anchor_error` is the
+    standard deviation of the anchor's own bias.
 
     >>> from stream_bayes import BetaBinomial
     >>> audit = Audit(BetaBinomial(), anchor="census", sources=["census", "web"])
@@ -94,13 +108,15 @@ class Audit:
     'biased by +0.15 (+0.0804 to +0.22): these 10,000 answers are worth 11'
     """
 
-    def __init__(self, model: Estimator, *, anchor: str, sources: Iterable[str]) -> None:
-        self.model, self.anchor = model, anchor
+    def __init__(
+        self, model: Estimator, *, anchor: str, sources: Iterable[str], anchor_error: float = 0.0
+    ) -> None:
+        self.model, self.anchor, self._settings = model, anchor, _settings(anchor, anchor_error)
         self.sources = tuple(dict.fromkeys([sources] if isinstance(sources, str) else sources))
         self._places = {name: place for place, name in enumerate(self.sources)}
         self._pending: list[float] = []  # each row's source and `_PARTS` in turn
         self._pending_keys: list[str] = []
-        self._run = _Run(model, anchor, self.sources, ["key"], False)
+        self._run = _Run(model, self._settings, self.sources, ["key"], False)
         self._family, self._accepts = model.model.family, model.model.family.accepts
         self._reader = RowReader(self._family, None)
         self._timed: bool | None = None  # the first row settles it
@@ -189,7 +205,7 @@ class Audit:
     def _settle(self, reader: RowReader) -> None:
         if self._timed is None:
             self._reader, self._timed = reader, reader.times is not None
-            self._run = _Run(self.model, self.anchor, self.sources, ["key"], self._timed)
+            self._run = _Run(self.model, self._settings, self.sources, ["key"], self._timed)
 
     def _take(self, sources: Any, keys: pl.Series, rows: Observed) -> None:
         for part in self._run.placed(sources, [keys], rows):
@@ -211,6 +227,7 @@ def audit_trajectory(
     *,
     source: str,
     anchor: Any,
+    anchor_error: float = 0.0,
     by: str | Sequence[str] | None = None,
     trials: str | float | None = None,
     exposure: str | float | None = None,
@@ -232,7 +249,8 @@ def audit_trajectory(
     for name in set(added) & set(leading):
         raise ConfigError(f"the column {name!r} has the name of a measure. Rename it.")
     source_ids, sources = _sources(given, source)
-    run, keys = _Run(model, to_key(anchor), sources, by, time is not None), given.keys(by)
+    settings = _settings(to_key(anchor), anchor_error)
+    run, keys = _Run(model, settings, sources, by, time is not None), given.keys(by)
     parts = Parts(value, exposure if trials is None else trials, weight, time)
     reading = Reading(time_format, future_times, trials is not None and not partial_credit)
     with given.naming_rows(parts):

@@ -39,6 +39,11 @@ FINDING = record(
 )
 
 
+class Anchor(NamedTuple):
+    place: int  # among the sources
+    error: float  # the standard deviation of its own bias, in the data's unit
+
+
 class Batch(NamedTuple):
     """Rows as the loops take them. A column that the rows lack is empty."""
 

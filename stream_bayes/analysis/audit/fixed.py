@@ -13,6 +13,7 @@ from stream_bayes.analysis.audit.evidence import (
     FINDING,
     HARMLESS,
     NORMAL,
+    Anchor,
     Batch,
     Record,
     Records,
@@ -59,7 +60,7 @@ def _noise(maths: Maths, sample: Record, other: Record, average: float) -> tuple
 
 
 @jitable
-def _compare(maths: Maths, source: Record, anchor: Record, found: Record) -> float:
+def _compare(maths: Maths, source: Record, anchor: Record, error: float, found: Record) -> float:
     """Find the source's bias and worth, and return the odds that it is biased."""
     found["bias"], found["bias_scale"], found["bias_freedom"] = math.nan, math.inf, 1.0
     found["worth"], n, trusted = math.nan, source["size"], anchor["size"]
@@ -80,10 +81,13 @@ def _compare(maths: Maths, source: Record, anchor: Record, found: Record) -> flo
         freedom = min(freedom, its_freedom)
     elif min(freedom, its_freedom) < NORMAL:  # Welch's
         freedom = 1.0 / (share * share / freedom + (1.0 - share) ** 2 / its_freedom)
-    misfit = math.inf if bias else 0.0
+    misfit = (bias / error) * (bias / error) if error else math.inf if bias else 0.0
     if variance > 0.0:
         found["bias_scale"], found["bias_freedom"] = math.sqrt(variance), freedom
-        found["worth"], misfit = noise / (bias * bias + doubt), bias * bias / variance
+        found["worth"], misfit = (
+            noise / (bias * bias + doubt + error * error),
+            bias * bias / variance,
+        )
     if maths.known_noise:  # the likelihood ratio: one rare event would send z off the scale
         total, anchor_total = n * source["average"], trusted * anchor["average"]
         shared = (total + anchor_total) / (n + trusted)
@@ -92,6 +96,7 @@ def _compare(maths: Maths, source: Record, anchor: Record, found: Record) -> flo
     if misfit < HARMLESS and not source["flag"]:
         return 0.0
     wary = caution(maths, source["design"], anchor["design"], share)
+    wary += error * error / variance if variance > 0.0 else 0.0
     return bayes_factor(misfit, answers, freedom, wary)
 
 
@@ -195,9 +200,14 @@ def _scan(family: type[Averages], survey: bool) -> Kernel[..., None]:
     vague = tuple(family.defaults.values())  # the user's prior counts once, with the anchor
 
     def scan_fixed(
-        records: Records, statistics: Floats, anchor: int, batch: Batch, given: _Given, out: Records
+        records: Records,
+        statistics: Floats,
+        trust: Anchor,
+        batch: Batch,
+        given: _Given,
+        out: Records,
     ) -> None:
-        maths, count = family_maths(), given.sources
+        maths, count, anchor = family_maths(), given.sources, trust.place
         for at in range(len(out)):
             first, (value, size, weight) = batch.keys[at] * count, observation(batch, at)
             slot = first + batch.sources[at]
@@ -216,7 +226,7 @@ def _scan(family: type[Averages], survey: bool) -> Kernel[..., None]:
             describe(sample, stats, given.prior if slot == first + anchor else vague)
             _note(maths, sample, (value, size, weight), stats[0], survey)
             subject = records[first + batch.subjects[at]]
-            odds = _compare(maths, subject, records[first + anchor], out[at])
+            odds = _compare(maths, subject, records[first + anchor], trust.error, out[at])
             out[at]["flag"] = next_flag(subject["flag"], odds)
             if len(batch.values):
                 subject["flag"] = out[at]["flag"]
@@ -228,7 +238,7 @@ def _scan(family: type[Averages], survey: bool) -> Kernel[..., None]:
 class FixedTruth:
     measures = ("design_effect",)
 
-    def __init__(self, layout: Layout, anchor: int) -> None:
+    def __init__(self, layout: Layout, anchor: Anchor) -> None:
         self._count, self._anchor = len(layout.sources), anchor
         self.keyed = {
             "samples": KeyedArray(self._count, dtype=SAMPLE),

@@ -21,6 +21,7 @@ from stream_bayes.analysis.audit.caution import caution, note_effect
 from stream_bayes.analysis.audit.evidence import (
     FINDING,
     NORMAL,
+    Anchor,
     Batch,
     Records,
     bayes_factor,
@@ -56,22 +57,28 @@ _NO_SOURCE = np.zeros(1, SOURCE)
 
 @jitable
 def _odds(
-    track: Track, place: int, gap: float, doubt: float, noise: float, freedom: float
+    track: Track, place: int, bias: tuple[float, float], truth: float, noise: float, freedom: float
 ) -> float:
-    """Of a bias, which the whole bank puts at `gap` with the variance `doubt`."""
+    """Of a bias, given the mean and variance that the whole bank gives it."""
+    gap, doubt = bias
     maths, source, anchor = track.maths, track.sources[place], track.sources[track.anchor]
     its, trusted = source["seen"] + answers(maths, source), anchor["seen"] + answers(maths, anchor)
     share = 1.0 / (1.0 + source["design"]["effect"] / anchor["design"]["effect"] * trusted / its)
     wary = caution(maths, source["design"], anchor["design"], share)
+    # The anchor's own error, as a share of one answer's variance. No number of answers shrinks it.
+    error = track.anchor_error / maths.slope(inside(maths, maths.unlink(truth)))
+    floor = error * error / noise
     # The whole bank is quick to see a new bias, but forgets, and so pays for each fresh look.
     looks = max(min(its, trusted) * doubt / noise, 1.0)
-    odds = 0.2 * bayes_factor(gap * gap / doubt, noise / doubt, freedom, wary) / (looks * looks)
+    n = noise / doubt
+    odds = 0.2 * bayes_factor(gap * gap / doubt, n, freedom, wary + n * floor) / (looks * looks)
     # No bias at all is a steady one, so those filters give a test that can be watched.
     gap, doubt = gap_between(track.trial, len(track.sources), place, track.anchor, STEADY_FILTERS)
-    odds = max(odds, bayes_factor(gap * gap / doubt, noise / doubt, freedom, wary))
+    n = noise / doubt
+    odds = max(odds, bayes_factor(gap * gap / doubt, n, freedom, wary + n * floor))
     if maths.known_noise and not (source["known"] and anchor["known"]):
         misfit, n = paired_test(maths, source, anchor)
-        odds = max(odds, 0.5 * bayes_factor(misfit, n, freedom, wary))
+        odds = max(odds, 0.5 * bayes_factor(misfit, n, freedom, wary + n * floor))
     return odds
 
 
@@ -82,13 +89,15 @@ def _judge(track: Track, place: int, own: tuple[float, float], truth: tuple[floa
     found, (noise, freedom), doubt = source["found"], anchor_noise(track, truth[0]), truth[1]
     freedom = min(freedom, anchor["design"]["freedom"], noise_of(maths, source, 0.0)[1] + 4.0)
     gap, variance = gap_between(track.trial, len(track.sources), place, track.anchor, FILTERS)
-    found["flag"] = next_flag(found["flag"], _odds(track, place, gap, variance, noise, freedom))
+    odds = _odds(track, place, (gap, variance), truth[0], noise, freedom)
+    found["flag"] = next_flag(found["flag"], odds)
     if maths.known_noise:  # from the link's scale to the data's
         (average, its_slope), (true, slope) = unlinked(maths, *own), unlinked(maths, *truth)
         twice_covariance = own[1] + doubt - variance
         gap, doubt, noise = average - true, slope * slope * doubt, maths.unit_variance(true)
         variance = its_slope * (its_slope * own[1] - slope * twice_covariance) + doubt
     found["bias"], found["bias_scale"] = gap, math.sqrt(max(variance, 0.0))
+    doubt += track.anchor_error * track.anchor_error
     found["bias_freedom"], found["worth"] = freedom, noise / max(gap * gap + doubt, 1e-300)
 
 
@@ -148,13 +157,13 @@ def _scan(family: type[Averages]) -> Kernel[..., None]:
     family_maths = maths_of(family)
 
     def scan_moving(
-        state: tuple[Records, ...], anchor: int, survey: bool, batch: Batch, out: Records
+        state: tuple[Records, ...], anchor: Anchor, survey: bool, batch: Batch, out: Records
     ) -> None:
         maths, (keys, sources, trackers, banks, trial, scratch) = family_maths(), state
 
         def track(k: int) -> Track:  # most rows need none, and making one takes longer than they do
             arrays = (sources[k], trackers[k], banks[k], trial, scratch)
-            return Track(maths, anchor, survey, keys[k], *arrays)
+            return Track(maths, anchor.place, anchor.error, survey, keys[k], *arrays)
 
         every_tracker = trackers.reshape(-1, WIDTH)
         for at in range(len(out)):
@@ -184,7 +193,7 @@ def _scan(family: type[Averages]) -> Kernel[..., None]:
 class MovingTruth:
     measures = ()  # the table's design effect would count the truth's movement
 
-    def __init__(self, layout: Layout, anchor: int) -> None:
+    def __init__(self, layout: Layout, anchor: Anchor) -> None:
         self._count, self._anchor = len(layout.sources), anchor
         self.keyed = {
             "keys": KeyedArray(dtype=KEY),

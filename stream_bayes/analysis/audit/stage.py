@@ -10,11 +10,12 @@ from pydantic import Field
 
 from stream_bayes.analysis.alerts_rules import EXPOSED
 from stream_bayes.analysis.audit.columns import AUDITED, Columns, audited, fused
-from stream_bayes.analysis.audit.evidence import Batch, Records, batch_of, record
+from stream_bayes.analysis.audit.evidence import Anchor, Batch, Records, batch_of, record
 from stream_bayes.analysis.audit.fixed import FixedTruth
 from stream_bayes.analysis.audit.moving import MovingTruth
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError, StateError, suggestion
+from stream_bayes.families.base import LARGEST
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State
@@ -33,6 +34,13 @@ class AuditSettings(StageSettings):
     needs: ClassVar = (Averages,)
 
     anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
+    anchor_error: float = Field(
+        0.0,
+        ge=0,
+        le=LARGEST,
+        exclude_if=lambda error: not error,  # a state is bound to the settings that it stored
+        description="The standard deviation of the anchor's own bias, in the data's unit.",
+    )
 
     def open(self, table: PosteriorTable, columns: Sequence[str]) -> "AuditStage":
         sources, family = table.layout.sources, table.layout.model.family
@@ -41,6 +49,8 @@ class AuditSettings(StageSettings):
                 f"an audit compares means, rates or counts, not {family.name}. "
                 "Audit waits as means, and a category as a rate."
             )
+        if self.anchor_error >= np.ptp(family.shape.support) / 2:
+            raise ConfigError("the `anchor_error` of a rate is a share of 1: one point is 0.01")
         if self.anchor not in sources:
             hint = suggestion(self.anchor, sources)
             raise ConfigError(f"the audit's anchor {self.anchor!r} is not a source. {hint}")
@@ -48,7 +58,7 @@ class AuditSettings(StageSettings):
             raise ConfigError("an audit needs a second source to check against its anchor")
         if FUSED in sources:
             raise ConfigError(f"an audit calls its own rows {FUSED!r}, so rename that source")
-        return AuditStage(table, sources.index(self.anchor))
+        return AuditStage(table, Anchor(sources.index(self.anchor), self.anchor_error))
 
 
 def _add_up(latest: Records, batch: Batch, steps: Floats, n: Floats, out: Floats) -> None:
@@ -72,7 +82,7 @@ class AuditStage(Stage):
     splits_rows = True
     columns = default_columns = AUDITED
 
-    def __init__(self, table: PosteriorTable, anchor: int) -> None:
+    def __init__(self, table: PosteriorTable, anchor: Anchor) -> None:
         layout, self._table, self._anchor = table.layout, table, anchor
         # A model that forgets says that the truth moves. With no time, rows are the clock.
         self._moves = layout.time is not None or layout.model.memory != "all"
@@ -118,10 +128,10 @@ class AuditStage(Stage):
         return result
 
     def state(self) -> State:
-        return {"anchor": self._anchor} | super().state()
+        return {"anchor": self._anchor.place} | super().state()
 
     def restore(self, state: State) -> None:
-        if state["anchor"] != self._anchor or ("banks" in state) != self._moves:
+        if state["anchor"] != self._anchor.place or ("banks" in state) != self._moves:
             raise StateError("the saved audit has another anchor or model. Start it afresh.")
         for name in self.keyed.keys() & state.keys():
             kind = self.keyed[name].rows.dtype  # a field that was not stored starts at 0
@@ -137,8 +147,8 @@ class AuditStage(Stage):
         """Each row's finding, its subject and its totals."""
         # A row's subject is its source. The anchor's rows take the other sources in turn.
         count, subjects = len(rows.layout.sources), rows.source_ids.astype(np.int64)
-        steps, trusted = rows.measure("step"), np.flatnonzero(subjects == self._anchor)
-        subjects[trusted] = (self._anchor + 1 + steps[trusted] % (count - 1)) % count
+        steps, trusted = rows.measure("step"), np.flatnonzero(subjects == self._anchor.place)
+        subjects[trusted] = (self._anchor.place + 1 + steps[trusted] % (count - 1)) % count
         batch, totals = batch_of(rows, subjects), np.empty((3, len(rows)))
         found = self._truth.scan(rows, batch, self._table.key_count)
         _totals.for_rows(len(rows))(latest, batch, frozen(steps), frozen(rows.measure("n")), totals)
@@ -146,10 +156,10 @@ class AuditStage(Stage):
 
     def _assess(self, rows: Rows, latest: Records) -> tuple[Columns, Columns]:
         found, subjects, (key_steps, key_n, quiet_for) = self._find(rows, latest)
-        columns = audited(rows, found, np.flatnonzero(rows.source_ids == self._anchor))
+        columns = audited(rows, found, self._anchor)
         is_exposed = (found["flag"] == 1) & (quiet_for > _QUIET_ROWS)
         columns[EXPOSED] = np.where(is_exposed, subjects, np.nan)
-        fusion = fused(rows.model.family, found, linked=self._moves)
+        fusion = fused(rows.model.family, found, self._anchor.error, linked=self._moves)
         return columns, fusion | {"step": key_steps, "n": key_n}
 
 

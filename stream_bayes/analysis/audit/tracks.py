@@ -60,6 +60,7 @@ class Track(NamedTuple):
 
     maths: Maths
     anchor: int
+    anchor_error: float
     survey: bool
     key: Record
     sources: Records
