@@ -24,7 +24,16 @@ WEIGHT, STATED = (PRIOR, -1), (LATEST, -1)
 # little to move a fit, and enough to keep rounding errors in collinear features from making one.
 NEGLIGIBLE = 1e-12
 _ROUNDING = 1e-12  # of a value; a smaller step says nothing of its feature's scale
-_INTERPRETED_CELLS = 200_000
+INTERPRETED_CELLS = 200_000
+
+
+def widened(fits: Floats, features: int, precision: float) -> Floats:
+    """A fit, or a stack of them, with room for this many features."""
+    known = fits.shape[-1] - 1
+    wider = np.zeros((*fits.shape[:-2], UPPER + features, features + 1))
+    wider[..., : UPPER + known, [*range(known), features]] = fits
+    wider[..., [DIAGONAL, PRIOR], known:features] = precision
+    return wider
 
 
 @jitable
@@ -38,7 +47,7 @@ def _follow_scales(fit: Floats, row: Floats, weight: float, fading: float) -> No
 
 
 @jitable
-def _learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
+def learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
     """Take in a row, which is used up."""
     last = len(row) - 1
     if fading < 1.0:
@@ -62,6 +71,13 @@ def _learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
     for j in range(last):
         if fit[PRIOR, j] == 0.0:
             fit[DIAGONAL, j] = fit[PRIOR, j] = NEGLIGIBLE * weight * row[j] * row[j]
+    rotate(fit, row, weight)
+
+
+@jitable
+def rotate(fit: Floats, row: Floats, weight: float) -> None:
+    """Add a centred row's products to U' D U."""
+    last = len(row) - 1
     for j in range(last):
         lead, old = row[j], fit[DIAGONAL, j]
         if lead != 0.0 and old > 0.0:
@@ -76,7 +92,7 @@ def _learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
 
 
 @jitable
-def _usable(row: Floats) -> bool:
+def usable(row: Floats) -> bool:
     for value in row:  # noqa: SIM110 (Numba has no generator expressions)
         if not abs(value) <= LARGEST:
             return False
@@ -84,7 +100,7 @@ def _usable(row: Floats) -> bool:
 
 
 @jitable
-def _assess(fit: Floats, row: Floats) -> tuple[float, float]:
+def assess(fit: Floats, row: Floats) -> tuple[float, float]:
     """The prediction for a row whose target is 0, and its variance over that of the noise."""
     last = len(row) - 1
     leverage = 1.0 / fit[PRIOR, last] if fit[PRIOR, last] > 0.0 else math.inf
@@ -101,14 +117,14 @@ def _assess(fit: Floats, row: Floats) -> tuple[float, float]:
 
 def _learn_one(fit: Floats, row: Floats, weight: float, fading: float) -> bool:
     """False, with nothing changed, if a value is missing or out of range."""
-    usable = _usable(row)
-    if usable:
-        _learn(fit, row, weight, fading)
-    return usable
+    taken = usable(row)
+    if taken:
+        learn(fit, row, weight, fading)
+    return taken
 
 
 def _assess_one(fit: Floats, row: Floats) -> tuple[float, float]:
-    return _assess(fit, row) if _usable(row) else (math.nan, math.nan)
+    return assess(fit, row) if usable(row) else (math.nan, math.nan)
 
 
 def _learn_many(fit: Floats, columns: Floats, weights: Floats, fading: float) -> None:
@@ -116,7 +132,7 @@ def _learn_many(fit: Floats, columns: Floats, weights: Floats, fading: float) ->
     for i in range(columns.shape[1]):
         for j in range(len(row)):
             row[j] = columns[j, i]
-        _learn(fit, row, weights[i] if len(weights) else 1.0, fading)
+        learn(fit, row, weights[i] if len(weights) else 1.0, fading)
 
 
 def _assess_many(fit: Floats, columns: Floats, out: Floats) -> None:
@@ -124,11 +140,11 @@ def _assess_many(fit: Floats, columns: Floats, out: Floats) -> None:
     for i in range(columns.shape[1]):
         for j in range(len(row)):
             row[j] = columns[j, i]
-        out[0, i], out[1, i] = _assess(fit, row)
+        out[0, i], out[1, i] = assess(fit, row)
 
 
 # These count their work in cells of the fit, not in rows.
-learn_one = Kernel(_learn_one, _INTERPRETED_CELLS)
-assess_one = Kernel(_assess_one, _INTERPRETED_CELLS)
-learn_many = Kernel(_learn_many, _INTERPRETED_CELLS)
-assess_many = Kernel(_assess_many, _INTERPRETED_CELLS)
+learn_one = Kernel(_learn_one, INTERPRETED_CELLS)
+assess_one = Kernel(_assess_one, INTERPRETED_CELLS)
+learn_many = Kernel(_learn_many, INTERPRETED_CELLS)
+assess_many = Kernel(_assess_many, INTERPRETED_CELLS)

@@ -104,8 +104,8 @@ class BayesianRegression(base.Regressor):
             self._fit, self._row(x, y), weight, self._fading
         ):
             return
-        if not math.isnan(y := _checked(y, TARGET)):
-            x = _tidied(x)
+        if not math.isnan(y := checked(y, TARGET)):
+            x = tidied(x)
             self._admit(x)
             learn(self._fit, self._row(x, y), weight, self._fading)
 
@@ -185,10 +185,7 @@ class BayesianRegression(base.Regressor):
                 f"more than {MOST_FEATURES:,} features, and each row costs their square. "
                 "PosteriorEncoder turns a key with many values into two"
             )
-        fit = np.zeros((UPPER + count, count + 1))
-        fit[: UPPER + known, [*range(known), count]] = self._fit
-        fit[[DIAGONAL, PRIOR], known:count] = self.precision or 0.0
-        self._fit = fit
+        self._fit = least_squares.widened(self._fit, count, self.precision or 0.0)
         self._places.update(zip(new, range(known, count), strict=True))
 
     def _weights(self) -> Floats:
@@ -199,7 +196,7 @@ class BayesianRegression(base.Regressor):
         return weights
 
     def _assess(self, x: Features) -> tuple[float, float]:
-        x, assess = _tidied(x), least_squares.assess_one.for_rows(self._fit.size)
+        x, assess = tidied(x), least_squares.assess_one.for_rows(self._fit.size)
         mean, leverage = assess(self._fit, self._row(x, 0.0))
         return mean, leverage + float(self._unknown_leverage(x))
 
@@ -223,14 +220,14 @@ class BayesianRegression(base.Regressor):
         return open_ended(means - reach, 0.0), open_ended(means + reach, 1.0)
 
 
-def _checked(value: Any, name: Hashable) -> float:
+def checked(value: Any, name: Hashable) -> float:
     if abs(number := columns.number(value, name)) > LARGEST:
         raise InputError(f"{name}: {number:g} is not a finite number within ±{LARGEST:g}")
     return number
 
 
-def _tidied(x: Features) -> Features:
-    numbers = {name: _checked(value, name) for name, value in x.items()}
+def tidied(x: Features) -> Features:
+    numbers = {name: checked(value, name) for name, value in x.items()}
     return {name: 0.0 if math.isnan(value) else value for name, value in numbers.items()}
 
 
@@ -238,7 +235,7 @@ def _tidied_column(values: Floats, name: Hashable) -> Floats:
     if -LARGEST <= values.min(initial=0.0) <= values.max(initial=0.0) <= LARGEST:
         return values
     values = np.where(np.isnan(values), 0.0, values)
-    _checked(values[np.abs(values).argmax()], name)
+    checked(values[np.abs(values).argmax()], name)
     return values
 
 
