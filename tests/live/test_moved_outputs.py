@@ -243,7 +243,8 @@ def test_a_removed_checkpoint_is_written_and_locked_again_while_idle(caplog):
 
 def start(**options):
     Path("run.yaml").write_text(json.dumps(config(NAMES[:2], checkpoint="state")))
-    return subprocess.Popen([*COMMAND, "run", "run.yaml"], **options)
+    # Under nohup, the run would inherit an order to ignore SIGHUP.
+    return subprocess.Popen(["env", "--default-signal=HUP", *COMMAND, "run", "run.yaml"], **options)
 
 
 def test_logrotate_with_sighup_and_a_kill():

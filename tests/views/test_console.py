@@ -2,6 +2,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import re
 import select
 import shlex
 import signal
@@ -101,7 +102,8 @@ def test_piped_input_ends_with_the_final_table():
 
 @contextlib.contextmanager
 def terminal(folder, config, columns=80, lines=24):
-    """Yields the process, and a function that waits for some text and returns the screen."""
+    """Yields the process, and a function that waits for some text or patterns, and returns the
+    screen. A frame may arrive in parts, so wait for all that is to be checked."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", lines, columns, 0, 0))
     screen = pyte.Screen(columns, lines)
@@ -111,7 +113,8 @@ def terminal(folder, config, columns=80, lines=24):
         def look():
             while select.select([ours], [], [], 0.05)[0]:
                 stream.feed(os.read(ours, 1 << 16))
-            return all(text in "\n".join(screen.display) for text in wanted)
+            patterns = (re.escape(each) if isinstance(each, str) else each for each in wanted)
+            return all(re.search(pattern, "\n".join(screen.display)) for pattern in patterns)
 
         eventually(look)
         return screen
@@ -136,7 +139,8 @@ def test_a_terminal_gets_a_table_that_updates_in_place(tmp_path):
         assert screen.display[0].split() == ["key", "estimate", "95%", "interval", "n", "trend"]
 
         append(tmp_path, "service-2999,oops\n" + "service-2999,100\n" * 97)
-        lines = showing("9,116 rows", "1 refused", "alert").display
+        on_top = re.compile(r"95% interval.*\n *service-2999 .* 100 .* alert")
+        lines = showing("9,116 rows", "1 refused", on_top).display
         (head,) = (place for place, line in enumerate(lines) if "95% interval" in line)
         assert "high" in "".join(lines[:head])  # the messages stand above the table
         key, mean, *_, n, bars, flag = lines[head + 1].split()
@@ -144,8 +148,9 @@ def test_a_terminal_gets_a_table_that_updates_in_place(tmp_path):
         assert bars[0] < bars[-1]
 
         process.send_signal(signal.SIGINT)
-        screen = showing("9,116 rows read")
+        showing("9,116 rows read")
         assert process.wait(60) == 0
+        screen = showing()
         assert not screen.cursor.hidden
         assert "95% interval" not in "".join(screen.display)
 
