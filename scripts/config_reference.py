@@ -42,7 +42,7 @@ def pages():
     definitions = dict(schema["$defs"])
     shared = tuple(SourceSettings.model_fields)
     parts = [INTRODUCTION, table("Top level", schema)]
-    parts.append(table("`model`", definitions.pop("ModelSettings")))
+    parts.append(table("`model`", definitions.pop("ModelSettings"), STAGES.names))
     parts.append(table("Every source", SourceSettings.model_json_schema(), ["type"]))
     for title, registry, leave_out in [
         ("Source `{}`", SOURCES, shared),

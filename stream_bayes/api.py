@@ -5,18 +5,19 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from stream_bayes.config.run import Config, load_config
-from stream_bayes.errors import StateError, require
+from stream_bayes.errors import ConfigError, StateError, require, suggestion
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rehearsal import rehearse
 from stream_bayes.pipeline.runner import Progress, Runner
-from stream_bayes.sinks.formats import typed_frame
+from stream_bayes.sinks.file import FileSinkSettings
+from stream_bayes.sinks.selection import Selection
 from stream_bayes.support.forks import refuse_if_forked
 from stream_bayes.support.hangups import outliving_hangups
 from stream_bayes.support.status import Counts
@@ -29,14 +30,27 @@ class RunResult:
     _plan: Plan = field(repr=False)
     _gathered: bool = field(default=True, repr=False)  # Spark may hold more keys than its driver
 
-    def final(self, columns: list[str] | None = None) -> pl.DataFrame:
-        """The last posterior of each source and key."""
+    @property
+    def model_counts(self) -> Mapping[str, Mapping[str, Counts]]:
+        """By model and source. Under `models:`, each may have used other rows."""
+        return {name: model.counts for name, model in self._plan.models.items() if name}
+
+    def final(self, columns: list[str] | None = None, model: str | None = None) -> pl.DataFrame:
+        """The last posterior of each source and key, for one of the `models:` or for all."""
         if not self._gathered:
             raise StateError(
                 "there are more keys than `max_keys` lets this process hold. Write them with a "
                 "file sink and `rows: final`."
             )
-        return typed_frame(self._plan.final(), columns or self._plan.info.final_columns)
+        models = self._plan.models
+        if model and model not in models:
+            raise ConfigError(f"no model is called {model!r}. {suggestion(model, models)}")
+        infos = tuple(each.info for name, each in models.items() if model in (None, name))
+        settings = FileSinkSettings(type="file", path=Path(), rows="final", columns=columns)
+        selection = Selection(settings, replace(self._plan.info, models=infos))
+        selection.start(None)
+        frame = pl.concat(selection.table(info.final()) for info in infos)
+        return frame.with_columns(pl.selectors.enum().cast(pl.String))
 
 
 def run(
@@ -71,10 +85,13 @@ def check(config: str | os.PathLike[str] | Mapping[str, Any]) -> str:
     refuse_if_forked("`check`")
     plan = _plan(load_config(config))
     rehearse(plan)
-    layout = plan.layout
-    keys = f" by {', '.join(layout.by)}" if layout.by else ""
+    fits = [
+        f"{layout.model.family.name}{' by ' * bool(layout.by)}{', '.join(layout.by)}"
+        + f" ({layout.name})" * bool(layout.name)
+        for layout in (model.layout for model in plan.models.values())
+    ]
     where = ", on Spark" if plan.config.engine else ""
-    return f"It fits {layout.model.family.name}{keys} to {', '.join(layout.sources)}{where}."
+    return f"It fits {'; '.join(fits)} to {', '.join(plan.config.sources)}{where}."
 
 
 def _plan(config: Config) -> Plan:

@@ -73,7 +73,7 @@ def test_yaml_examples(page, monkeypatch):
             monkeypatch.setenv(name, "http://127.0.0.1:1/example" if "URL" in name else "example")
         if re.search(r"^sources:", text, re.MULTILINE):
             Path("example.yaml").write_text(text, encoding="utf-8")
-            assert Plan(load_config("example.yaml")).layout.sources
+            assert Plan(load_config("example.yaml")).models
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

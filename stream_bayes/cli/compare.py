@@ -146,7 +146,7 @@ def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
     from stream_bayes.storage import archive
     from stream_bayes.table.posteriors import PosteriorTable
 
-    state = archive.load_saved(path)
+    state = archive.model_in(archive.load_saved(path), None)
     stored = state.get("analyses", {})
     chosen = stored.get("compare", {}) | chosen
     posteriors = PosteriorTable.from_state(state["posteriors"])
@@ -164,14 +164,14 @@ def _fit(config: "Config", chosen: dict[str, Any]) -> "Rows":
     from stream_bayes.pipeline.plan import Plan
     from stream_bayes.pipeline.runner import Runner
 
-    unused = dict.fromkeys(("checkpoint", "save", "compare", "audit", "alerts", "engine"))
+    config = config.without("checkpoint", "save", "compare", "audit", "alerts", "engine")
     sources = {name: s.model_copy(update={"record": None}) for name, s in config.sources.items()}
-    plan = Plan(config.model_copy(update=unused | {"sinks": [], "sources": sources}))
-    stage = _stage(plan.posteriors, chosen)
+    plan = Plan(config.model_copy(update={"sinks": [], "sources": sources}))
+    stage = _stage(plan.model.posteriors, chosen)
     with progress_bar() as progress:
         Runner(plan, progress).run()
     summarise(plan.status.counts, config.rejects if plan.status.total.refused else None)
-    return stage.annotate_final(plan.final())
+    return stage.annotate_final(plan.model.final())
 
 
 def _report(rows: "Rows", output: Path | None) -> None:
@@ -179,7 +179,7 @@ def _report(rows: "Rows", output: Path | None) -> None:
 
     figures = ("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss")
     verdict = ("decided", "winner") if "winner" in rows.extras else ()
-    show_rows(rows, ("n", "mean", *figures, *verdict), output)
+    show_rows([(rows, ("n", "mean", *figures, *verdict))], output)
     if not verdict:
         say("A model that forgets cannot decide: sooner or later, chance would name a winner.")
     elif not rows.extras["winner"].any():

@@ -26,16 +26,24 @@ class MessageHandler(logging.Handler):
             say(level + self.format(record))
 
 
-def summarise(counts: Mapping[str, Counts], rejects: Path | None) -> None:
-    for name, c in counts.items():
-        source = f"{name}: " if len(counts) > 1 else ""
-        filtered = f", {c.filtered:,} left out by `where`" if c.filtered else ""
-        say(
-            f"{source}{c.read:,} rows read, {c.used:,} used, {c.missing:,} missing, "
-            f"{c.refused:,} refused{filtered}."
-        )
+def summarise(
+    counts: Mapping[str, Counts],
+    rejects: Path | None,
+    by_model: Mapping[str, Mapping[str, Counts]] | None = None,
+) -> None:
+    for name, total in counts.items():
+        say(f"{name}: " * (len(counts) > 1) + _in_words(total))
+        for model, own in (by_model or {}).items():
+            if own[name] != total:
+                say(f"  {model}: {_in_words(own[name])}")
     if rejects:
         say(f"The refused rows are in {rejects}.")
+
+
+def _in_words(c: Counts) -> str:
+    filtered = f", {c.filtered:,} left out by `where`" if c.filtered else ""
+    fates = f"{c.used:,} used, {c.missing:,} missing, {c.refused:,} refused{filtered}"
+    return f"{c.read:,} rows read, {fates}."
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ def _execute(config: "Config") -> None:
     except BrokenPipeError:
         pass  # the reader has seen enough, as `head` does
     else:
-        summarise(result.counts, result.rejects)
+        summarise(result.counts, result.rejects, result.model_counts)
 
 
 def run(config: ConfigFile) -> None:

@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from stream_bayes.config.analyses import Sections
 from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
 from stream_bayes.inputs.derive import ARRIVAL
 from stream_bayes.inputs.observations import Roles
-from stream_bayes.support.settings import Count, Names, Settings
+from stream_bayes.support.settings import Count, Names
 from stream_bayes.table.model import Model
 
 # A number if it reads as one, and otherwise text.
@@ -19,7 +20,7 @@ def _known_family(name: str) -> str:
     return FAMILIES[name].name
 
 
-class ModelSettings(Settings):
+class ModelSettings(Sections):
     type: Annotated[str, AfterValidator(_known_family)] = Field(
         description="The family.", json_schema_extra={"enum": [*FAMILIES.names]}
     )

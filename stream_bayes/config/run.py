@@ -1,6 +1,7 @@
 """A whole config, and loading one with each mistake traced to its line."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,23 +9,23 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails
 
-from stream_bayes.analysis import STAGES
-from stream_bayes.analysis.base import StageSettings
+from stream_bayes.config.analyses import Sections
 from stream_bayes.config.document import Document, read_yaml
 from stream_bayes.config.engine import EngineSettings
 from stream_bayes.config.model import ModelSettings
 from stream_bayes.config.paths import reads, refuse_overwriting
-from stream_bayes.errors import ConfigError
+from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.sinks import SINKS
 from stream_bayes.sinks.base import SinkSettings
 from stream_bayes.sources import SOURCES
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.support.registry import Registry
-from stream_bayes.support.settings import ConfigPath, Count, Seconds, Settings
+from stream_bayes.support.settings import ConfigPath, Count, Seconds
 from stream_bayes.table.keys import MOST_KEYS
 from stream_bayes.table.rows import FUSED
 
 _MOST_SOURCES = 250
+_MOST_MODELS = 100
 _MOST_PROBLEMS = 5
 
 
@@ -37,26 +38,21 @@ def _by_type(registry: Registry[Any]) -> PlainValidator:
     return PlainValidator(validate)
 
 
-def _stage(data: object, info: ValidationInfo) -> StageSettings | None:
-    switch = str(data).lower() if isinstance(data, str | bool) else None
-    if data is None or switch in ("false", "no", "off"):
-        return None
-    if switch in ("true", "yes", "on"):
-        data = {}
-    data = {"rules": data} if isinstance(data, list) else data
-    return STAGES[str(info.field_name)].model_validate(data, context=info.context)
-
-
-Section = Annotated[StageSettings | None, PlainValidator(_stage)]
-
-
-class Config(Settings):
+class Config(Sections):
     sources: dict[str, Annotated[SourceSettings, _by_type(SOURCES)]] = Field(
         min_length=1,
         max_length=_MOST_SOURCES,
         description="Where rows come from, by name. Each source has posteriors of its own.",
     )
-    model: ModelSettings = Field(description="What is estimated, and from which columns.")
+    lone_model: ModelSettings | None = Field(
+        None, alias="model", description="What is estimated, and from which columns."
+    )
+    models: dict[str, ModelSettings] | None = Field(
+        None,
+        min_length=1,
+        max_length=_MOST_MODELS,
+        description="In place of `model`: several by name, which share one read of the sources.",
+    )
     sinks: list[Annotated[SinkSettings, _by_type(SINKS)]] = Field(
         [{"type": "console"}],
         validate_default=True,
@@ -92,12 +88,6 @@ class Config(Settings):
         description="Stop with a message, and not for lack of memory, past this many keys. By "
         "default 20 million, or as many as fit in 4 GB with the state of their analyses.",
     )
-    learn_prior: Section = Field(None, description="Fit the prior across the keys.")
-    changes: Section = Field(None, description="Detect change points.")
-    anomalies: Section = Field(None, description="Score each row, and flag unusual episodes.")
-    compare: Section = Field(None, description="Compare keys or sources with each other.")
-    audit: Section = Field(None, description="Audit the sources against a trusted one.")
-    alerts: Section = Field(None, description="Rules that fire once per episode.")
     engine: EngineSettings | None = Field(None, description="Run on Spark, not in this process.")
 
     @model_validator(mode="after")
@@ -108,11 +98,51 @@ class Config(Settings):
             raise ConfigError("an output needs the name of a file")
         if sum(source.type == "stdin" for source in self.sources.values()) > 1:
             raise ConfigError("only one source can read standard input")
-        if self.expire_after and not self.model.by:
+        self._check_models()
+        keyed = [model for model in self.each_model.values() if model.by]
+        if self.expire_after and not keyed:
             raise ConfigError("`expire_after` forgets keys, and the model has no `by`")
-        if self.expire_after and not (self.model.time or self.live):
+        if self.expire_after and not (self.live or all(model.time for model in keyed)):
             raise ConfigError("in a replay, `expire_after` needs a `time` column")
         return self
+
+    def _check_models(self) -> None:
+        if bool(self.lone_model) == bool(self.models):
+            raise ConfigError("give either `model`, or several by name under `models`")
+        names = list(self.models or ())
+        for name in names:
+            if not re.fullmatch(r"\w[^\x00-\x1f]*", name):
+                raise ConfigError(f"a model's name begins with a letter or digit, unlike {name!r}")
+        for sink in self.sinks:
+            for name in set(sink.model or ()) - set(names):
+                hint = suggestion(name, names) if names else "Only `models` gives names."
+                raise ConfigError(f"the {sink.type} sink's model {name!r} doesn't exist. {hint}")
+
+    @property
+    def each_model(self) -> dict[str, ModelSettings]:
+        """By name, which is empty for `model`. Each has the analyses at the top of the config,
+        unless it has that section itself."""
+        models = {"": self.lone_model} if self.lone_model else self.models or {}
+        return {
+            name: model.model_copy(
+                update={k: v for k, v in self.stages.items() if k not in model.model_fields_set}
+            )
+            for name, model in models.items()
+        }
+
+    @property
+    def model(self) -> ModelSettings:
+        """For what runs only one."""
+        (model,) = self.each_model.values()
+        return model
+
+    def without(self, *settings: str) -> Self:
+        """With these settings unset, in each model too."""
+        unset = dict.fromkeys(settings)
+        own = dict.fromkeys(unset.keys() & Sections.model_fields.keys())
+        models = {name: model.model_copy(update=own) for name, model in self.each_model.items()}
+        lone = models.pop("", None)
+        return self.model_copy(update=unset | {"lone_model": lone, "models": models or None})
 
     @property
     def live(self) -> bool:
@@ -135,15 +165,6 @@ class Config(Settings):
     @property
     def skips_any(self) -> bool:
         return any(map(self.skips_bad_rows, self.sources.values()))
-
-    @property
-    def stages(self) -> dict[str, StageSettings]:
-        return {name: stage for name in STAGES.names if (stage := getattr(self, name))}
-
-    @property
-    def analyses(self) -> dict[str, StageSettings]:
-        """The stages that a stored state is bound to. A rule may be tuned between runs."""
-        return {name: stage for name, stage in self.stages.items() if name != "alerts"}
 
     def skips_bad_rows(self, source: SourceSettings) -> bool:
         return (source.on_error or self.on_error or source.default_on_error) == "skip"
@@ -178,8 +199,8 @@ def _problem(details: ErrorDetails, document: Document) -> str:
     place, context = details["loc"], details.get("ctx", {})
     if details["type"] == "unknown_key":
         place = (*place, context["key"])
-    if document.lines.get(place[:1]) and "rules" in place[1:2] and place[:2] not in document.lines:
-        place = (place[0], *place[2:])  # the rules were given as a bare list
+    if "rules" in place and place[: (at := place.index("rules")) + 1] not in document.lines:
+        place = (*place[:at], *place[at + 1 :]) if document.lines else place  # a bare list
     message = str(context.get("error", details["msg"])).replace("Input should", "should")
     if details["type"] == "missing":
         message = "is missing"

@@ -32,7 +32,8 @@ def json_schema() -> dict[str, Any]:
     properties["sinks"]["items"] = by_type(SINKS)
     for name in STAGES.names:
         rules = definitions[STAGES[name].__name__].get("properties", {}).get("rules")
-        properties[name]["anyOf"] = [reference(STAGES[name]), rules or {"type": "boolean"}]
+        for owner in (properties, definitions["ModelSettings"]["properties"]):
+            owner[name]["anyOf"] = [reference(STAGES[name]), rules or {"type": "boolean"}]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **schema,

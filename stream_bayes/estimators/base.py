@@ -251,7 +251,7 @@ class Estimator(Posterior):
         cls, path: str | os.PathLike[str], *, key: Any = None, source: str | None = None
     ) -> Self:
         """As `stream_bayes.load`, but refuses a table, or a state of another family."""
-        loaded = open_saved(path, key, source)
+        loaded = open_saved(path, key, source, None)
         if isinstance(loaded, PosteriorTable):
             raise StateError(f"{path} holds a posterior for each key. Name one with `key`.")
         if not isinstance(loaded, cls):
@@ -286,8 +286,8 @@ def _end(interval: Any, side: int) -> Any:
     )
 
 
-def open_saved(path: str | os.PathLike[str], key: Any, source: str | None) -> Any:
-    state = archive.load_saved(Path(path))
+def open_saved(path: str | os.PathLike[str], key: Any, source: str | None, name: str | None) -> Any:
+    state = archive.model_in(archive.load_saved(Path(path)), name)
     table = PosteriorTable.from_state(state["posteriors"])
     model, sources = table.layout.model, table.layout.sources
     if model.family.name not in CLASSES:

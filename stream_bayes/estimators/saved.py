@@ -7,10 +7,16 @@ from stream_bayes.estimators import categorical, conjugate, quantile  # noqa: F4
 from stream_bayes.estimators.base import open_saved
 
 
-def load(path: str | os.PathLike[str], *, key: Any = None, source: str | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    key: Any = None,
+    source: str | None = None,
+    model: str | None = None,
+) -> Any:
     """Open a saved estimator or table, or a run's saved state or checkpoint.
 
     A run with `by` columns gives a `PosteriorTable` or, with a `key`, that key's estimator. The
-    key is a tuple where there are several columns.
+    key is a tuple where there are several columns. `source` and `model` choose among several.
     """
-    return open_saved(path, key, source)
+    return open_saved(path, key, source, model)

@@ -16,10 +16,15 @@ class Needs:
     columns: tuple[str, ...]
     # Those used only as numbers, which a reader may parse itself where they are clean.
     numeric: frozenset[str] = frozenset()
-    # The one that holds what was observed, which a reader must never repeat to fill a gap.
-    value: str | None = None
+    # Those that hold what was observed, which a reader must never repeat to fill a gap.
+    values: frozenset[str] = frozenset()
     # More words for a missing value, which are no sign that a row is not data.
     missing: tuple[str, ...] = ()
+
+    def __or__(self, other: "Needs") -> "Needs":
+        columns = tuple(dict.fromkeys((*self.columns, *other.columns)))
+        texts = {name for needs in (self, other) for name in set(needs.columns) - needs.numeric}
+        return Needs(columns, frozenset(columns) - texts, self.values | other.values, self.missing)
 
 
 @dataclass(frozen=True)

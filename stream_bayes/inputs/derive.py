@@ -100,10 +100,10 @@ class Derivation:
         self._stamps = arrives and is_numeric.pop(ARRIVAL, None) is not None
         self._arrived = 0.0
         numeric = frozenset(name for name in is_numeric if is_numeric[name])
-        value = wanted.value
+        values = wanted.values
         for name, _, columns in reversed(self._derive):
-            value = next(iter(columns), None) if value == name else value
-        self.needs = Needs(tuple(is_numeric), numeric, value, wanted.missing)
+            values = (values - {name}).union(columns[:1]) if name in values else values
+        self.needs = Needs(tuple(is_numeric), numeric, values, wanted.missing)
 
     @property
     def adds_columns(self) -> bool:

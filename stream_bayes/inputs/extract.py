@@ -30,6 +30,7 @@ from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
 from stream_bayes.rules.strays import Rest
 from stream_bayes.rules.times import TimeKind
+from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids, State
 
@@ -51,6 +52,10 @@ class Extracted:
     missing: int
     refusals: list[Refusal]
     waiting: int = 0  # rows that later times must first vouch for; they count as read then
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.read, len(self.frame), self.missing, len(self.refusals), self.filtered)
 
 
 class _Sieve:
@@ -257,7 +262,7 @@ class Extractor:
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
         numeric = frozenset(name for name in columns if (name, False) not in uses)
-        return Needs(columns, numeric, self._value, roles.missing)
+        return Needs(columns, numeric, frozenset([self._value]), roles.missing)
 
     def _no_rows(self) -> tuple[pl.DataFrame, int, int]:
         roles = self._roles

@@ -92,7 +92,7 @@ def sheet_as_csv(
         ) from None
 
     uncalculated = _mark_uncalculated(columns, sheet, xml, places)
-    _restore_cells(columns, sheet, xml, places, needs.value)
+    _restore_cells(columns, sheet, xml, places, needs.values)
     dated = [column.str.strip_suffix(" 00:00:00") for column in columns]
     return SheetText(_as_csv(pl.DataFrame(dated)).encode(), decimal, uncalculated)
 
@@ -150,7 +150,7 @@ def _restore_cells(
     sheet: _Sheet,
     xml: SheetXml,
     places: dict[str, int],
-    value: str | None,
+    observed: frozenset[str],
 ) -> None:
     """Give the needed cells that fastexcel leaves empty what a spreadsheet shows in them."""
     errors, merges = xml.errors(), xml.merges()
@@ -160,7 +160,7 @@ def _restore_cells(
         shown = {row: text for (row, other), text in errors.items() if other == column}
         for (top, left), (bottom, _) in merges:
             # One name can stand for several rows, but one observation must count once.
-            if left == column and top in body and name != value:
+            if left == column and top in body and name not in observed:
                 below = range(top + 1, min(bottom + 1, body.stop))
                 shown |= dict.fromkeys(below, shown.get(top, columns[at][top]))
         if rows := sorted(row for row in shown if row in body):

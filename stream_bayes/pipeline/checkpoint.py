@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+from stream_bayes.analysis import STAGES
 from stream_bayes.config.run import Config
 from stream_bayes.errors import StateError
 from stream_bayes.storage import archive
@@ -20,15 +21,18 @@ _WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time a
 def fingerprint(config: Config) -> dict[str, str]:
     """The settings under which the statistics were gathered. Those left unset leave no trace, so
     a release that adds a setting still opens earlier checkpoints."""
-    model = config.model.model_dump(exclude_defaults=True)
-    model["prior"] = config.model.model().family.terms
-    parts = {f"model.{name}": value for name, value in model.items()}
+    parts: State = {}
+    for label, settings in config.each_model.items():
+        model = settings.model_dump(exclude_defaults=True, exclude=set(STAGES.names))
+        model["prior"] = settings.model().family.terms
+        own = {f"model.{name}": value for name, value in model.items()}
+        own |= {name: s.model_dump(exclude_defaults=True) for name, s in settings.analyses.items()}
+        parts |= {f"{label}{'.' * bool(label)}{name}": value for name, value in own.items()}
     parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
     parts |= {f"sources.{n}.weighted": False for n, s in config.sources.items() if not s.weighted}
     for name, source in config.sources.items():
         shaping = source.model_dump(include={"derive", "pattern"}, exclude_defaults=True)
         parts |= {f"sources.{name}.{setting}": value for setting, value in shaping.items()}
-    parts |= {name: s.model_dump(exclude_defaults=True) for name, s in config.analyses.items()}
     return {name: digest(part) for name, part in parts.items()}
 
 

@@ -22,20 +22,27 @@ _PAUSE_SECONDS = 1.0  # how long the rows of a live feed wait for later ones to 
 @dataclass(frozen=True)
 class Delivery:
     batch: Batch
-    extracted: Extracted
-    time_kind: TimeKind | None
-    state: State  # from which a new feed delivers what follows
+    # Each of these three is by model.
+    extracted: dict[str, Extracted]
+    time_kinds: dict[str, TimeKind | None]
+    extractors: State
+    position: State | None  # from there, and with those extractors, a new feed goes on
     arrived: float
 
 
 class Feed:
     def __init__(
-        self, source: Source, extractor: Extractor, position: State | None, *, resumable: bool
+        self,
+        source: Source,
+        extractors: dict[str, Extractor],
+        position: State | None,
+        *,
+        resumable: bool,
     ) -> None:
         self.source = source
         self.ended = False  # nothing more will be delivered
         self.exhausted = False  # and that is because the source ran out, not because of a stop
-        self._extractor, self._position = extractor, position
+        self._extractors, self._position = extractors, position
         self._queue: queue.Queue[Delivery | BaseException | bool] = queue.Queue(_BATCHES_AHEAD)
         self._abandoned = False
         self._thread: threading.Thread | None = None
@@ -63,21 +70,24 @@ class Feed:
                 self._pause_at = math.inf
                 if caught_up or not stop.is_set() or not self._resumable:
                     hand_over(self._release("later" if self._resumable else "none"))
-                    self._extractor.warn_of_unmatched()
+                    for extractor in self._extractors.values():
+                        extractor.warn_of_unmatched()
             hand_over(not stop.is_set())
         except BaseException as error:  # raised again in the run's own thread
             hand_over(error)
 
     def _deliver(self, batch: Batch, rest: Rest) -> Delivery:
-        now, extractor = time.time(), self._extractor
-        extracted = extractor.extract(batch, rest)
-        waits = extracted.waiting or extractor.awaits_pause
+        now, extractors = time.time(), self._extractors
+        extracted = {name: each.extract(batch, rest) for name, each in extractors.items()}
+        holding = [each for each in extracted.values() if each.waiting]
+        waits = holding or any(each.awaits_pause for each in extractors.values())
         if rest != "coming" or not batch.caught_up or not waits:
             self._pause_at = math.inf
-        elif self._pause_at == math.inf or (len(extracted.frame) and extracted.waiting):
+        elif self._pause_at == math.inf or any(len(each.frame) for each in holding):
             self._pause_at = time.monotonic() + _PAUSE_SECONDS
-        state = {"position": self._position, "extractor": extractor.state()}
-        return Delivery(batch, extracted, extractor.time_kind, state, now)
+        kinds = {name: each.time_kind for name, each in extractors.items()}
+        states = {name: each.state() for name, each in extractors.items()}
+        return Delivery(batch, extracted, kinds, states, self._position, now)
 
     def _release(self, rest: Rest) -> Delivery:
         batch = Batch(pl.DataFrame(), "", position=self._position or {}, caught_up=True)

@@ -16,15 +16,28 @@ RESUMABLE = ("file", "kafka", "redis")  # the sources whose positions a saved st
 def start_from(path: Path, plan: Plan) -> State:
     """Take in the posteriors, and return the positions from which sources go on."""
     saved, sources = archive.load_saved(path), plan.config.sources
-    try:
-        plan.absorb(saved)
-    except StateError as error:
-        raise StateError(f"cannot start from {path}: {error}") from None
-    positions = {}
-    for name, saved_name in zip(sources, saved["posteriors"]["sources"], strict=True):
+    stored = archive.models_in(saved)
+    names = {name: name for name in plan.models.keys() & stored.keys()}
+    if len(plan.models) == len(stored) == 1:
+        names = dict(zip(plan.models, stored, strict=True))
+    if not names:
+        raise StateError(f"cannot start from {path}: none of its models has a name of ours")
+    for name, model in plan.models.items():
+        if name not in names:
+            log.warning("%s has no model %r, so that starts afresh.", path, name)
+            continue
+        try:
+            model.absorb(stored[names[name]])
+        except StateError as error:
+            raise StateError(f"cannot start from {path}: {error}") from None
+    positions, saved_sources = {}, stored[min(names.values())]["posteriors"]["sources"]
+    for name, saved_name in zip(sources, saved_sources, strict=True):
         entry = saved.get("sources", {}).get(saved_name)
         if entry and entry.get("type", sources[name].type) == sources[name].type in RESUMABLE:
-            resume = {key: entry[key] for key in ("position", "extractor")}
+            models = {
+                n: {"extractor": entry["models"][was]["extractor"]} for n, was in names.items()
+            }
+            resume = {"position": entry["position"], "models": models}
             try:
                 try_first_rows(plan.config, name, resume)
             except ChangedFileError:

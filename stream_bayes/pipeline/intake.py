@@ -1,27 +1,32 @@
 """One source's side of a run: its feed, counts, recording and place in the checkpoint."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
+import operator
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from stream_bayes.config.model import ModelSettings
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.batch import Needs, Refusal
 from stream_bayes.inputs.conditions import parse_where
 from stream_bayes.inputs.derive import ARRIVAL, Derivation
 from stream_bayes.inputs.extract import Extracted, Extractor
-from stream_bayes.pipeline.feed import Delivery, Feed
+from stream_bayes.pipeline.feed import Feed
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.watch import Watch
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.sources.base import Source
 from stream_bayes.sources.derived import DerivedSource
 from stream_bayes.support.status import Counts
@@ -33,24 +38,38 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 2.0
-_FROM_THE_START: State = {"position": None, "extractor": None}
+_FROM_THE_START: State = {"position": None, "models": {}}
 
 
-def make_extractor(config: Config, name: str, state: State | None = None) -> Extractor:
+def make_extractor(
+    config: Config, name: str, state: State | None = None, model: ModelSettings | None = None
+) -> Extractor:
+    model = model or config.model
     # Several replays can be interleaved by time only if each is in time order.
-    roles = config.model.roles(in_time_order=len(config.sources) > 1 and not config.live)
+    roles = model.roles(in_time_order=len(config.sources) > 1 and not config.live)
     source = config.sources[name]
     roles = replace(
         roles,
         weight=1.0 if roles.weight and not source.weighted else roles.weight,
-        period=_shortest_period(config) if source.future_times == "refuse" else None,
+        period=_shortest_period(config, model) if source.future_times == "refuse" else None,
         live=source.live,
         max_delay=source.max_delay,
         missing=source.missing,
         decimal=getattr(source, "decimal", None),
-        refuse_shares=config.model.trials is not None and not source.partial_credit,
+        refuse_shares=model.trials is not None and not source.partial_credit,
     )
     return Extractor(roles, source.where, state)
+
+
+def _extractors(config: Config, name: str, resume: State) -> dict[str, Extractor]:
+    return {
+        model: make_extractor(config, name, resume["models"].get(model, {}).get("extractor"), each)
+        for model, each in config.each_model.items()
+    }
+
+
+def _needs_of(extractors: dict[str, Extractor]) -> Needs:
+    return functools.reduce(operator.or_, (extractor.needs for extractor in extractors.values()))
 
 
 def make_derivation(config: Config, name: str, wanted: Needs) -> Derivation:
@@ -74,11 +93,11 @@ def open_source(config: Config, name: str, wanted: Needs, *, checkpointed: bool)
     return DerivedSource(source, derivation) if derivation.adds_columns else source
 
 
-def _shortest_period(config: Config) -> float | None:
+def _shortest_period(config: Config, settings: ModelSettings) -> float | None:
     """As `Roles.period`."""
-    model = config.model.model()
+    model = settings.model()
     periods = (model.span if model.timed else None, config.expire_after)
-    ordered = model.memory != "all" or len(config.sources) > 1 or config.changes
+    ordered = model.memory != "all" or len(config.sources) > 1 or settings.changes
     return min(filter(None, periods), default=math.inf if ordered else None)
 
 
@@ -90,8 +109,8 @@ def first_to_stop_at(config: Config, name: str, refusals: list[Refusal]) -> Refu
     return None if was_asked else next(filter(source.stops_by_default, refusals), None)
 
 
-def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
-    if refusal := first_to_stop_at(config, name, extracted.refusals):
+def stop_at_bad_row(config: Config, name: str, refusals: list[Refusal]) -> None:
+    if refusal := first_to_stop_at(config, name, refusals):
         raise InputError(
             f"{refusal}. To pass over bad rows and keep them in a file, set "
             "`on_error: skip` (for `fit`, --on-error skip)."
@@ -101,12 +120,29 @@ def stop_at_bad_row(config: Config, name: str, extracted: Extracted) -> None:
 def try_first_rows(config: Config, name: str, resume: State | None = None) -> None:
     """Read the first batch of a source, if that takes nothing from it."""
     resume = resume or _FROM_THE_START
-    settings, extractor = config.sources[name], make_extractor(config, name, resume["extractor"])
+    settings, extractors = config.sources[name], _extractors(config, name, resume)
     if not (settings.live or settings.type == "stdin" or any(map(Path.is_fifo, settings.inputs()))):
-        source = open_source(config, name, extractor.needs, checkpointed=False)
+        source = open_source(config, name, _needs_of(extractors), checkpointed=False)
         with contextlib.closing(source):
             for batch in itertools.islice(source.batches(resume["position"], threading.Event()), 1):
-                stop_at_bad_row(config, name, extractor.extract(batch, "later"))
+                extracted = [each.extract(batch, "later") for each in extractors.values()]
+                stop_at_bad_row(config, name, _refusals(extracted))
+
+
+def _refusals(extracted: Collection[Extracted]) -> list[Refusal]:
+    """Each row once, however many models refused it."""
+    rows: dict[tuple[str, int, str], Refusal] = {}
+    if len(extracted) == 1:
+        return next(iter(extracted)).refusals
+    for refusal in (refusal for each in extracted for refusal in each.refusals):
+        rows.setdefault((refusal.origin, refusal.line, refusal.row), refusal)
+    return sorted(rows.values(), key=operator.attrgetter("line"))
+
+
+def _together(each: list[Counts], refused: int) -> Counts:
+    """For the source, a row is refused if any model refused it, and missing if all lack it."""
+    read, filtered, missing = each[0].read, each[0].filtered, min(c.missing for c in each)
+    return Counts(read, read - filtered - missing - refused, missing, refused, filtered)
 
 
 class Intake:
@@ -114,23 +150,27 @@ class Intake:
         self._settings = plan.config.sources[name]
         self._name, self._plan, self._rejects = name, plan, rejects
         state = state or _FROM_THE_START
-        self.resume = {key: state[key] for key in ("position", "extractor")}
+        self._position: State | None = state["position"]
         plan.status.counts[name] = Counts(**state.get("counts", {}))
-        extractor = make_extractor(plan.config, name, state["extractor"])
+        for model in plan.models.values():
+            model.counts[name] = Counts(**state["models"].get(model.name, {}).get("counts", {}))
+        extractors = _extractors(plan.config, name, state)
+        self._extractors = {model: each.state() for model, each in extractors.items()}
+        needs = _needs_of(extractors)
         saved = plan.config.save is not None and self._settings.type == "file"
         resumable = plan.info.checkpointed or saved
-        source = open_source(plan.config, name, extractor.needs, checkpointed=resumable)
-        if self._settings.live and ARRIVAL in extractor.needs.columns:
+        source = open_source(plan.config, name, needs, checkpointed=resumable)
+        if self._settings.live and ARRIVAL in needs.columns:
             log.info("Source %s: with no `time` column, a row's time is when it is read.", name)
         if folder := plan.info.checkpoint_folder:
             source.keep_in(folder / f"source-{digest(name)}")
         self.watch: Watch | None = None
         if self._settings.live:
             where = parse_where(self._settings.where)
-            self.watch = Watch(name, extractor.needs, where, state.get("watch"))
-        self.feed = Feed(source, extractor, state["position"], resumable=plan.info.checkpointed)
+            self.watch = Watch(name, needs, where, state.get("watch"))
+        self.feed = Feed(source, extractors, self._position, resumable=plan.info.checkpointed)
         self.waiting = 0  # rows that only later ones can vouch for
-        self._time_kind = extractor.time_kind
+        self._time_kinds = {model: each.time_kind for model, each in extractors.items()}
         self.arrived = self._heard = time.time()
         self.caught_up = False
         self.unsaved = False
@@ -148,40 +188,44 @@ class Intake:
         """Whether later rows of other sources should wait for this one's next batch."""
         if not self._plan.config.live:
             return not self.feed.exhausted
-        if self.feed.ended or self.caught_up or not self._plan.layout.time:
+        if self.feed.ended or self.caught_up:
             return False
         return time.time() < self._heard + _PATIENCE_SECONDS
 
-    def poll(self) -> pl.DataFrame | None:
-        """The next batch's observations, if it has arrived."""
+    def poll(self) -> dict[str, pl.DataFrame] | None:
+        """The next batch's observations by model, if it has arrived."""
         if (delivery := self.feed.poll()) is None:
             return None
         extracted, plan = delivery.extracted, self._plan
-        if extracted.refusals:
-            stop_at_bad_row(plan.config, self._name, extracted)
-            self._rejects.keep(self._name, extracted.refusals)
-        self._check_time_kind(delivery)
+        if refusals := _refusals(extracted.values()):
+            stop_at_bad_row(plan.config, self._name, refusals)
+            self._rejects.keep(self._name, refusals)
+        self._check_time_kinds(delivery.time_kinds)
         if self._recorder:
             self._recorder.write(delivery.batch, delivery.arrived)
-        used, refused = len(extracted.frame), len(extracted.refusals)
-        counts = Counts(extracted.read, used, extracted.missing, refused, extracted.filtered)
+        for model, each in extracted.items():
+            plan.models[model].counts[self._name] += each.counts
+        counts = _together([each.counts for each in extracted.values()], len(refusals))
         plan.status.counts[self._name] += counts
         if self.watch:
             self.watch.note(delivery.batch, counts, time.monotonic())
         # The first position pins where a source that starts at its end began.
-        if self.resume["position"] is None and self._settings.live:
+        if self._position is None and self._settings.live:
             plan.info.checkpoint_soon.set()
-        self.unsaved |= bool(extracted.read) or delivery.state != self.resume
-        self.resume, self.arrived = delivery.state, delivery.arrived
-        self.waiting, self._heard = extracted.waiting, time.time()
+        place = delivery.position, delivery.extractors
+        self.unsaved |= bool(counts.read) or place != (self._position, self._extractors)
+        (self._position, self._extractors), self.arrived = place, delivery.arrived
+        self.waiting, self._heard = max(each.waiting for each in extracted.values()), time.time()
         self.caught_up = delivery.batch.caught_up and not self.waiting
-        return extracted.frame
+        return {model: each.frame for model, each in extracted.items()}
 
-    def _check_time_kind(self, delivery: Delivery) -> None:
-        if self._time_kind not in (None, delivery.time_kind):  # its first time has been outvoted
-            self._plan.layout.time_kind = None
-        self._time_kind = delivery.time_kind
-        if not self._plan.layout.adopt_time_kind(delivery.time_kind):
+    def _check_time_kinds(self, kinds: dict[str, TimeKind | None]) -> None:
+        earlier, self._time_kinds = self._time_kinds, kinds
+        layouts = {name: model.layout for name, model in self._plan.models.items()}
+        for name, layout in layouts.items():
+            if earlier[name] not in (None, kinds[name]):  # its first time has been outvoted
+                layout.time_kind = None
+        if not all(layout.adopt_time_kind(kinds[name]) for name, layout in layouts.items()):
             raise InputError(
                 f"source {self._name!r} and the rows before it disagree on the time column: one "
                 "has day numbers, and the other dates or clock times"
@@ -193,13 +237,19 @@ class Intake:
         if self._recorder:
             self._recorder.tick()
 
+    def resume(self, *, counted: bool = True) -> State:
+        """What a new run needs to go on after the rows so far."""
+        models = {name: {"extractor": state} for name, state in self._extractors.items()}
+        for name, model in self._plan.models.items() if counted else ():
+            models[name]["counts"] = vars(model.counts[self._name])
+        return {"type": self._settings.type, "position": self._position, "models": models}
+
     def commit(self) -> State:
         self.unsaved = False
         recording = self._recorder and self._recorder.commit()
         counts = vars(self._plan.status.counts[self._name])
         return {
-            **self.resume,
-            "type": self._settings.type,
+            **self.resume(),
             "counts": counts,
             "recording": recording,
             "watch": self.watch and self.watch.state(),
@@ -208,8 +258,8 @@ class Intake:
     def committed(self) -> None:
         if self._recorder:
             self._recorder.committed()
-        if self.resume["position"] is not None:
-            self.feed.source.committed(self.resume["position"])
+        if self._position is not None:
+            self.feed.source.committed(self._position)
 
     def close(self) -> None:
         self.feed.close()

@@ -34,7 +34,9 @@ class Interleaver:
             self._latest[source] = float(turns[-1])
             ids = np.full(len(frame), source, np.uint8)
             frame = frame.hstack([pl.Series(_TURN, turns), pl.Series(SOURCE, ids)])
-        self._held[source] = frame
+        # Another model may have wanted this source while its earlier rows still wait here.
+        parts = [part for part in (self._held[source], frame) if len(part)]
+        self._held[source] = pl.concat(parts) if len(parts) > 1 else next(iter(parts), frame)
 
     def release(self, waited_for: Sequence[int]) -> pl.DataFrame:
         if len(self._held) == 1:

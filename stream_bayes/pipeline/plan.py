@@ -1,12 +1,15 @@
 """Builds a run's parts from its config, touching nothing outside the process."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import replace
 
 from stream_bayes.analysis.base import Stage
+from stream_bayes.config.model import ModelSettings
 from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
-from stream_bayes.sinks.base import RunInfo, Sink
+from stream_bayes.errors import ConfigError
+from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink
 from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.text import digest, redact
 from stream_bayes.support.types import State
@@ -17,54 +20,48 @@ from stream_bayes.table.measures import (
     needs_design_effect,
 )
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.table.rows import MODEL, Layout, Rows
 
 log = logging.getLogger(__name__)
 _MOST_KEYS, _MOST_BYTES = 20_000_000, 4_000_000_000  # unless `max_keys` says otherwise
 
 
-class Plan:
-    def __init__(self, config: Config) -> None:
-        sources = config.sources
-        refuse_overwriting(config.inputs, config.outputs)
-        model = config.model.model()
-        self.config = config
-        self.layout = Layout(model, tuple(sources), config.model.by, config.model.time)
+class ModelPlan:
+    """One model's table and analyses, and the sinks that take its rows."""
+
+    def __init__(self, config: Config, name: str, settings: ModelSettings) -> None:
+        model, sources = settings.model(), tuple(config.sources)
+        self.name, self.settings = name, settings
+        self.layout = Layout(model, sources, settings.by, settings.time, name, settings.value)
         self.posteriors = PosteriorTable.of_layout(self.layout)
-        self.status = Status({name: Counts() for name in sources})
+        self.counts = {source: Counts() for source in sources}
+        self.sinks: list[Sink] = []
 
         columns, default_columns = list(measure_names(model.family)), list(EXACT_MEASURES)
         self.stages: dict[str, Stage] = {}
-        for name, settings in config.stages.items():
-            stage = self.stages[name] = settings.stage_for(self.posteriors, tuple(columns))
+        for section, analysis in settings.stages.items():
+            stage = self.stages[section] = analysis.stage_for(self.posteriors, tuple(columns))
             columns += stage.columns
             default_columns += stage.default_columns
         stages = self.stages.values()
-        fractions = (config.model.weight, config.model.trials, *(s.splits_rows for s in stages))
+        fractions = (settings.weight, settings.trials, *(s.splits_rows for s in stages))
         self.layout.whole_n = model.memory != "fading" and not any(fractions)
         # Without sinks, the final rows are the result, and they have the default columns.
-        shown = [sink.shown for sink in config.sinks] or [None]
+        shown = [sink.shown for sink in config.sinks if sink.takes(name)] or [None]
         asked = [*(s.measures for s in stages), *(names or ROBUST_MEASURES for names in shown)]
         self.posteriors.store.track(robust := any(map(needs_design_effect, asked)))
         default_columns += ROBUST_MEASURES * robust
         key_bytes = self.posteriors.key_bytes + sum(stage.key_bytes for stage in stages)
-        self.posteriors.index.limit = config.max_keys or min(_MOST_KEYS, _MOST_BYTES // key_bytes)
-        self._rename_colliding(["source", *columns, *filter(None, [model.facet])])
-
-        self.info = RunInfo(
+        room = _MOST_BYTES // len(config.each_model) // key_bytes
+        self.posteriors.index.limit = config.max_keys or min(_MOST_KEYS, room)
+        self.info = ModelInfo(
             self.layout,
             tuple(columns),
             tuple(default_columns),
-            self.status,
             self.final,
-            live=config.live,
-            endless=config.endless,
-            checkpoint_folder=config.checkpoint,
             final_extras=tuple(name for stage in stages for name in stage.final_columns),
-            truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
+            stages=self.stages,
         )
-        self.sinks = [settings.open(self.info) for settings in config.sinks]
-        self.consumers: list[Stage | Sink] = [*self.stages.values(), *self.sinks]
 
     def final(self) -> Rows:
         rows = self.posteriors.final()
@@ -75,13 +72,13 @@ class Plan:
     def _analyses(self) -> State:
         return {
             name: {k: redact(v) if isinstance(v, str) else v for k, v in stage.model_dump().items()}
-            for name, stage in self.config.analyses.items()
+            for name, stage in self.settings.analyses.items()
         }
 
     def state(self) -> State:
         return {
             "posteriors": self.posteriors.state(),
-            "value": digest(self.config.model.value),
+            "value": digest(self.settings.value),
             "analyses": self._analyses(),
             "stages": {name: stage.state() for name, stage in self.stages.items()},
         }
@@ -98,7 +95,7 @@ class Plan:
             if saved["analyses"].get(name) == self._analyses().get(name):
                 self.stages[name].restore(saved["stages"][name])
 
-    def _rename_colliding(self, reserved: Sequence[str]) -> None:
+    def rename_colliding(self, reserved: Collection[str]) -> None:
         taken = set(reserved)
 
         def free_name(name: str, suffix: str) -> str:
@@ -113,3 +110,47 @@ class Plan:
         layout = self.layout
         layout.by = tuple(free_name(name, "_key") for name in layout.by)
         layout.time = layout.time and free_name(layout.time, "_time")
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        refuse_overwriting(config.inputs, config.outputs)
+        self.config, sources = config, config.sources
+        self.status = Status({name: Counts() for name in sources})
+        self.models: dict[str, ModelPlan] = {}
+        for name, settings in config.each_model.items():
+            try:
+                self.models[name] = ModelPlan(config, name, settings)
+            except ConfigError as error:
+                raise ConfigError(f"models.{name}: {error}" if name else str(error)) from None
+        models = self.models.values()
+        reserved = {"source", *[MODEL] * bool(config.models)}
+        for model in models:
+            reserved |= {*model.info.columns, model.layout.model.facet or ""}
+        for model in models:
+            model.rename_colliding(reserved)
+
+        self.info = RunInfo(
+            tuple(model.info for model in models),
+            self.status,
+            live=config.live,
+            endless=config.endless,
+            checkpoint_folder=config.checkpoint,
+            truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
+        )
+        self.sinks: list[Sink] = []
+        for sink in config.sinks:
+            taken = [model for model in models if sink.takes(model.name)]
+            self.sinks.append(sink.open(replace(self.info, models=tuple(m.info for m in taken))))
+            for model in taken:
+                model.sinks.append(self.sinks[-1])
+
+    @property
+    def model(self) -> ModelPlan:
+        """For what runs only one."""
+        (model,) = self.models.values()
+        return model
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for model in self.models.values() for stage in model.stages.values()]

@@ -1,8 +1,6 @@
-"""Takes observations through the table and the analyses, and hands the rows to the sinks."""
+"""Takes one model's observations through its table and analyses, to the sinks."""
 
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from time import time
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -10,109 +8,100 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.observations import TIME
 from stream_bayes.pipeline.expiry import Expiry
-from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.interleave import Interleaver
+from stream_bayes.pipeline.plan import ModelPlan, Plan
+from stream_bayes.pipeline.writer import Writer
 from stream_bayes.rules.order import ADVICE, Leeway
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
 from stream_bayes.table.memory import CLOCK
 from stream_bayes.table.rows import Rows
 
-_BATCHES_BEHIND = 2
-
 
 class Processor:
-    """The sinks write one batch in a second thread while the table works on the next."""
-
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, model: ModelPlan, writer: Writer) -> None:
         config = plan.config
-        self._plan = plan
-        self._stages = list(plan.stages.values())
+        self._plan, self._model, self._writer = plan, model, writer
+        self._stages = list(model.stages.values())
+        self.interleaver = Interleaver(len(config.sources))
         # On a feed that goes on past bad rows, the order of arrival is the order.
         replay = not (config.endless or (config.live and config.skips_any))
         delay = max(source.max_delay for source in config.sources.values())
         self._leeway, self._expiry = Leeway(delay), None
-        if config.expire_after:
+        if config.expire_after and model.layout.by:
             self._expiry = Expiry(config.expire_after, Leeway(delay) if replay else None)
-        by_order = plan.layout.model.depends_on_order or any(s.follows_order for s in self._stages)
-        self._needs_time_order = by_order and bool(config.model.time) and replay
-        self._writer = ThreadPoolExecutor(1)
-        self._writes: deque[Future[None]] = deque()
+        by_order = model.layout.model.depends_on_order or any(s.follows_order for s in self._stages)
+        self._needs_time_order = by_order and bool(model.layout.time) and replay
+
+    def advance(self, awaited: Sequence[int], arrived: float) -> bool:
+        """Take in the rows that no awaited source can still precede. Returns whether any were."""
+        in_any_order = self._plan.config.live and not self._model.layout.time
+        released = self.interleaver.release(() if in_any_order else awaited)
+        self.take(released, arrived)
+        return len(released) > 0
 
     def take(self, observations: pl.DataFrame, arrived: float) -> None:
         count, start, expiry = len(observations), 0, self._expiry
         if expiry and count:
-            layout = self._plan.layout
+            layout = self._model.layout
             times = observations[TIME].to_numpy() if layout.time else None
             clock = expiry.clock(times, count, calendar=layout.time_kind == "moment")
         while start < count:
             rooms = [stage.room() for stage in self._stages]
             if expiry:
                 self._expire(expiry, float(clock[start]))
-                index = self._plan.posteriors.index
+                index = self._model.posteriors.index
                 rooms.append(expiry.room(clock[start:], index.limit - len(index)))
             end = min([count, *(start + max(room, 1) for room in rooms if room is not None)])
-            placed = self._plan.posteriors.place(observations[start:end])
+            placed = self._model.posteriors.place(observations[start:end])
             if expiry and (quiet := expiry.note(placed.key_ids, clock[start:end])) < len(placed):
                 placed, end = placed.take(slice(quiet)), start + quiet
             self._update(placed, arrived)
             start = end
 
     def _expire(self, expiry: Expiry, now: float) -> None:
-        plan = self._plan
+        model = self._model
         if (kept := expiry.sweep(now)) is not None:
-            self.drain()
-            plan.posteriors.retain(kept)
-            for part in plan.consumers:
-                part.retain(kept)
+            self._writer.drain()
+            model.posteriors.retain(kept)
+            for stage in self._stages:
+                stage.retain(kept)
+            for sink in model.sinks:
+                sink.retain(model.layout, kept)
 
     def _update(self, rows: Rows, arrived: float) -> None:
-        plan = self._plan
-        readers = [part for part in plan.consumers if part.measures is not None]
-        measures = {name for part in readers for name in part.measures or ()}
+        model = self._model
+        sinks = self._writer.readers(model)
+        measures = {name for stage in self._stages for name in stage.measures}
+        measures.update(name for sink in sinks for name in sink.measures(model.layout) or ())
+        reads_states = [s.reads_states for s in self._stages] + [s.reads_states for s in sinks]
         restarts = [fresh for s in self._stages if (fresh := s.prepare(rows)) is not None]
-        if self._needs_time_order or any(part.reads_states for part in readers):
-            rows = plan.posteriors.take(rows, measures, restarts[0] if restarts else None)
+        if self._needs_time_order or any(reads_states):
+            rows = model.posteriors.take(rows, measures, restarts[0] if restarts else None)
         else:
-            rows = plan.posteriors.take_for(rows, measures)
+            rows = model.posteriors.take_for(rows, measures)
         if self._needs_time_order:
             _refuse_late(rows, self._leeway)
         for stage in self._stages:
             rows = stage.annotate(rows)
         if any(stage.urgent for stage in self._stages):
-            plan.info.checkpoint_soon.set()
-        if readers:
-            self.drain(_BATCHES_BEHIND - 1)
-            self._writes.append(self._writer.submit(self._write, rows, arrived))
-
-    def _write(self, rows: Rows, arrived: float) -> None:
-        for sink in self._plan.sinks:
-            try:
-                if sink.measures is not None:
-                    sink.write(rows)
-            except BrokenPipeError:
-                if self._plan.info.endless or not self._plan.config.outputs:
-                    raise
-                sink.measures = None  # a reader who has seen enough costs no file its rows
-        self._plan.status.lag_seconds = time() - arrived
-
-    def drain(self, leave: int = 0) -> None:
-        """Wait for the sinks, and raise what they raised."""
-        while len(self._writes) > leave:
-            self._writes.popleft().result()
-
-    def close(self) -> None:
-        self._writer.shutdown(cancel_futures=True)
+            self._plan.info.checkpoint_soon.set()
+        if sinks:
+            self._writer.submit(model, rows, arrived)
 
     def state(self) -> State:
-        return {"expiry": self._expiry and self._expiry.state()}
+        expiry = self._expiry and self._expiry.state()
+        return {"interleaver": self.interleaver.state(), "processor": {"expiry": expiry}}
 
     def restore(self, state: State | None) -> None:
         """Call it once the posteriors are in place, with None if they come from no checkpoint."""
-        if self._expiry and state and state["expiry"]:
-            self._expiry.restore(state["expiry"])
+        if state:
+            self.interleaver.restore(state["interleaver"])
+        if self._expiry and state and state["processor"]["expiry"]:
+            self._expiry.restore(state["processor"]["expiry"])
         elif self._expiry:
-            clocks = self._plan.posteriors.clocks()
-            self._expiry.adopt(clocks.reshape(-1, len(self._plan.layout.sources)).max(axis=1))
+            clocks = self._model.posteriors.clocks()
+            self._expiry.adopt(clocks.reshape(-1, len(self._model.layout.sources)).max(axis=1))
 
 
 def _refuse_late(rows: Rows, leeway: Leeway) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from stream_bayes.pipeline.checkpoint import Checkpoint, output_name
 from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
-from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.unused import no_row_used, since
+from stream_bayes.pipeline.writer import Writer
 from stream_bayes.sinks.viewing import share_summary
 from stream_bayes.storage import archive
 from stream_bayes.support import compiled
@@ -40,8 +40,8 @@ class Runner:
             config.rejects, in_place=in_place, checkpoint_soon=self._checkpoint_soon
         )
         self._rejects_name = output_name(config, [config.rejects])
-        self._interleaver = Interleaver(len(config.sources))
-        self._processor = Processor(plan)
+        self._writer = Writer(plan)
+        self._processors = {n: Processor(plan, m, self._writer) for n, m in plan.models.items()}
         self._checkpoint: Checkpoint | None = None
         self._intakes: dict[str, Intake] = {}
         self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
@@ -51,7 +51,7 @@ class Runner:
         """Whether it finished. A live run always does; a replay that is stopped does not."""
         with contextlib.ExitStack() as closing:
             self._start(closing)
-            earlier = dict(self._plan.status.counts)
+            earlier = {name: dict(model.counts) for name, model in self._plan.models.items()}
             self._loop()
             self._require_rows(earlier)
             finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
@@ -62,8 +62,8 @@ class Runner:
                 self._finish()
         return finished
 
-    def _require_rows(self, earlier: dict[str, Counts]) -> None:
-        """`earlier` are the counts that the checkpoint held."""
+    def _require_rows(self, earlier: dict[str, dict[str, Counts]]) -> None:
+        """`earlier` are the counts that the checkpoint held, by model and source."""
         intakes, config = self._intakes.values(), self._config
         if waiting := sum(intake.waiting for intake in intakes):
             log.warning(
@@ -73,15 +73,17 @@ class Runner:
             )
         if waiting or config.endless or not all(intake.feed.exhausted for intake in intakes):
             return
-        counts = {name: since(earlier[name], now) for name, now in self._plan.status.counts.items()}
-        new = sum(counts.values(), Counts())
-        resumed = self._plan.status.total.used or (config.start_from and not new.filtered)
-        if new.used or (resumed and not new.missing and not new.refused):
-            return
-        if resumed:  # so that the next run does not fail at the same rows
-            self._commit()
-        self._rejects.publish()
-        raise no_row_used(counts if new.read else self._plan.status.counts, config.rejects)
+        had_rows = any(c.used for counts in earlier.values() for c in counts.values())
+        for name, model in self._plan.models.items():
+            counts = {source: since(earlier[name][source], c) for source, c in model.counts.items()}
+            new = sum(counts.values(), Counts())
+            resumed = had_rows or (config.start_from and not new.filtered)
+            if new.used or (resumed and not new.missing and not new.refused):
+                continue
+            if resumed:  # so that the next run does not fail at the same rows
+                self._commit()
+            self._rejects.publish()
+            raise no_row_used(counts if new.read else model.counts, config.rejects, name)
 
     def _sink_names(self) -> list[str]:
         names: list[str] = []
@@ -100,20 +102,21 @@ class Runner:
             self._checkpoint = Checkpoint(config.checkpoint, config)
             closing.callback(self._checkpoint.close)
             state = self._checkpoint.load() or {}
-        if state:
-            plan.restore(state)
-            self._interleaver.restore(state["interleaver"])
         positions = state.get("sources", {})
         if config.start_from and not state:
             positions = start_from(config.start_from, plan)
-        self._processor.restore(state.get("processor"))
+        for name, model in plan.models.items():
+            if stored := archive.models_in(state).get(name):
+                model.restore(stored)
+                model.info.stored_as = name
+            self._processors[name].restore(stored)
 
         for name in config.sources:
             intake = Intake(name, plan, self._rejects, positions.get(name))
             self._intakes[name] = intake
             closing.callback(intake.close)
         self._open_outputs(state, closing)
-        closing.callback(self._processor.close)
+        closing.callback(self._writer.close)
         closing.callback(self._stop.set)
         # Saved before any row is written, so that a restart knows where the outputs began.
         self._commit()
@@ -161,25 +164,29 @@ class Runner:
             if not busy and not all(intake.feed.ended for intake in intakes):
                 arrived.wait(_TICK_SECONDS)
         if self._config.live:
-            self._processor.take(self._interleaver.release([]), time.time())
+            for processor in self._processors.values():
+                processor.advance([], time.time())
             self._commit_if_due(intakes)
 
     def _advance(self, intakes: list[Intake]) -> bool:
         """Take in what has arrived and can be put in order. Returns whether there was any."""
-        busy = False
+        busy, processors = False, self._processors
         for source, intake in enumerate(intakes):
-            if self._interleaver.wants(source) and (frame := intake.poll()) is not None:
-                self._interleaver.add(source, frame)
+            wanted = any(each.interleaver.wants(source) for each in processors.values())
+            if wanted and (frames := intake.poll()) is not None:
+                for name, frame in frames.items():
+                    processors[name].interleaver.add(source, frame)
                 busy = True
-        released = self._interleaver.release([s for s, i in enumerate(intakes) if i.awaited])
-        self._processor.take(released, max(intake.arrived for intake in intakes))
+        awaited = [source for source, intake in enumerate(intakes) if intake.awaited]
+        for processor in processors.values():
+            busy |= processor.advance(awaited, max(intake.arrived for intake in intakes))
         self._plan.status.active_at = time.time()
-        return busy or len(released) > 0
+        return busy
 
     def _tick(self, intakes: list[Intake]) -> None:
         for sink in self._plan.sinks:
             if self._config.live or sink.watched:
-                self._processor.drain()
+                self._writer.drain()
                 sink.tick()
         if self._config.live:
             self._rejects.tick()
@@ -195,13 +202,13 @@ class Runner:
     def _commit_if_due(self, intakes: list[Intake]) -> None:
         urgent = self._plan.info.checkpoint_soon.is_set()
         if self._checkpoint is None:
-            for stage in self._plan.stages.values():
+            for stage in self._plan.stages:
                 stage.committed()
         elif (urgent or any(i.unsaved for i in intakes)) and self._checkpoint.due(urgent=urgent):
             self._commit()
 
     def _commit(self) -> None:
-        self._processor.drain()
+        self._writer.drain()
         if self._checkpoint is None:
             return
         plan, since = self._plan, time.monotonic()
@@ -213,33 +220,36 @@ class Runner:
             if plan.config.skips_any
             else {},
             "untouched": not plan.status.total.used,
-            **plan.state(),
-            "interleaver": self._interleaver.state(),
-            "processor": self._processor.state(),
+            **archive.with_models(
+                {n: m.state() | self._processors[n].state() for n, m in plan.models.items()}
+            ),
         }
         self._checkpoint.save(state, since)
         plan.status.checkpointed_at = time.time()
         for intake in self._intakes.values():
             intake.committed()
         self._rejects.committed()
-        for part in plan.consumers:
-            part.committed()
+        for stage in plan.stages:
+            stage.committed()
+        for sink in plan.sinks:
+            sink.committed()
 
     def _finish(self) -> None:
         plan = self._plan
         if self._progress:
             self._progress(plan.status, 1.0)
-        final = plan.final()
+        finals = [(model, model.final()) for model in plan.models.values()]
         for sink in plan.sinks:
             with contextlib.suppress(BrokenPipeError):
-                sink.finish(final)
+                sink.finish([final for model, final in finals if sink in model.sinks])
         if self._config.save:
             positions = {
-                name: self._intakes[name].resume | {"type": source.type}
+                name: self._intakes[name].resume(counted=False)
                 for name, source in self._config.sources.items()
                 if source.type in RESUMABLE
             }
-            archive.save({**plan.state(), "sources": positions}, "posteriors", self._config.save)
+            models = archive.with_models({name: m.state() for name, m in plan.models.items()})
+            archive.save({**models, "sources": positions}, "posteriors", self._config.save)
         for sink in plan.sinks:
             sink.publish()
         self._rejects.publish()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stream_bayes.analysis import STAGES
 from stream_bayes.sinks import SINKS
-from stream_bayes.sinks.base import RunInfo
+from stream_bayes.sinks.base import ModelInfo, RunInfo
 from stream_bayes.storage import archive
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import State
@@ -19,26 +19,35 @@ def load_posteriors(path: Path) -> PosteriorTable:
     return PosteriorTable.from_state(archive.load_saved(path)["posteriors"])
 
 
-def final_rows(state: State) -> tuple[Rows, list[str]]:
+def final_rows(state: State, name: str = "") -> tuple[Rows, list[str]]:
     """As the run that stored the state would have given them, with its default columns."""
     posteriors = PosteriorTable.from_state(state["posteriors"])
+    posteriors.layout.name = name
     rows, shown = posteriors.final(), list(EXACT_MEASURES)
-    for name, settings in state.get("analyses", {}).items():
-        stage = STAGES[name].model_validate(settings).stage_for(posteriors, tuple(rows.extras))
-        if name in state["stages"]:
-            stage.restore(state["stages"][name])
+    for section, settings in state.get("analyses", {}).items():
+        stage = STAGES[section].model_validate(settings).stage_for(posteriors, tuple(rows.extras))
+        if section in state["stages"]:
+            stage.restore(state["stages"][section])
         rows = stage.annotate_final(rows)
         shown += (*stage.default_columns, *stage.final_columns)
     return rows, [*shown, *ROBUST_MEASURES * (rows.effects is not None)]
 
 
-def show_rows(rows: Rows, columns: Sequence[str], output: Path | None = None) -> None:
-    """Give final rows to the console, or to a file."""
-    available = (*measure_names(rows.model.family), *rows.extras)
-    run = RunInfo(rows.layout, available, tuple(columns), Status({}), lambda: rows)
+def show_rows(
+    finals: Sequence[tuple[Rows, Sequence[str]]],
+    output: Path | None = None,
+    columns: Sequence[str] | None = None,
+) -> None:
+    """Give each model's final rows, with its default columns, to the console or to a file."""
     settings = {"type": "file", "path": output, "rows": "final"} if output else {"type": "console"}
-    chosen = SINKS[str(settings["type"])].model_validate(settings)
+    chosen = SINKS[str(settings["type"])].model_validate(settings | {"columns": columns})
+    run = RunInfo(tuple(_described(*final) for final in finals), Status({}))
     with contextlib.closing(chosen.open(run)) as sink:
         sink.start(None)
-        sink.finish(rows)
+        sink.finish([rows for rows, _ in finals])
         sink.publish()
+
+
+def _described(rows: Rows, shown: Sequence[str]) -> ModelInfo:
+    available = (*measure_names(rows.model.family), *rows.extras)
+    return ModelInfo(rows.layout, available, tuple(shown), lambda: rows)

@@ -12,11 +12,12 @@ def since(earlier: Counts, now: Counts) -> Counts:
     return Counts(*(b - a for a, b in zip(astuple(earlier), astuple(now), strict=True)))
 
 
-def no_row_used(counts: Mapping[str, Counts], rejects: Path | None) -> InputError:
+def no_row_used(counts: Mapping[str, Counts], rejects: Path | None, model: str = "") -> InputError:
     reasons = [_why(c) if len(counts) == 1 else f"{name}: {_why(c)}" for name, c in counts.items()]
     refused = any(c.refused for c in counts.values())
     kept = f" The refused rows are in {rejects}." if refused and rejects else ""
-    return InputError(f"no row was used. {' '.join(reasons)}{kept}")
+    by = f" by the model {model!r}" if model else ""
+    return InputError(f"no row was used{by}. {' '.join(reasons)}{kept}")
 
 
 def _why(counts: Counts) -> str:

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.console_plain import LineConsole, ReplayConsole
+from stream_bayes.sinks.selection import RowSinkSettings
 from stream_bayes.support.settings import Count
 
 

@@ -2,9 +2,11 @@
 
 import time
 
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo
+from stream_bayes.sinks.base import RunInfo
 from stream_bayes.sinks.console_plain import Console
+from stream_bayes.sinks.selection import RowSinkSettings
 from stream_bayes.sinks.viewing import ViewSink
+from stream_bayes.table.rows import Layout
 from stream_bayes.views.terminal import Terminal
 
 _SHORTEST_SECONDS = 0.2  # between two tables
@@ -17,10 +19,12 @@ class TerminalConsole(Console, ViewSink):
     def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:
         Console.__init__(self, settings, run, max_rows)
         ViewSink.__init__(self, run)
-        self.measures = ()
         self._terminal = Terminal(run.status, max_rows)
         self._shown: object = None
         self._table_due = self._footer_due = self._cost = 0.0
+
+    def measures(self, layout: Layout) -> tuple[str, ...]:
+        return ()
 
     def tick(self) -> None:
         now = time.monotonic()
@@ -31,8 +35,8 @@ class TerminalConsole(Console, ViewSink):
             now >= self._table_due
             and (news := (self._progress(), self._terminal.size)) != self._shown
         ):
-            start, final = time.thread_time(), self._run.final()
-            chosen = self._columns if self._settings.columns else None
+            start, final = time.thread_time(), self._run.models[0].final()
+            chosen = self._selection.columns(final.layout) if self._settings.columns else None
             self._terminal.lay_out(self._scene(final), final, chosen)
             # The lesser of two costs, since a first use makes one an outlier.
             earlier, self._cost = self._cost, time.thread_time() - start

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.text import printable
 from stream_bayes.table.measures import ROBUST_MEASURES
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.views import table
 
 _HINT = "A file sink or --output has them all, and the console's `max_rows` shows more."
@@ -16,42 +17,47 @@ _MOST_VERDICTS = 10
 _BURST, _END_OF_BURST = 1000, 3  # more rows at once than anybody reads, and those still shown
 
 
-class Console(Sink):
-    """Ends with a table of the final posteriors."""
+class Console(RowSink):
+    """Ends with a table of each model's final posteriors."""
 
     def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:
+        RowSink.__init__(self, settings, run)
         self._settings, self._max_rows = settings, max_rows
-        self._columns = settings.chosen_columns(run)
-        self.measures = None if settings.rows == "final" else self._columns
-        self._last: Rows | None = None
+        self._finals: Sequence[Rows] = ()
         self._published = False
 
-    def finish(self, final: Rows) -> None:
-        self._last = final
+    def finish(self, finals: Sequence[Rows]) -> None:
+        self._finals = finals
 
     def publish(self) -> None:
         self._published = True
 
     def close(self) -> None:
         # Printed last of all, so that a reader who has gone (`| head`) costs no sink its file.
-        if self._published and self._last is not None:
-            self._print(self._last)
-            if note := table.dependence_note(self._last):
+        for place, final in enumerate(self._finals if self._published else ()):
+            if final.layout.name:
+                print("\n" * bool(place) + f"{printable(final.layout.name)}:")
+            self._print(final)
+            if note := table.dependence_note(final):
                 print(note)
-            if "biased" in self._last.extras:
-                _print_verdicts(self._last)
-            if "alert" in self._columns:
-                _print_open_episodes(self._last)
+            if "biased" in final.extras:
+                _print_verdicts(final)
+            if "alert" in self._selection.columns(final.layout):
+                _print_open_episodes(final)
 
     def _print(self, final: Rows) -> None:
-        table.print_rows(final, self._worth_showing(final.frame), self._max_rows, _HINT)
+        columns = self._worth_showing(final.layout, final.frame)
+        table.print_rows(final, columns, self._max_rows, _HINT)
 
-    def _worth_showing(self, frame: Callable[[list[str]], pl.DataFrame]) -> Sequence[str]:
+    def _worth_showing(
+        self, layout: Layout, frame: Callable[[list[str]], pl.DataFrame]
+    ) -> Sequence[str]:
         """By default the robust columns are left out where they only repeat the exact ones."""
-        if self._settings.columns or "design_effect" not in self._columns:
-            return self._columns
+        columns = self._selection.columns(layout)
+        if self._settings.columns or "design_effect" not in columns:
+            return columns
         idle = not (frame(["design_effect"])["design_effect"] > 1).any()
-        return [name for name in self._columns if not (idle and name in ROBUST_MEASURES)]
+        return [name for name in columns if not (idle and name in ROBUST_MEASURES)]
 
 
 def _print_verdicts(final: Rows) -> None:
@@ -82,22 +88,26 @@ class ReplayConsole(Console):
 
     def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:
         super().__init__(settings, run, max_rows)
-        self._held: list[pl.DataFrame] = []
-        self._room = max_rows
+        # By model, for as long as they fit.
+        self._held: dict[str, list[pl.DataFrame]] = {m.layout.name: [] for m in run.models}
+
+    def measures(self, layout: Layout) -> tuple[str, ...] | None:
+        return super().measures(layout) if layout.name in self._held else None
 
     def write(self, rows: Rows) -> None:
-        rows = self._settings.select(rows)
-        self._room -= len(rows)
-        if self._room < 0:
-            self._held, self.measures = [], None
+        rows = self._selection.select(rows)
+        held = self._held[rows.layout.name]
+        if len(rows) + sum(map(len, held)) > self._max_rows:
+            del self._held[rows.layout.name]
         elif len(rows):
-            self._held.append(table.framed(rows, self._columns))
+            held.append(table.framed(rows, self._selection.columns(rows.layout)))
 
     def _print(self, final: Rows) -> None:
-        if self._held:
-            held = pl.concat(self._held, how="vertical_relaxed")
-            columns = self._worth_showing(held.select)
-            table.print_frame(held.drop(set(self._columns) - set(columns)), columns)
+        if frames := self._held.get(final.layout.name):
+            held = pl.concat(frames, how="vertical_relaxed")
+            columns = self._worth_showing(final.layout, held.select)
+            unwanted = set(self._selection.columns(final.layout)) - set(columns)
+            table.print_frame(held.drop(unwanted), columns)
         else:
             super()._print(final)
 
@@ -106,7 +116,7 @@ class LineConsole(Console):
     """A live feed in a pipe."""
 
     def write(self, rows: Rows) -> None:
-        rows = self._settings.select(rows)
+        rows = self._selection.select(rows)
         if len(rows) > max(_BURST, self._max_rows):
             newest = np.arange(len(rows)) >= len(rows) - _END_OF_BURST
             if "alert" in rows.extras:
@@ -114,4 +124,4 @@ class LineConsole(Console):
             print(f"... {len(rows) - newest.sum():,} rows of a burst are not shown")
             rows = rows.take(np.flatnonzero(newest))
         if len(rows):
-            table.print_lines(rows, self._columns)
+            table.print_lines(rows, self._selection.columns(rows.layout))

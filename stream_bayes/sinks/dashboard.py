@@ -67,7 +67,7 @@ class DashboardSink(ViewSink):
             )
 
     def tick(self) -> None:
-        self._snapshots.offer(lambda: self._scene(self._run.final()))
+        self._snapshots.offer(lambda: self._scene(self._run.models[0].final()))
 
     def close(self) -> None:
         self._server.stop()

@@ -1,19 +1,21 @@
 """Posterior rows as CSV, JSON Lines or Parquet."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 from pydantic import Field
 
 from stream_bayes.errors import ConfigError, StateError
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.files import despite_removal, warn_of_rewriting
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import Layout, Rows
 
 _REFRESH_SECONDS = 5.0
 _FINAL_ROWS_AT_ONCE = 1 << 18
@@ -34,23 +36,24 @@ class FileSinkSettings(RowSinkSettings):
         return [] if self.to_standard_output else [self.path]
 
 
-class FileSink(Sink):
+class FileSink(RowSink):
     def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
-        self._settings, self._run = settings, run
+        super().__init__(settings, run)
+        self._settings = settings
         piped = settings.to_standard_output
         self._kind: Format = settings.format or ("csv" if piped else format_of(settings.path))
         if piped and self._kind == "parquet":
             raise ConfigError("Parquet cannot go to standard output")
-        self._columns = self.measures = settings.chosen_columns(run)
         self.reads_states = settings.rows != "all" or settings.every > 1
         self.appends = self._kind != "parquet"
-        self._csv_frames = CsvFrames()
-        self._parquet_frames = ParquetFrames()
+        framer = CsvFrames if self._kind == "csv" else ParquetFrames
+        self._framers = {model.layout.name: framer() for model in run.models}
         self._output: Output = StandardOutput(self._kind)
 
     def start(self, state: State | None) -> None:
-        self._columns = self._settings.resumed_columns(self._columns, state or self._appended_to())
-        if state and state["columns"] != list(self._columns) and self._settings.path.exists():
+        self._selection.start(state or self._appended_to())
+        columns = self._selection.all_columns
+        if state and state["columns"] != columns and self._settings.path.exists():
             raise StateError(
                 f"{self._settings.path} was begun with the columns {', '.join(state['columns'])}. "
                 "Undo the change, or move the file away."
@@ -79,28 +82,28 @@ class FileSink(Sink):
             )
 
     def _frame(self, rows: Rows) -> pl.DataFrame:
-        if self._kind == "csv":
-            return self._csv_frames(rows, self._columns)
-        return (json_frame if self._kind == "jsonl" else self._parquet_frames)(rows, self._columns)
+        if self._kind == "jsonl":
+            return self._selection.frame(rows, json_frame)
+        return self._selection.table(rows, lambda r, names: self._framers[r.layout.name](r, names))
 
     def write(self, rows: Rows) -> None:
-        if len(rows := self._settings.select(rows)):
+        if len(rows := self._selection.select(rows)):
             self._output.write(self._frame(rows))
 
     def tick(self) -> None:
         self._output.tick()
 
-    def retain(self, kept: Ids) -> None:
-        self._csv_frames.forget_keys()
+    def retain(self, layout: Layout, kept: Ids) -> None:
+        self._framers[layout.name] = type(self._framers[layout.name])()
 
     def commit(self) -> State:
-        return {"columns": list(self._columns), "output": self._output.commit()}
+        return self._selection.state() | {"output": self._output.commit()}
 
     def committed(self) -> None:
         self._output.committed()
 
-    def finish(self, final: Rows) -> None:
-        self._output.write(self._frame(final.take(slice(0))))  # a header, if no row came
+    def finish(self, finals: Sequence[Rows]) -> None:
+        self._output.write(self._frame(finals[0].take(slice(0))))  # a header, if no row came
         self._output.finish()
 
     def publish(self) -> None:
@@ -115,11 +118,11 @@ class FinalRows(FileSink):
 
     def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
         super().__init__(settings, run)
-        self.measures, self.appends = None, False
+        self.appends = False
         self._due, self._rows_shown = 0.0, 0
 
     def start(self, state: State | None) -> None:
-        self._columns = self._settings.resumed_columns(self._columns, state)
+        self._selection.start(state)
         self._open(in_place=False)
 
     def tick(self) -> None:
@@ -138,16 +141,18 @@ class FinalRows(FileSink):
 
     def _refresh(self) -> None:
         try:
-            self.finish(self._run.final())
+            self.finish([model.final() for model in self._run.models])
             self.publish()
         finally:
             self.close()
-            self.start(None)
+            self._open(in_place=False)
 
     def commit(self) -> State:
-        return {"columns": list(self._columns)}
+        return self._selection.state()
 
-    def finish(self, final: Rows) -> None:
-        for start in range(0, len(final), _FINAL_ROWS_AT_ONCE):
-            self._output.write(self._frame(final.take(slice(start, start + _FINAL_ROWS_AT_ONCE))))
-        super().finish(final)
+    def finish(self, finals: Sequence[Rows]) -> None:
+        for final in finals:
+            for start in range(0, len(final), _FINAL_ROWS_AT_ONCE):
+                part = final.take(slice(start, start + _FINAL_ROWS_AT_ONCE))
+                self._output.write(self._frame(part))
+        super().finish(finals)

@@ -33,10 +33,6 @@ def json_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
     return typed_frame(rows, columns) if numbered else rows.frame(columns)
 
 
-def json_lines(rows: Rows, columns: Sequence[str]) -> bytes:
-    return json_frame(rows, columns).write_ndjson().encode()
-
-
 def is_formula(texts: pl.Series) -> pl.Series:
     return texts.str.contains(_FORMULA) & ~texts.str.contains(_PLAIN_NUMBER)
 
@@ -57,9 +53,6 @@ class CsvFrames:
     """Makes rows inert, looking at each source's name and each key only once."""
 
     def __init__(self) -> None:
-        self.forget_keys()
-
-    def forget_keys(self) -> None:
         self._keys_seen = 0
         self._risky: set[str] | None = None
 

@@ -3,13 +3,15 @@
 import itertools
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from stream_bayes.brokers.kafka import KafkaCluster, KafkaLink
 from stream_bayes.errors import OutputError
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.formats import json_frame
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.types import State
 from stream_bayes.table.rows import Rows
 
@@ -33,30 +35,29 @@ class KafkaSinkSettings(RowSinkSettings, KafkaCluster):
         return KafkaSink(self, run)
 
 
-class KafkaSink(Sink):
+class KafkaSink(RowSink):
     def __init__(self, settings: KafkaSinkSettings, run: RunInfo) -> None:
-        self._settings, self._run, self._link = settings, run, KafkaLink(settings, _FIXED)
-        self._columns = settings.chosen_columns(run)
-        self.measures = None if settings.rows == "final" else self._columns
+        super().__init__(settings, run)
+        self._settings, self._link = settings, KafkaLink(settings, _FIXED)
         self._producer: Any = None
         self._refusal: str | None = None
 
     def start(self, state: State | None) -> None:
-        self._columns = self._settings.resumed_columns(self._columns, state)
+        self._selection.start(state)
         self._producer = self._link.client("Producer", _DEFAULTS | {"on_delivery": self._refused})
 
     def write(self, rows: Rows) -> None:
-        self._send(self._settings.select(rows))
+        self._send(self._selection.select(rows))
 
     def tick(self) -> None:
         self._serve(0)
 
     def commit(self) -> State:
         self._wait_until_queued(0)
-        return {"columns": list(self._columns)}
+        return self._selection.state()
 
-    def finish(self, final: Rows) -> None:
-        if self._settings.rows == "final":
+    def finish(self, finals: Sequence[Rows]) -> None:
+        for final in finals if self._only_final else ():
             self._send(final)
         self._wait_until_queued(0)
 
@@ -69,7 +70,7 @@ class KafkaSink(Sink):
     def _send(self, rows: Rows) -> None:
         if not len(rows):
             return
-        frame, by = json_frame(rows, self._columns), rows.layout.by
+        frame, by = self._selection.frame(rows, json_frame), rows.layout.by
         values = frame.write_ndjson().encode().splitlines()
         keys = frame[list(by)].write_ndjson().encode().splitlines() if by else None
         produce, topic = self._producer.produce, self._settings.topic

@@ -6,14 +6,15 @@ only those beyond the last that Redis has seen, so sending again after a crash d
 
 import time
 import uuid
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
 from stream_bayes.brokers.redis import RedisLink, RedisServer
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
-from stream_bayes.sinks.formats import json_lines
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.backoff import RareWarning
 from stream_bayes.support.settings import Count
 from stream_bayes.support.types import State
@@ -75,11 +76,10 @@ class RedisSinkSettings(RowSinkSettings, RedisServer):
         return RedisSink(self, run)
 
 
-class RedisSink(Sink):
+class RedisSink(RowSink):
     def __init__(self, settings: RedisSinkSettings, run: RunInfo) -> None:
-        self._settings, self._run, self._link = settings, run, RedisLink(settings)
-        self._columns = settings.chosen_columns(run)
-        self.measures = None if settings.rows == "final" else self._columns
+        super().__init__(settings, run)
+        self._settings, self._link = settings, RedisLink(settings)
         self._add = self._link.client.register_script(_ADD)
         self._writer, self._sent = uuid.uuid4().hex, 0
         self._held = bytearray()  # until a checkpoint covers it
@@ -87,7 +87,7 @@ class RedisSink(Sink):
         self._warn = RareWarning()
 
     def start(self, state: State | None) -> None:
-        self._columns = self._settings.resumed_columns(self._columns, state)
+        self._selection.start(state)
         if state:
             self._writer, self._sent = state["writer"], state["sent"]
             self._send(state["held"])
@@ -95,9 +95,9 @@ class RedisSink(Sink):
             self._send(b"")  # so that a wrong password is found now
 
     def write(self, rows: Rows) -> None:
-        if not len(rows := self._settings.select(rows)):
+        if not len(rows := self._selection.select(rows)):
             return
-        lines = json_lines(rows, self._columns)
+        lines = self._selection.json_lines(rows)
         if self._run.checkpointed:
             self._held += lines
             if len(self._held) > _MOST_HELD_BYTES or self._settings.rows == "alerts":
@@ -108,7 +108,7 @@ class RedisSink(Sink):
     def commit(self) -> State:
         self._covered = len(self._held)
         position = {"writer": self._writer, "sent": self._sent, "held": bytes(self._held)}
-        return position | {"columns": list(self._columns)}
+        return position | self._selection.state()
 
     def committed(self) -> None:
         if self._covered:
@@ -116,10 +116,10 @@ class RedisSink(Sink):
             del self._held[: self._covered]
             self._covered = 0
 
-    def finish(self, final: Rows) -> None:
-        if self._settings.rows == "final" and len(final):
+    def finish(self, finals: Sequence[Rows]) -> None:
+        if self._only_final and any(map(len, finals)):
             self._writer, self._sent = uuid.uuid4().hex, 0  # each run sends its own
-            self._send(json_lines(final, self._columns))
+            self._send(b"".join(map(self._selection.json_lines, finals)))
 
     def close(self) -> None:
         self._link.client.close()

@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from stream_bayes.support.files import Replacement, despite_removal, warn_of_rew
 from stream_bayes.support.settings import ConfigPath, Seconds
 from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.views.recorder import ViewRecorder
 from stream_bayes.views.scene import Scene, Setting
 
@@ -27,7 +27,7 @@ _drawing = ThreadPoolExecutor(1)  # one for all, since Matplotlib is not safe in
 
 @dataclass
 class _History:
-    recorder: ViewRecorder
+    recorders: dict[str, ViewRecorder]  # by model
     version: int = 0
 
 
@@ -38,49 +38,57 @@ class ViewSink(Sink):
 
     def __init__(self, run: RunInfo, truth: float | None = None) -> None:
         self._run, self._truth = run, truth
-        self._history = _History(ViewRecorder(run.layout, fused="bias" in run.columns))
+        self._history = _History(
+            {m.layout.name: ViewRecorder(m.layout, fused="bias" in m.columns) for m in run.models}
+        )
+        self.models = tuple(self._history.recorders)
         self._keeps = True
 
     def rely_on(self, other: "ViewSink") -> None:
         self._history, self._keeps = other._history, False
 
     def start(self, state: State | None) -> None:
-        if state:
-            names = state["summary"]["rules"]  # of alerts, perhaps with a variable spelled out
-            names[:] = [name if redact(name) in names else redact(name) for name in names]
-            self._history.recorder.restore(state)
+        stored = (state or {}).get("models", {})
+        for model in self._run.models:
+            if own := stored.get(model.stored_as):
+                names = own["summary"]["rules"]  # of alerts, perhaps with a variable spelled out
+                names[:] = [name if redact(name) in names else redact(name) for name in names]
+                self._history.recorders[model.layout.name].restore(own)
         self._history.version += 1
 
     def write(self, rows: Rows) -> None:
         if self._keeps and len(rows):
-            self._history.recorder.add(rows)
+            self._history.recorders[rows.layout.name].add(rows)
             self._history.version += 1
 
-    def retain(self, kept: Ids) -> None:
+    def retain(self, layout: Layout, kept: Ids) -> None:
         if self._keeps:
-            self._history.recorder.retain(kept)
+            self._history.recorders[layout.name].retain(kept)
             self._history.version += 1
 
     def commit(self) -> State:
-        return self._history.recorder.state() if self._keeps else {}
+        recorders = self._history.recorders.items() if self._keeps else ()
+        return {"models": {name: recorder.state() for name, recorder in recorders}}
 
     def _progress(self) -> tuple[int, int]:
         """Differs whenever there is something new to show."""
         return self._history.version, self._run.status.total.read
 
     def _scene(self, final: Rows) -> Scene:
-        run, layout = self._run, self._run.layout
+        run, layout = self._run, final.layout
         truths = run.truths if self._truth is None else {}
         counts = copy.deepcopy(run.status.counts)
         setting = Setting(layout.time, layout.time_kind, truths, self._truth, counts)
-        return self._history.recorder.scene(final, setting)
+        return self._history.recorders[layout.name].scene(final, setting)
 
 
 def share_summary(sinks: Iterable[Sink]) -> None:
-    """One summary serves all of a run's views."""
+    """One summary serves all the views of the same models."""
     views = sorted((s for s in sinks if isinstance(s, ViewSink)), key=lambda s: not s.lasting)
-    for view in views[1:]:
-        view.rely_on(views[0])
+    keepers: dict[tuple[str, ...], ViewSink] = {}
+    for view in views:
+        if (keeper := keepers.setdefault(view.models, view)) is not view:
+            view.rely_on(keeper)
 
 
 class ViewSettings(SinkSettings):
@@ -130,12 +138,12 @@ class DrawingSink(ViewSink):
             warn_of_rewriting(self._path)
         if gone or self._shown != self._progress():
             self._shown, start = self._progress(), time.monotonic()
-            scene = self._thinned_scene(self._run.final())
+            scene = self._thinned_scene(self._run.models[0].final())
             self._busy = _drawing.submit(self._redraw, scene, time.monotonic() - start)
 
-    def finish(self, final: Rows) -> None:
+    def finish(self, finals: Sequence[Rows]) -> None:
         self._wait()
-        _drawing.submit(self._draft, self._thinned_scene(final)).result()
+        _drawing.submit(self._draft, self._thinned_scene(finals[0])).result()
 
     def publish(self) -> None:
         assert self._file
@@ -148,7 +156,7 @@ class DrawingSink(ViewSink):
             self._file.discard()
 
     def _thinned_scene(self, final: Rows) -> Scene:
-        self._history.recorder.summary.thin()
+        self._history.recorders[final.layout.name].summary.thin()
         return self._scene(final)
 
     def _draft(self, scene: Scene) -> None:

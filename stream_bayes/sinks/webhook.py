@@ -16,7 +16,7 @@ import urllib.error
 import urllib.request
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
@@ -30,9 +30,9 @@ from pydantic import Field, SecretStr, field_validator
 from stream_bayes.analysis.alerts import SEPARATOR, describe
 from stream_bayes.brokers.tls import certificate_fault
 from stream_bayes.errors import ConfigError, OutputError
-from stream_bayes.sinks.base import RowSinkSettings, RunInfo, Sink
+from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.delivery import REPLAY_SECONDS, STOPPING_SECONDS, Patience
-from stream_bayes.sinks.formats import json_lines
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.backoff import Backoff, RareWarning
 from stream_bayes.support.files import replacing
 from stream_bayes.support.settings import Count, Seconds
@@ -109,14 +109,12 @@ def _retry_after(headers: Message) -> float:
     return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
 
 
-class Webhook(Sink):
+class Webhook(RowSink):
     def __init__(self, settings: WebhookSettings, run: RunInfo) -> None:
-        self._settings, self._run = settings, run
-        columns = settings.chosen_columns(run)
-        if settings.rows == "alerts":
-            columns = (*(name for name in columns if name != "alert"), "alert")
-        self._columns = columns
-        self.measures = None if settings.rows == "final" else columns
+        if settings.rows == "alerts" and settings.columns:
+            settings = settings.model_copy(update={"columns": (*settings.columns, "alert")})
+        super().__init__(settings, run)
+        self._settings = settings
         self._writer, self._made = uuid.uuid4().hex[:16], 0
         # Each message is its number and its body. Those up to `_released` may be sent.
         self._pending: deque[tuple[int, str]] = deque()
@@ -126,7 +124,7 @@ class Webhook(Sink):
         self._asked_to_wait_until = 0.0
 
     def start(self, state: State | None) -> None:
-        self._columns = self._settings.resumed_columns(self._columns, state)
+        self._selection.start(state)
         if state:
             self._writer, answered = state["writer"], 0
             with contextlib.suppress(OSError, ValueError):  # without it, some are sent again
@@ -136,7 +134,7 @@ class Webhook(Sink):
         threading.Thread(target=self._send_all, name="webhook", daemon=True).start()
 
     def write(self, rows: Rows) -> None:
-        if len(rows := self._settings.select(rows)):
+        if len(rows := self._selection.select(rows)):
             self._queue(rows)
             if not self._run.checkpointed:
                 self._release(self._made)
@@ -147,13 +145,13 @@ class Webhook(Sink):
         with self._changed:
             self._covered = self._made
             position = {"writer": self._writer, "made": self._made, "pending": list(self._pending)}
-        return position | {"columns": list(self._columns)}
+        return position | self._selection.state()
 
     def committed(self) -> None:
         self._release(self._covered)
 
-    def finish(self, final: Rows) -> None:
-        if self._settings.rows == "final":
+    def finish(self, finals: Sequence[Rows]) -> None:
+        for final in finals if self._only_final else ():
             self._queue(final)
         self._release(self._made)
 
@@ -206,7 +204,7 @@ class Webhook(Sink):
 
     def _contents(self, rows: Rows) -> Iterator[dict[str, Any]]:
         for start in range(0, len(rows), _ROWS_PER_POST):
-            lines = json_lines(rows.take(slice(start, start + _ROWS_PER_POST)), self._columns)
+            lines = self._selection.json_lines(rows.take(slice(start, start + _ROWS_PER_POST)))
             records = [json.loads(line) for line in lines.splitlines()]
             if self._settings.rows != "alerts":
                 yield {"rows": records}

@@ -85,7 +85,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
                 replace(
                     split,
                     taken=None if known_as is None else marks[known_as],
-                    extractor=place.get("extractor"),
+                    extractor=place.get("models", {}).get("", {}).get("extractor"),
                 )
             )
     return splits
@@ -142,7 +142,9 @@ class Backfill:
                 self._progress(plan.status, 1.0)
             sinks = driver_sinks(plan, closing, outcomes[0].rows) if self.gathered else []
             if config.save:
-                archive.save({**plan.state(), "sources": _places(chain)}, "posteriors", config.save)
+                archive.save(
+                    {**plan.model.state(), "sources": _places(chain)}, "posteriors", config.save
+                )
             results.publish()
             for sink in sinks:
                 sink.publish()
@@ -177,7 +179,7 @@ class Backfill:
         saved = config.start_from and config.start_from.absolute()
         console = any(sink.type == "console" for sink in config.sinks)
         shown = console and small and buckets == 1
-        return Job(config, self._plan.layout, scratch, buckets, saved, shown)
+        return Job(config, self._plan.model.layout, scratch, buckets, saved, shown)
 
     def _watch(
         self,
@@ -241,7 +243,7 @@ def _places(chain: Chain) -> State:
         source: {
             "type": "file",
             "position": {"files": {masked(name): mark for name, mark in marks.items() if mark}},
-            "extractor": chain.extractors[source],
+            "models": {"": {"extractor": chain.extractors[source]}},
         }
         for source, marks in chain.marks.items()
     }

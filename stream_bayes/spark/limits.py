@@ -25,7 +25,9 @@ def streams(config: Config) -> bool:
 
 
 def refuse_unsupported(config: Config) -> None:
-    reasons = [f"`{name}`: analyses run only in the embedded engine" for name in config.stages]
+    if config.models:
+        raise ConfigError("Spark runs one `model`, and not `models`. Give each its own config.")
+    reasons = [f"`{n}`: analyses run only in the embedded engine" for n in config.model.stages]
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
     if config.model.time == ARRIVAL and config.live:

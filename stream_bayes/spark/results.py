@@ -8,13 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
 from stream_bayes.config.run import Config
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.decode import check_fields
-from stream_bayes.inputs.extract import Extracted
 from stream_bayes.pipeline.checkpoint import output_name
 from stream_bayes.pipeline.intake import stop_at_bad_row
 from stream_bayes.pipeline.plan import Plan
@@ -23,6 +20,7 @@ from stream_bayes.pipeline.saved import load_posteriors
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sinks.outputs import Lines, ParquetParts, format_of
+from stream_bayes.sinks.selection import Selection
 from stream_bayes.spark.chain import located
 from stream_bayes.spark.limits import streams
 from stream_bayes.spark.tasks import Outcome, Report, executor_sinks
@@ -111,7 +109,9 @@ class Results:
         state = state or {}
         self._outputs: dict[str, JoinedLines | JoinedParquet] = {}
         for sink in executor_sinks(config):
-            name = output_name(config, [sink.path], sink.format, sink.chosen_columns(plan.info))
+            name = output_name(
+                config, [sink.path], sink.format, Selection(sink, plan.info).all_columns
+            )
             self._outputs[name] = self._open(sink, state.get(name))
             closing.callback(self._outputs[name].close)
         self._rejects = Rejects(config.rejects, in_place=self._in_place)
@@ -138,8 +138,7 @@ class Results:
         for report, shift in zip(reports, line_shifts, strict=False):
             if isinstance(report.fault, Refusal):
                 refusals = [located(report.fault, report.split, shift)]
-                found = Extracted(pl.DataFrame(), 0, 0, 0, refusals)
-                stop_at_bad_row(self._plan.config, report.split.source, found)
+                stop_at_bad_row(self._plan.config, report.split.source, refusals)
             elif report.fault:
                 raise report.fault
         for report, shift in zip(reports, line_shifts, strict=True):
@@ -183,7 +182,9 @@ def keep_earlier_columns(plan: Plan, ledger: State) -> None:
     exact_only, sinks = ledger.setdefault("exact_only", older), list(config.sinks)
     for place, (name, sink) in files.items():
         if name in exact_only:
-            columns = sink.resumed_columns(sink.chosen_columns(plan.info), {})
+            selection = Selection(sink, plan.info)
+            selection.start({})
+            columns = tuple(selection.all_columns)
             sinks[place] = sink.model_copy(update={"columns": columns})
     plan.config = config.model_copy(update={"sinks": sinks})
 
@@ -207,12 +208,12 @@ def require_fields(config: Config, marks: State) -> None:
 def gather(plan: Plan, states: Iterable[Path], keys: int) -> bool:
     """Merge the buckets' states into the plan's posteriors, if the driver may hold them all."""
     config = plan.config
-    if keys <= plan.posteriors.index.limit:
-        tracked = plan.posteriors.store.dependence is not None
-        plan.posteriors = PosteriorTable.of_layout(plan.layout)
-        plan.posteriors.store.track(tracked)
+    if keys <= plan.model.posteriors.index.limit:
+        tracked = plan.model.posteriors.store.dependence is not None
+        plan.model.posteriors = PosteriorTable.of_layout(plan.model.layout)
+        plan.model.posteriors.store.track(tracked)
         for state in states:
-            plan.posteriors.absorb(load_posteriors(state))
+            plan.model.posteriors.absorb(load_posteriors(state))
         return True
     excess = f"{keys:,} keys are more than `max_keys` lets the driver hold"
     on_driver = [sink for sink in config.sinks if sink not in executor_sinks(config)]
@@ -234,7 +235,7 @@ def driver_sinks(
         closing.callback(sink.close)
         sink.start(None)
         for each in rows:
-            if sink.measures is not None:
+            if sink.measures(each.layout) is not None:
                 sink.write(each)
-        sink.finish(plan.final())
+        sink.finish([plan.model.final()])
     return sinks

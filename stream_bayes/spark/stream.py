@@ -94,7 +94,9 @@ class Stream:
                 return False
             self._show()
             if config.save:
-                archive.save({**plan.state(), "sources": self._places()}, "posteriors", config.save)
+                archive.save(
+                    {**plan.model.state(), "sources": self._places()}, "posteriors", config.save
+                )
         return True
 
     def _open(self, closing: contextlib.ExitStack) -> None:
@@ -131,8 +133,8 @@ class Stream:
         chosen = config.engine.buckets or _BUCKETS_PER_CORE * spark.sparkContext.defaultParallelism
         buckets = ledger.setdefault("buckets", chosen if config.model.by else 1)
         plan, scratch = self._plan, self._folder / "parts"
-        final = plan.info.default_columns
-        self._job = job = Job(plan.config, plan.layout, scratch, buckets, final_columns=final)
+        final = plan.model.info.default_columns
+        self._job = job = Job(plan.config, plan.model.layout, scratch, buckets, final_columns=final)
         with writing(self._folder):
             job.scratch.mkdir(exist_ok=True)
             (self._folder / "posteriors").mkdir(exist_ok=True)
@@ -218,7 +220,7 @@ class Stream:
             name: {
                 "type": self._config.sources[name].type,
                 "position": source.position(ledger["first"][name], ledger["marks"][name]),
-                "extractor": ledger["extractors"].get(name),
+                "models": {"": {"extractor": ledger["extractors"].get(name)}},
             }
             for name, source in self._sources.items()
         }

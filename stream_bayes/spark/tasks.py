@@ -28,6 +28,7 @@ from stream_bayes.pipeline.intake import first_to_stop_at, make_derivation, make
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.saved import load_posteriors
+from stream_bayes.pipeline.writer import Writer
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.spark.limits import streams
@@ -169,37 +170,41 @@ def run_bucket(job: Job, bucket: int, payloads: Iterable[bytes], state: State | 
     ]
     with warnings_into([]):  # the driver's plan has given them
         plan = Plan(job.config.model_copy(update={"sinks": sinks, "checkpoint": None}))
-    plan.posteriors.store.track(needs_design_effect(job.asked))  # by the driver's sinks too
+    plan.model.posteriors.store.track(needs_design_effect(job.asked))  # by the driver's sinks too
     if state:
-        plan.posteriors.restore(state["posteriors"])
+        plan.model.posteriors.restore(state["posteriors"])
     elif job.start_from:
-        _start_from(job.start_from, plan.posteriors, bucket, job.buckets)
+        _start_from(job.start_from, plan.model.posteriors, bucket, job.buckets)
     kept, taken = _KeptRows(job.asked), 0
     if job.returns_rows:
-        plan.sinks.append(kept)
-        plan.consumers.append(kept)
+        plan.model.sinks.append(kept)
     with contextlib.ExitStack() as closing:
         for sink in plan.sinks:
             closing.callback(sink.close)
             sink.start(None)
-        processor = closing.enter_context(contextlib.closing(Processor(plan)))
+        writer = closing.enter_context(contextlib.closing(Writer(plan)))
+        processor = Processor(plan, plan.model, writer)
         for contents in map(unpacked, payloads):
-            settle_time_kind(plan.layout, contents["time_kind"])
+            settle_time_kind(plan.model.layout, contents["time_kind"])
             taken += contents["count"]
             if "rows" in contents:
                 for rows in contents["rows"].iter_slices(_ROWS_AT_ONCE):
                     processor.take(rows, time.time())
             else:
-                plan.posteriors.absorb(PosteriorTable.from_state(contents["posteriors"]))
-        processor.drain()
-        final = plan.final()
+                plan.model.posteriors.absorb(PosteriorTable.from_state(contents["posteriors"]))
+        writer.drain()
+        final = plan.model.final()
         for sink in plan.sinks:
-            sink.finish(final)
+            sink.finish([final])
             sink.publish()
     with writing(folder):
         folder.mkdir(exist_ok=True)
-        archive.dump({"posteriors": plan.posteriors.state()}, "posteriors", folder / STATE_FILE)
-    return Outcome(bucket, folder, taken, plan.posteriors.key_count, len(final) > 0, kept.rows)
+        archive.dump(
+            {"posteriors": plan.model.posteriors.state()}, "posteriors", folder / STATE_FILE
+        )
+    return Outcome(
+        bucket, folder, taken, plan.model.posteriors.key_count, len(final) > 0, kept.rows
+    )
 
 
 def _start_from(path: Path, posteriors: PosteriorTable, bucket: int, buckets: int) -> None:
@@ -211,8 +216,11 @@ def _start_from(path: Path, posteriors: PosteriorTable, bucket: int, buckets: in
 
 class _KeptRows(Sink):
     def __init__(self, asked: Sequence[str]) -> None:
-        self.measures = tuple(asked)
+        self._asked = tuple(asked)
         self.rows: list[Rows] = []
+
+    def measures(self, layout: Layout) -> tuple[str, ...]:
+        return self._asked
 
     def write(self, rows: Rows) -> None:
         self.rows.append(replace(rows))

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from stream_bayes.errors import StateError
+from stream_bayes.errors import StateError, suggestion
 from stream_bayes.support.files import replacing
 from stream_bayes.support.types import State
 
@@ -87,3 +87,22 @@ def load(file: Path | IO[bytes], *kinds: str) -> State:
 def load_saved(path: Path) -> State:
     """A saved state, or the one in a checkpoint's folder, which a run only ever replaces whole."""
     return load(path / CHECKPOINT_FILE if path.is_dir() else path, "posteriors", "checkpoint")
+
+
+def models_in(state: State) -> dict[str, State]:
+    """By name. A lone model has none, and its state stands at the top of the tree."""
+    models: dict[str, State] = state.get("models") or {"": state}
+    return models
+
+
+def with_models(models: dict[str, State]) -> State:
+    return models.get("") or {"models": models}
+
+
+def model_in(state: State, name: str | None) -> State:
+    """The one with this name, which may be left out if there is no other."""
+    models = models_in(state)
+    if name not in models and (name or len(models) > 1):
+        hint = "Its one model has no name." if "" in models else suggestion(name or "", models)
+        raise StateError(f"name one of the state's models. {hint}")
+    return models[name or next(iter(models))]

@@ -14,6 +14,7 @@ from stream_bayes.table.measures import ROBUST, Measurer, Odds, line_of
 from stream_bayes.table.model import Model
 
 FUSED = "fused"
+MODEL = "model"  # the column that rows begin with under `models:`
 _PER_ROW = (
     *("key_ids", "source_ids", "states", "before", "effects"),
     *("values", "sizes", "weights", "times", "time_text", "categories"),
@@ -28,6 +29,8 @@ class Layout:
     sources: tuple[str, ...] = ("data",)
     by: tuple[str, ...] = ()
     time: str | None = None
+    name: str = ""  # the model's, under `models:`
+    observed: str = ""  # the model's `value`, as it was typed
     # Day numbers or calendar times; known once a row has been read. Both count in seconds.
     time_kind: Literal["number", "moment"] | None = None
     # Whether n simply counts rows. Then it is an integer, which is three times as quick to write.
@@ -58,16 +61,23 @@ class Layout:
         return {"sources": sources, "by": list(self.by), "time": times}
 
     def state(self) -> State:
-        return {**vars(self), "model": self.model.state()}
+        stored = ("sources", "by", "time", "time_kind", "whole_n")
+        return {name: getattr(self, name) for name in stored} | {"model": self.model.state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         model = Model.from_state(state["model"])
         return cls(model, tuple(state["sources"]), tuple(state["by"]), state["time"])
 
+    @property
+    def leading(self) -> tuple[str, ...]:
+        """The columns that every row begins with."""
+        names = (self.name and MODEL, "source", *self.by, self.time, self.model.facet)
+        return tuple(filter(None, names))
+
     def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
-        """Once each, and without the columns that every row begins with."""
-        leading = {"source", *self.by, self.time, self.model.facet}
+        """Once each, and without the `leading` columns."""
+        leading = self.leading
         return tuple(dict.fromkeys(name for name in columns if name not in leading))
 
 

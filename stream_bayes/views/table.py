@@ -11,7 +11,7 @@ import polars as pl
 
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import MODEL, Rows
 from stream_bayes.views import numbers
 
 _BOUNDS = {kind + end for kind in ("", "robust_", "predictive_") for end in ("lower", "upper")}
@@ -104,6 +104,8 @@ def print_lines(rows: Rows, columns: Sequence[str]) -> None:
         [f"{_quoted(printable(name))}={_quoted(cell)}" for cell in cells]
         for name, cells in cells_of(framed(rows, columns)).items()
     ]
+    if rows.layout.name:
+        pairs.insert(0, [f"{MODEL}={_quoted(printable(rows.layout.name))}"] * len(rows))
     print("".join(" ".join(line) + "\n" for line in zip(*pairs, strict=True)), end="", flush=True)
 
 

@@ -47,7 +47,7 @@ def test_every_row_is_accounted_for():
 def test_needs():
     everything = roles("status >= 500", by=("host", "n"), size="n", weight="w", time="t")
     assert Extractor(everything, 'level == "info"').needs == Needs(
-        ("host", "n", "t", "status", "w", "level"), frozenset({"status", "w"}), "status"
+        ("host", "n", "t", "status", "w", "level"), {"status", "w"}, {"status"}
     )
 
 

@@ -22,7 +22,7 @@ def read_in_splits(config, size, scratch):
     from stream_bayes.spark.parcels import unpacked
     from stream_bayes.spark.tasks import Job, read_splits, reports_in
 
-    job = Job(config, Plan(config).layout, scratch, buckets=1, returns_rows=True)
+    job = Job(config, Plan(config).model.layout, scratch, buckets=1, returns_rows=True)
     splits = cut(config, whole_inputs(config, {}), size)
     for passes in range(1, 5):
         *parcels, last = read_splits(job, 0, splits)

@@ -65,11 +65,11 @@ def config(tmp_path, frame, **more):
 def test_the_default_limit_on_keys_counts_the_analyses(tmp_path):
     frame = pl.DataFrame({"k": [1], "x": 1, "t": 1})
     plain = Plan(load_config(config(tmp_path, frame, sinks=[{"type": "console", "columns": "n"}])))
-    assert plain.posteriors.index.limit == 20_000_000
+    assert plain.model.posteriors.index.limit == 20_000_000
     for analysis in ("changes", "anomalies"):
         plan = Plan(load_config(config(tmp_path, frame, **{analysis: True})))
-        stage = plan.stages[analysis]
-        assert 500 < stage.key_bytes < 4e9 / plan.posteriors.index.limit
+        stage = plan.model.stages[analysis]
+        assert 500 < stage.key_bytes < 4e9 / plan.model.posteriors.index.limit
     with pytest.raises(InputError, match="more than 2 keys"):
         run(config(tmp_path, pl.DataFrame({"k": [1, 2, 3], "x": 1, "t": 1}), max_keys=2))
 

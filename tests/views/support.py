@@ -45,7 +45,7 @@ def scene_of(folder, table, **options):
     sinks = [{"type": "report", "path": str(folder / "report.html")}, *options.pop("sinks", [])]
     plan = Plan(load_config(config_of(folder, table, sinks, **options)))
     Runner(plan).run()
-    return plan.sinks[0]._scene(plan.final())
+    return plan.sinks[0]._scene(plan.model.final())
 
 
 def data_of(report):

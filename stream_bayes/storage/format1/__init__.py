@@ -25,4 +25,17 @@ def upgraded(tree: State) -> State:
     if "stages" in tree:
         stages = tree["stages"].items()
         new["stages"] = {n: _STAGES[n](own, tree) if n in _STAGES else own for n, own in stages}
+    if "sources" in tree:
+        new["sources"] = {name: _source(entry) for name, entry in tree["sources"].items()}
+    if "sinks" in tree:  # a view's history is now kept for each model
+        sinks = tree["sinks"].items()
+        new["sinks"] = {n: {"models": {"": own}} if "summary" in own else own for n, own in sinks}
     return new
+
+
+def _source(entry: State) -> State:
+    """Each model now reads a source in its own way, and counts the rows that it used."""
+    own = {"extractor": entry["extractor"], "counts": entry.get("counts", {})}
+    return {name: part for name, part in entry.items() if name != "extractor"} | {
+        "models": {"": own}
+    }

@@ -1,0 +1,122 @@
+"""Which rows and columns a sink passes on, and their one shape where it takes several models."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from stream_bayes.errors import ConfigError
+from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
+from stream_bayes.sinks.formats import json_frame, typed_frame
+from stream_bayes.support.settings import Count, Names
+from stream_bayes.support.types import State
+from stream_bayes.table.measures import ROBUST_MEASURES, check_columns, line_of
+from stream_bayes.table.memory import STEP
+from stream_bayes.table.rows import MODEL, Layout, Rows
+
+Framer = Callable[[Rows, Sequence[str]], pl.DataFrame]
+
+
+class RowSinkSettings(SinkSettings):
+    """For sinks that pass on the rows themselves."""
+
+    columns: Names | None = Field(
+        None, description="The measures to write. Only what is asked for is computed."
+    )
+    rows: Literal["all", "final", "alerts"] = Field(
+        "all", description="Every row, the last of each key, or those where an alert fires."
+    )
+    every: Count = Field(1, description="With `rows: all`, keep every n-th step of each key.")
+
+    @property
+    def shown(self) -> tuple[str, ...] | None:
+        return self.columns
+
+
+class Selection:
+    def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
+        self._settings, self._models = settings, run.models
+        if settings.rows == "alerts" and not any("alert" in m.columns for m in run.models):
+            raise ConfigError(
+                f"the {settings.type} sink writes alerts, but there are no `alerts` rules"
+            )
+        known = [name for m in run.models for name in (*m.layout.leading, *m.columns)]
+        check_columns(settings.columns or (), known)
+        self._columns = {model.layout.name: self._chosen(model) for model in run.models}
+        self._blanks: list[Rows] = []
+
+    def _chosen(self, model: ModelInfo) -> tuple[str, ...]:
+        settings = self._settings
+        if settings.columns:
+            names = model.layout.measures_among(settings.columns)
+            return tuple(name for name in names if name in model.columns or line_of(name))
+        final = settings.rows == "final" and settings.type != "console"
+        return model.final_columns if final else model.default_columns
+
+    def columns(self, layout: Layout) -> tuple[str, ...]:
+        return self._columns[layout.name]
+
+    @property
+    def all_columns(self) -> list[str]:
+        chosen = [name for columns in self._columns.values() for name in columns]
+        typed = [name for name in self._settings.columns or () if name in chosen]
+        return list(dict.fromkeys([*typed, *chosen]))
+
+    def start(self, state: State | None) -> None:
+        """An output that was begun without the robust columns goes on without them."""
+        if state is not None and not self._settings.columns:
+            lacking = set(ROBUST_MEASURES) - set(state.get("columns", ()))
+            for name, columns in self._columns.items():
+                self._columns[name] = tuple(column for column in columns if column not in lacking)
+        if len(self._models) > 1:
+            self._blanks = [model.final().take(slice(0)) for model in self._models]
+
+    def state(self) -> State:
+        return {"columns": self.all_columns}
+
+    def select(self, rows: Rows) -> Rows:
+        """The rows to write as they pass."""
+        settings = self._settings
+        if settings.rows == "alerts" and "alert" in rows.extras:
+            return rows.take(np.flatnonzero(rows.extras["alert"].is_not_null().to_numpy()))
+        if settings.rows != "all":
+            return rows.take(slice(0))
+        if settings.every == 1:
+            return rows
+        steps = rows.measure("step") if rows.fused else rows.states[:, STEP]
+        return rows.take(np.flatnonzero(steps.astype(np.int64) % settings.every == 0))
+
+    def frame(self, rows: Rows, framer: Framer = typed_frame) -> pl.DataFrame:
+        """With the model's own columns only."""
+        frame, name = framer(rows, self.columns(rows.layout)), rows.layout.name
+        if not name:
+            return frame
+        names = pl.Series(MODEL, [name], pl.Enum(list(self._columns)))
+        return pl.DataFrame([names.new_from_index(0, len(frame)), *frame])
+
+    def json_lines(self, rows: Rows) -> bytes:
+        return self.frame(rows, json_frame).write_ndjson().encode()
+
+    def table(self, rows: Rows, framer: Framer = typed_frame) -> pl.DataFrame:
+        """With the columns of all the models, in the same order and types for each."""
+        frame = self.frame(rows, framer)
+        if not self._blanks:
+            return frame
+        blanks = [self.frame(blank, framer) for blank in self._blanks]
+        types = pl.concat(blanks, how="diagonal_relaxed").schema
+        measures = [name for name in self.all_columns if name in types]
+        return frame.select(
+            (pl.col(name) if name in frame else pl.lit(None)).cast(types[name]).alias(name)
+            for name in (*(name for name in types if name not in measures), *measures)
+        )
+
+
+class RowSink(Sink):
+    def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
+        self._run, self._selection = run, Selection(settings, run)
+        self._only_final = settings.rows == "final"
+
+    def measures(self, layout: Layout) -> tuple[str, ...] | None:
+        return None if self._only_final else self._selection.columns(layout)
