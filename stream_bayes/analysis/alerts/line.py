@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_bayes.analysis.alerts_calm import calm_widening
+from stream_bayes.analysis.alerts.calm import calm_widening
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.types import Flags, Floats, Ids

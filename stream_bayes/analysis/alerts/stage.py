@@ -2,27 +2,32 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from stream_bayes.analysis.alerts_calm import CALM_WIDTH
-from stream_bayes.analysis.alerts_rules import Rule
+from stream_bayes.analysis.alerts.calm import CALM_WIDTH
+from stream_bayes.analysis.alerts.episodes import MARKS_WIDTH, Marks, follow
+from stream_bayes.analysis.alerts.events import Event
+from stream_bayes.analysis.alerts.rules import Rule
+from stream_bayes.analysis.alerts.words import Turn
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.capabilities import Averages, needing
-from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.text import printable, reveal
 from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout, Rows
 
-log = logging.getLogger(__name__)
+log = logging.getLogger(__package__)
 SEPARATOR = ", "  # between the names of rules that fire on one row
 _MOST_LOGGED = 100  # at a time
+_TURNS = "_turns of "  # and a title: a hidden column, from which `events` are made when asked for
 _FACTS = ("step", "mean", "lower", "upper", "change_step", "lift", "bias")
 
 
@@ -42,17 +47,7 @@ class AlertSettings(StageSettings):
             needing(Averages, posteriors.layout.model.family, "an alert")
         for rule in self.rules:
             rule.check_against(posteriors.layout, columns)
-        return Alerts(self.rules, posteriors, columns)
-
-
-def _fire_once(episodes: Flags, places: Ids, begins: Flags, ends: Flags, fires: Flags) -> None:
-    for i in range(len(places)):
-        at = places[i]
-        fires[i] = begins[i] and not episodes[at]
-        episodes[at] = begins[i] or (episodes[at] and not ends[i])
-
-
-_fire = Kernel(_fire_once)
+        return Alerts(self.rules, posteriors)
 
 
 def describe(row: Mapping[str, Any], layout: Layout) -> str:
@@ -64,14 +59,11 @@ def describe(row: Mapping[str, Any], layout: Layout) -> str:
 
 
 class Alerts(Stage):
-    columns, default_columns = ("alert", "alert_note"), ("alert",)
+    columns, default_columns = ("alert", "alert_ended", "alert_note"), ("alert",)
     final_columns = ("alert_note",)
 
-    def __init__(
-        self, rules: Sequence[Rule], posteriors: PosteriorTable, columns: Sequence[str]
-    ) -> None:
-        self._rules, self._posteriors = rules, posteriors
-        self._facts = [name for name in _FACTS if name in columns]
+    def __init__(self, rules: Sequence[Rule], posteriors: PosteriorTable) -> None:
+        self.rules, self._posteriors = rules, posteriors
         family, self._each = posteriors.layout.model.family, posteriors.layout.model.rows_each
         self._width = len(posteriors.layout.source_names) * self._each
         self.measures = tuple(name for rule in rules for name in rule.measures(family))
@@ -79,43 +71,86 @@ class Alerts(Stage):
         self._kept = {
             "episodes": {r.title: KeyedArray(self._width, dtype=np.bool_) for r in rules},
             "calm": {r.title: KeyedArray(self._width, CALM_WIDTH) for r in rules if not r.when},
+            "marks": {r.title: KeyedArray(self._width, MARKS_WIDTH) for r in rules},
         }
         self.keyed = {
             f"{kind} of {title}": array
             for kind, arrays in self._kept.items()
             for title, array in arrays.items()
         }
-        self._lines: list[str] = []
-        self._unlogged = 0
+        self._unlogged: list[Event] = []
+        self._too_many = 0
 
     def annotate(self, rows: Rows) -> Rows:
-        fired, own_places = {}, self._places(rows, rows.source_ids)
-        for rule in self._rules:
+        opened, ended, turns = {}, {}, {}
+        own_places = self._places(rows, rows.source_ids)
+        for rule in self.rules:
             about, begins, ends = rule.judge(rows, self._calm(rule), own_places)
-            fires = fired[rule.title] = np.empty(len(rows), np.bool_)
-            flags = (frozen(begins, np.bool_), frozen(ends, np.bool_))
-            places = self._places(rows, about)
-            _fire.for_rows(len(rows))(self._episodes(rule), places, *flags, fires)
-            for source in np.unique(about[fires & (about != rows.source_ids)]):
+            kept, places = (self._episodes(rule), self._marks(rule)), self._places(rows, about)
+            opens, closes, marks = follow(rule, rows, kept, places, begins, ends)
+            at = np.flatnonzero(opens | closes)
+            turns[_TURNS + rule.title] = _sparse(len(rows), at, closes[at], about[at], marks)
+            opened[rule.title], ended[rule.title] = opens, closes & rule.lasts
+            for source in np.unique(about[opens & (about != rows.source_ids)]):
                 # The row is another source's, so the alert must say whose it is.
-                named = fires & (about == source) & (about != rows.source_ids)
+                named = opens & (about == source) & (about != rows.source_ids)
                 name = rows.layout.sources[source].replace(SEPARATOR, " ")
-                fired[f"{rule.title} ({name})"] = named
-                fires &= ~named
-        names = _names(fired)
-        rows = rows.with_extras(alert=names, alert_note=names.clear(len(rows)))
-        firing = names.is_not_null().arg_true().to_numpy().astype(np.int64)
-        if len(shown := firing[: _MOST_LOGGED - len(self._lines)]):
-            frame = rows.take(shown).frame(["alert", *self._facts])
-            self._lines += [describe(row, rows.layout) for row in frame.iter_rows(named=True)]
-        self._unlogged += len(firing) - len(shown)
+                opened[f"{rule.title} ({name})"] = named
+                opens &= ~named
+        names = _names(opened)
+        columns = {
+            "alert": names,
+            "alert_ended": _names(ended),
+            "alert_note": names.clear(len(rows)),
+        }
+        rows = rows.with_extras(**columns, **turns)
+        at = turning(rows)
+        shown = at[: max(_MOST_LOGGED - len(self._unlogged), 0)]
+        self._unlogged += (
+            [event for _, event in self.events(rows.take(shown))] if len(shown) else []
+        )
+        self._too_many += len(at) - len(shown)
         return rows
+
+    def events(self, rows: Rows) -> list[tuple[int, Event]]:
+        """What opens or ends on these rows, each with its row's index. Any thread may ask."""
+        if not len(at := turning(rows)):
+            return []
+        rows, found = rows.take(at), []
+        shown = [name for name in rows.extras if not name.startswith(_TURNS)]
+        records = rows.frame(["step", *shown]).rows(named=True)
+        assert rows.values is not None
+        for rule in self.rules:
+            turns, watched = rows.extras[_TURNS + rule.title], rule.watched(rows)
+            for i in turns.is_not_null().arg_true():
+                ended, source, *marks = np.frombuffer(turns[i]).tolist()
+                turn = Turn(
+                    rule,
+                    rows.layout,
+                    records[i],
+                    source=rows.layout.source_names[int(source)],
+                    key_id=int(rows.key_ids[i]),
+                    ended=bool(ended),
+                    marks=Marks(*marks),
+                    watched=float(watched[i]),
+                    value=float(rows.values[i]),
+                    size=1.0 if rows.sizes is None else float(rows.sizes[i]),
+                    time=None if rows.times is None else float(rows.times[i]),
+                )
+                if rule.lasts or not ended:
+                    found.append((int(at[i]), turn.event()))
+        return sorted(found, key=itemgetter(0))
+
+    def is_open(self, title: str, key_id: int) -> bool:
+        """Whether a rule of this title has an episode open for the key, in any source."""
+        episodes = self._kept["episodes"].get(title)
+        return bool(episodes and episodes.used[key_id : key_id + 1].any())
 
     def annotate_final(self, rows: Rows) -> Rows:
         """A final row names the rules whose episodes are still open. Its note names those of them
         that it would not fire."""
         places, still_open, eased = self._places(rows, rows.source_ids), {}, {}
-        for rule in self._rules:
+        for rule in self.rules:
             is_open = still_open[rule.title] = self._episodes(rule)[places]
             eased[rule.title] = np.zeros(len(rows), np.bool_)
             if len(at := np.flatnonzero(is_open)):
@@ -123,19 +158,24 @@ class Alerts(Stage):
                     rows.take(at), self._calm(rule), frozen(places[at], np.int64)
                 )
         note = _names(eased) + " fired earlier and is still open, though it would not fire now"
-        return rows.with_extras(alert=_names(still_open), alert_note=note)
+        return rows.with_extras(
+            alert=_names(still_open), alert_ended=note.clear(len(rows)), alert_note=note
+        )
 
     @property
     def urgent(self) -> bool:
-        return bool(self._lines)
+        return bool(self._unlogged)
 
     def committed(self) -> None:
         """Only now is it certain that a restart won't come upon these alerts again."""
-        for line in self._lines:
-            log.warning("alert %s", line)
-        if self._unlogged:
-            log.warning("%d more alerts. A sink with `rows: alerts` gets them all.", self._unlogged)
-        self._lines, self._unlogged = [], 0
+        for event in self._unlogged:
+            event.log()
+        if self._too_many:
+            log.warning(
+                "%d more rows open or end an alert. A sink with `rows: alerts` gets every alert.",
+                self._too_many,
+            )
+        self._unlogged, self._too_many = [], 0
 
     def _places(self, rows: Rows, sources: Ids) -> Ids:
         """Each of a list of quantiles has episodes of its own."""
@@ -145,6 +185,10 @@ class Alerts(Stage):
 
     def _episodes(self, rule: Rule) -> Flags:
         return self._kept["episodes"][rule.title].grow(self._posteriors.key_count).reshape(-1)
+
+    def _marks(self, rule: Rule) -> Floats:
+        marks = self._kept["marks"][rule.title]
+        return marks.grow(self._posteriors.key_count).reshape(-1, MARKS_WIDTH)
 
     def _calm(self, rule: Rule) -> Floats:
         calm = self._kept["calm"].get(rule.title)
@@ -166,6 +210,19 @@ class Alerts(Stage):
             for title, array in self._kept[kind].items():
                 if reveal(title) in stored:
                     array.restore(stored[reveal(title)].reshape(-1, *array.rows.shape[1:]))
+
+
+def turning(rows: Rows) -> Ids:
+    """The indices of the rows on which an episode opens or ends."""
+    turns = rows.extras["alert"].is_not_null() | rows.extras["alert_ended"].is_not_null()
+    return turns.arg_true().to_numpy().astype(np.int64)
+
+
+def _sparse(length: int, at: Ids, *figures: NDArray[Any]) -> pl.Series:
+    """A column that holds the bytes of these figures, as floats, on a few rows only."""
+    column = pl.repeat(None, length, dtype=pl.Binary, eager=True)
+    packed = [row.tobytes() for row in np.column_stack(figures)]
+    return column.scatter(at, pl.Series(packed)) if packed else column
 
 
 def _names(flags: Mapping[str, Flags]) -> pl.Series:
