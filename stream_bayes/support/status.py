@@ -2,6 +2,9 @@
 
 import time
 from dataclasses import astuple, dataclass, field
+from typing import Literal
+
+SourceState = Literal["ok", "silent", "unusable", "disconnected"]
 
 
 @dataclass
@@ -18,11 +21,25 @@ class Counts:
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
+@dataclass(frozen=True)
+class SourceHealth:
+    """Times are seconds since 1970, or None before the first such row."""
+
+    state: SourceState = "ok"
+    last_row_at: float | None = None
+    last_good_row_at: float | None = None
+    # How old its latest row was when the run took it in: by its time, or else since it was read.
+    lag_seconds: float | None = None
+    alerts: tuple[str, ...] = ()  # the rules on it whose episodes are open
+
+
 @dataclass
 class Status:
     """Times are seconds since 1970. Any thread may read it."""
 
     counts: dict[str, Counts]
+    # Of the live sources, by name. A value is replaced, and never changed.
+    health: dict[str, SourceHealth] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
     checkpointed_at: float | None = None
     # How long the latest batch took from its source to the last sink.
