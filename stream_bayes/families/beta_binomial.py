@@ -12,7 +12,7 @@ from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MASS, MEAN, credibility
 from stream_bayes.families.mixing import log_rising, mix_moments
 from stream_bayes.special.counts import MOST_DRAWN, beta_binomial_quantile
-from stream_bayes.special.logs import count_deviance, log_factorial, log_rise
+from stream_bayes.special.logs import count_deviance, log_factorial, log_gamma, log_rise
 from stream_bayes.special.shapes.beta import Beta, beta_moments
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
@@ -132,7 +132,7 @@ class BetaBinomialFamily(Pools, Predicts, Reverts):
     @jitable
     def log_normaliser(params: Params) -> float:
         alpha, beta = params
-        return math.lgamma(alpha) + math.lgamma(beta) - math.lgamma(alpha + beta)
+        return log_gamma(alpha) + log_gamma(beta) - log_gamma(alpha + beta)
 
     @staticmethod
     @jitable

@@ -8,14 +8,45 @@ from stream_bayes.support.compiled import jitable
 
 _TABULATED = 1024
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1.0) for count in range(_TABULATED)])
+LOG_ROOT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
+_SERIES_FROM = 12.0
+
+
+@jitable
+def _stirling_series(x: float) -> float:
+    r = 1.0 / (x * x)
+    last = 1 / 1680 - r * (1 / 1188 - r * 691 / 360360)
+    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * last))) / x
+
+
+@jitable
+def log_gamma(x: float) -> float:
+    """For x > 0. `math.lgamma` would round differently when compiled."""
+    if x <= 0.0 or x == math.inf:
+        return math.inf
+    if x == 1.0 or x == 2.0:
+        return 0.0
+    product = 1.0
+    while x < _SERIES_FROM:
+        product, x = product * x, x + 1.0
+    rest = LOG_ROOT_TWO_PI + _stirling_series(x)
+    return (x - 0.5) * math.log(x) - x - math.log(product) + rest
+
+
+@jitable
+def stirling_rest(x: float) -> float:
+    """What `log_gamma` has beyond Stirling's formula."""
+    if x >= _SERIES_FROM:
+        return _stirling_series(x)
+    return log_gamma(x) - (x - 0.5) * math.log(x) + x - LOG_ROOT_TWO_PI
 
 
 @jitable
 def log_factorial(count: float) -> float:
-    # Compiled, lgamma costs more than the rest of a row's update together.
+    # `log_gamma` costs more than the rest of a row's update together.
     if 0.0 <= count < _TABULATED and count == int(count):
         return float(_LOG_FACTORIALS[int(count)])
-    return math.lgamma(count + 1.0)
+    return log_gamma(count + 1.0)
 
 
 @jitable
@@ -23,7 +54,7 @@ def log_rise(start: float, steps: float) -> float:
     """lgamma(start + steps) - lgamma(start), by Stirling's series where those two would cancel."""
     end = start + steps
     if start < _TABULATED:
-        return math.lgamma(end) - math.lgamma(start)
+        return log_gamma(end) - log_gamma(start)
     leading = (start - 0.5) * math.log1p(steps / start) + steps * (math.log(end) - 1.0)
     return leading - steps / end / (12.0 * start)
 
@@ -33,7 +64,7 @@ def log_gamma_integral(alpha: float, beta: float) -> float:
     """Of x^(alpha - 1) exp(-beta x); NaN where that has none."""
     if alpha <= 0.0 or beta <= 0.0:
         return math.nan
-    return math.lgamma(alpha) - alpha * math.log(beta)
+    return log_gamma(alpha) - alpha * math.log(beta)
 
 
 @jitable

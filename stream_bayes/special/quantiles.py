@@ -10,7 +10,7 @@ from stream_bayes.special.solver import HUGE, solve_rows
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats
 
-_SOLVER = Kernel(solve_rows)
+_SOLVER = Kernel(solve_rows, interpreted_rows=8_000, allocates=False)
 _normal_quantile = NormalDist().inv_cdf
 
 

@@ -6,12 +6,12 @@ the t, Beta and Gamma quantiles that follow from it.
 
 import math
 
+from stream_bayes.special.logs import LOG_ROOT_TWO_PI, stirling_rest
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 
 HUGE = 1e30  # a larger parameter moves Y by less than a rounding error
 _TINY = 1e-100
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _MAX_EXPONENT = 700.0
 
 
@@ -42,14 +42,6 @@ def fisher_t(df: float, z: float) -> float:
     third = (((3 * w + 19) * w + 17) * w - 15) / 384
     fourth = ((((79 * w + 776) * w + 1482) * w - 1920) * w - 945) / 92160
     return z * (1 + (first + (second + (third + fourth / df) / df) / df) / df)
-
-
-@jitable
-def _stirling_error(x: float) -> float:
-    if x < 15:
-        return math.lgamma(x) - (x - 0.5) * math.log(x) + x - _LOG_ROOT_TWO_PI
-    r = 1 / (x * x)
-    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
 
 
 @jitable
@@ -101,8 +93,8 @@ def _tail_at(
 @jitable
 def _search(a: float, b: float, tail: float, side: float, start: float) -> float:
     """The y beyond which `tail` lies, on the given side. Needs a <= b; `start` may be NaN."""
-    log_peak = 0.5 * math.log(a * b / (a + b)) - _LOG_ROOT_TWO_PI
-    log_peak += _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
+    log_peak = 0.5 * math.log(a * b / (a + b)) - LOG_ROOT_TWO_PI
+    log_peak += stirling_rest(a + b) - stirling_rest(a) - stirling_rest(b)
     target, log_rest = math.log(tail), math.log1p(-tail)
     log_lower, log_upper = (target, log_rest) if side > 0 else (log_rest, target)
     # The density lies under its two exponential asymptotes, and their tails bracket the answer.

@@ -83,8 +83,8 @@ def _read_surface(
 
 
 _READERS: dict[int, Kernel[..., tuple[int, int]]] = {
-    1: Kernel(_read_curve, interpreted_rows=0),
-    2: Kernel(_read_surface, interpreted_rows=0),
+    1: Kernel(_read_curve, interpreted_rows=0, allocates=False),
+    2: Kernel(_read_surface, interpreted_rows=0, allocates=False),
 }
 
 

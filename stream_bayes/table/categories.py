@@ -20,6 +20,7 @@ from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFami
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.rules.rows import Observed
+from stream_bayes.special.logs import log_gamma
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids, State
@@ -74,7 +75,7 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
                     seen += 1.0 - entries[other, DECLARED]
                 if evidence:
                     prior = entries[other, PRIOR]
-                    log_evidence += math.lgamma(prior + count) - math.lgamma(prior)
+                    log_evidence += log_gamma(prior + count) - log_gamma(prior)
                 other = int(entries[other, PREVIOUS]) - 1
         prior = entries[cell, PRIOR]
         count = peek(states, queues, nodes, cell, now, span, timed or not windowed)[0] * scale
@@ -83,7 +84,7 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
             rest -= prior
         if rest <= 0.0:
             rest = alpha
-        log_evidence += math.lgamma(prior + rest) - math.lgamma(prior + rest + n) if evidence else 0
+        log_evidence += log_gamma(prior + rest) - log_gamma(prior + rest + n) if evidence else 0
         into[at, N], into[at, COUNT], into[at, REST] = n, prior + count, rest + max(n - count, 0.0)
         into[at, LOG_EVIDENCE], into[at, LAST_SIZE] = log_evidence, 1.0
         into[at, STEP], into[at, CLOCK] = totals[slot, STEP], totals[slot, CLOCK]

@@ -55,7 +55,7 @@ def _number_rows(
     return len(high), count
 
 
-_number = Kernel(_number_rows)
+_number = Kernel(_number_rows, allocates=False)
 
 
 def hash_keys(keys: pl.DataFrame) -> Hashes:

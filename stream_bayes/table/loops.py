@@ -189,7 +189,7 @@ def describe(family: type[Family], algebra: Algebra) -> Loop:
             for place in range(len(statistics)):
                 statistics[place, i] = stats[place]
 
-    return Kernel(describe, allocates=False)
+    return Kernel(describe, interpreted_rows=4_000, allocates=False)
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from typing import ClassVar, TypeAlias
 
+from stream_bayes.special.logs import stirling_rest
 from stream_bayes.special.shapes.base import Shape
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
@@ -61,14 +62,6 @@ class Smooth(Shape):
     @abstractmethod
     def spread(params: Floats) -> Spread:
         """Of the parameter's log if shifts are `relative`, and otherwise of the parameter."""
-
-
-@jitable
-def stirling_rest(x: float) -> float:
-    """What `lgamma` has beyond Stirling's formula."""
-    if x > 100.0:
-        return (1.0 - 1.0 / (30.0 * x * x)) / (12.0 * x)
-    return math.lgamma(x) - (x - 0.5) * math.log(x) + x - 0.5 * math.log(2.0 * math.pi)
 
 
 @jitable

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_bayes.special.logs import stirling_rest
 from stream_bayes.special.quantiles import t_quantile
 from stream_bayes.special.shapes.base import TAIL, WIDEST_DRAW
 from stream_bayes.special.shapes.smooth import (
@@ -17,7 +18,6 @@ from stream_bayes.special.shapes.smooth import (
     Outline,
     Smooth,
     Spread,
-    stirling_rest,
 )
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
