@@ -128,5 +128,5 @@ class RowReader:
         if given:
             raise TypeError(f"{self._family.name} takes no `{next(iter(given))}`")
         if self.times and time is UNTIMED:
-            raise InputError("a half_life in time needs each row's time, as `t`")
+            raise InputError("a half_life or a window in time needs each row's time, as `t`")
         return size, weight, time

@@ -68,7 +68,7 @@ class KeyedStep(base.Estimator):
         if size is not None and family.size_name is None:
             raise ConfigError(f"{family.name} has no trials or exposure, so leave out `size`")
         if self._model.timed != (time is not None):
-            raise ConfigError("`time` and a half_life that is a duration go together: give both")
+            raise ConfigError("`time` and a half_life or a window in time go together: give both")
         improper = isinstance(family, Predicts) and math.isnan(family.log_normaliser(family.prior))
         self._pooled = (model is None or improper) if pooled is None else pooled
         if pooled and not self._model.categorical:
