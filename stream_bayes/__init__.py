@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from stream_bayes.estimators.steps import PosteriorEncoder as PosteriorEncoder
     from stream_bayes.estimators.steps import PosteriorRegressor as PosteriorRegressor
     from stream_bayes.estimators.steps import SurpriseScorer as SurpriseScorer
+    from stream_bayes.estimators.steps.bandit import LinearThompson as LinearThompson
     from stream_bayes.estimators.trajectories import trajectory as trajectory
     from stream_bayes.table.posteriors import PosteriorTable as PosteriorTable
 
@@ -39,6 +40,7 @@ _HOMES = {
     "GammaExponential": "estimators.conjugate",
     "GammaPoisson": "estimators.conjugate",
     "Grid": "estimators.grid",
+    "LinearThompson": "estimators.steps.bandit",
     "NormalGamma": "estimators.conjugate",
     "PosteriorClassifier": "estimators.steps",
     "PosteriorEncoder": "estimators.steps",
