@@ -8,7 +8,7 @@ import polars as pl
 from numpy.lib.recfunctions import require_fields
 from pydantic import Field
 
-from stream_bayes.analysis.alerts_rules import EXPOSED
+from stream_bayes.analysis.alerts.rules import EXPOSED
 from stream_bayes.analysis.audit.columns import AUDITED, Columns, audited, fused
 from stream_bayes.analysis.audit.evidence import Anchor, Batch, Records, batch_of, record
 from stream_bayes.analysis.audit.fixed import FixedTruth
