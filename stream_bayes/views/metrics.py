@@ -94,7 +94,7 @@ def _of_sources(status: Status) -> Iterator[Metric]:
 
 def _of_model(scene: Scene, most_series: int) -> Iterator[Metric]:
     assert scene.final is not None
-    name = getattr(scene.final.layout, "name", None)
+    name = scene.final.layout.name
     model, shown = {"model": name} if name else {}, _shown(scene, most_series)
     yield _gauge("posteriors", "The posteriors that the run holds.", len(scene), **model)
     left_out = len(scene) - len(shown)
@@ -103,7 +103,7 @@ def _of_model(scene: Scene, most_series: int) -> Iterator[Metric]:
     columns = {name: (about, latest.measure(name)) for name, about in _POSTERIOR.items()}
     for name in ("lower", "upper", "robust_lower", "robust_upper"):  # none without a posterior
         columns[name][1][np.isinf(columns[name][1])] = np.nan
-    for extra in scene.extras.drop("alert_ended", strict=False)[shown]:
+    for extra in (each[shown] for each in scene.extras if each.name != "alert_ended"):
         values = extra.is_not_null() if extra.dtype == pl.String else extra
         values = values.fill_null(False) if values.dtype == pl.Boolean else values
         columns[extra.name] = (f"The column {extra.name}.", values.cast(float).to_numpy())
