@@ -192,7 +192,8 @@ def scan(algebra: Algebra, memory: Memory, grained: bool) -> Kernel[..., int]:
                         return i
                     row = lift(float(bucket), 1.0, weight)
                     unfiled[0] = add_row(states, queues, nodes, slot, row, 1.0, time, span, timed)
-                if grained and (node := unfiled[0]):
+                node = unfiled[0]
+                if grained and node:
                     if node >= len(grains.heads) or not add(grains, node, bucket, amount):
                         return i
                     unfiled[0] = 0
