@@ -16,8 +16,10 @@ from stream_bayes.inputs.comparisons import NumberComparison
 from stream_bayes.inputs.conditions import Condition, Where, parse_condition, parse_where
 from stream_bayes.inputs.derive import failures_in
 from stream_bayes.inputs.observations import (
+    COVARIATE,
     SIZE,
     TIME_TEXT,
+    UNIT,
     VALUE,
     WEIGHT,
     Roles,
@@ -30,6 +32,7 @@ from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
 from stream_bayes.rules.strays import Rest
 from stream_bayes.rules.times import TimeKind
+from stream_bayes.rules.units import NO_UNIT_ID, unit_ids
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids, State
@@ -237,6 +240,11 @@ class Extractor:
             self._refuse_impossible(sieve, values.to_numpy(), numbers.get(SIZE))
 
         columns = {VALUE: values} | {name: pl.Series(array) for name, array in numbers.items()}
+        if roles.unit:
+            columns[UNIT] = pl.Series(unit_ids(sieve.cells(roles.unit)))
+            missing += sieve.drop(columns[UNIT].to_numpy() == NO_UNIT_ID)
+        if name := roles.covariate:
+            columns[COVARIATE] = pl.Series(sieve.numbers(name, self._reader(name)))
         if roles.time:
             columns[TIME_TEXT] = as_text(sieve.cells(roles.time))
         for place, name in enumerate(roles.by):
@@ -255,9 +263,9 @@ class Extractor:
             return [(each.column, isinstance(each, NumberComparison)) for each in comparisons]
 
         uses = [
-            *((name, False) for name in (*roles.by, roles.time)),
+            *((name, False) for name in (*roles.by, roles.time, roles.unit)),
             *(tested(self._condition) or [(self._value, not roles.categorical)]),
-            *((name, True) for name in (roles.size, roles.weight)),
+            *((name, True) for name in (roles.size, roles.weight, roles.covariate)),
             *tested(where),
         ]
         columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
@@ -269,6 +277,8 @@ class Extractor:
         schema = {VALUE: pl.String if roles.categorical else pl.Float64}
         schema |= {SIZE: pl.Float64} if roles.size is not None else {}
         schema |= {WEIGHT: pl.Float64} if roles.weight else {}
+        schema |= {UNIT: pl.Int64} if roles.unit else {}
+        schema |= {COVARIATE: pl.Float64} if roles.covariate else {}
         schema |= {TIME_TEXT: pl.String} if roles.time else {}
         schema |= {key_column(place): pl.String for place in range(len(roles.by))}
         return pl.DataFrame(schema=schema), 0, 0

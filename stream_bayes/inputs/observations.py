@@ -13,6 +13,8 @@ from stream_bayes.rules.order import USUAL_DELAY
 VALUE = "value"  # Float64, or String for a categorical model
 SIZE = "size"  # Float64: trials or exposure
 WEIGHT = "weight"  # Float64
+UNIT = "unit"  # Int64: see `rules.units`
+COVARIATE = "covariate"  # Float64: NaN for a row that has none, which is still used
 TIME = "time"  # Float64: seconds since 1970 in UTC; day number d is d * 86400
 TIME_TEXT = "time_text"  # String: the time as the source wrote it
 SOURCE = "source"  # UInt8: the source's place in the config, added by the pipeline
@@ -35,6 +37,8 @@ class Roles:
     categorical: bool = False
     size: str | float | None = None  # a column, or one number for every row
     weight: str | float | None = None
+    unit: str | None = None
+    covariate: str | None = None
     by: tuple[str, ...] = ()
     time: str | None = None
     time_format: str | None = None

@@ -23,6 +23,7 @@ from stream_bayes.table.measures import check_columns, measure_names
 from stream_bayes.table.model import Model
 from stream_bayes.table.rows import Layout
 from stream_bayes.table.store import Store
+from stream_bayes.table.units.store import Units
 
 BUFFERED_ROWS = 4096
 
@@ -86,7 +87,11 @@ class Entry:
         self, index: KeyIndex, store: Store, key: Any, x: Any, details: Mapping[str, Any]
     ) -> None:
         value = store.value_of(to_category(x)) if isinstance(store, Categories) else x
-        if (row := self.reader.row(value, details)) is None:
+        if isinstance(store, Units):
+            row = store.read_row(self.reader, value, details)
+        else:
+            row = self.reader.row(value, details)
+        if row is None:
             return
         self._slots.append(self.id_of(index, key, admit=True))
         self._rows.append(row)
@@ -114,9 +119,12 @@ class Entry:
             given = RowReader(model.family, model.period)
             given.times = Clock(model.span, state=times.state())
             reader.join(given)
-        if (missing := np.isnan(rows.values)).any():
-            rows, keys = rows.part(~missing), rows_at(keys, np.flatnonzero(~missing))
-        store.update(index.ids_of_rows(keys, len(rows.values)), rows)
+        if isinstance(store, Units):
+            store.add_frame(index, keys, rows, frame)
+        else:
+            if (missing := np.isnan(rows.values)).any():
+                rows, keys = rows.part(~missing), rows_at(keys, np.flatnonzero(~missing))
+            store.update(index.ids_of_rows(keys, len(rows.values)), rows)
         self.reader = reader
         self._note_types([*keys, frame.categories(parts.value)] if model.categorical else [*keys])
 

@@ -12,6 +12,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.families.population import Population
 from stream_bayes.support.types import State
 from stream_bayes.support.units import seconds
+from stream_bayes.table.design import Design
 
 Memory: TypeAlias = Literal["all", "fading", "window"]
 _SETTINGS = ("memory", "span", "timed", "survey")
@@ -33,6 +34,7 @@ class Model:
     span: float = 0.0  # the half-life or the window's length
     timed: bool = False  # the span is in seconds, not in rows of a key
     survey: bool = False  # weights are survey weights, not frequencies
+    design: Design = field(default=Design())
     # With a learned prior, the posteriors come from this, and the family has its best fit.
     population: Population | None = field(default=None, compare=False)
 
@@ -60,6 +62,10 @@ class Model:
                 raise ConfigError(f"half_life must be above 0, not {half_life!r}")
             return replace(model, memory="fading", span=float(half_life))
         return model
+
+    def with_design(self, design: Design) -> Self:
+        design.check(self.family, forgets=self.memory != "all", survey=self.survey)
+        return replace(self, design=design)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes
@@ -116,6 +122,7 @@ class Model:
             "half_life": length if self.memory == "fading" else "none",
             "window": length if self.memory == "window" else "none",
             "weights": "survey" if self.survey else "frequency",
+            **{name: setting or "none" for name, setting in vars(self.design).items()},
         }
 
     def borrowing(self, population: Population | None) -> Self:
@@ -125,6 +132,7 @@ class Model:
 
     def state(self) -> State:
         settings = {name: getattr(self, name) for name in _SETTINGS}
+        settings |= {"design": vars(self.design)} if self.design else {}
         learned = {"population": self.population.state()} if self.population else {}
         return settings | learned | {"family": self.family.name, "prior": self.family.terms}
 
@@ -132,4 +140,5 @@ class Model:
     def from_state(cls, state: State) -> Self:
         family = FAMILIES[state["family"]].from_terms(state["prior"])
         model = cls(family, **{name: state[name] for name in _SETTINGS})
+        model = replace(model, design=Design(**state.get("design", {})))
         return model.borrowing(Population.from_state(family, state.get("population")))

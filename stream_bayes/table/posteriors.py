@@ -22,6 +22,7 @@ from stream_bayes.rules.values import to_values
 from stream_bayes.storage import archive
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.categories import Categories
+from stream_bayes.table.design import Aggregate, Design
 from stream_bayes.table.entry import Entry, Template, check_output
 from stream_bayes.table.histograms.store import Histograms
 from stream_bayes.table.keys import MOST_KEYS, KeyIndex, rows_at
@@ -31,7 +32,8 @@ from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.model import Model
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
-from stream_bayes.table.store import Store
+from stream_bayes.table.store import Store, Trace
+from stream_bayes.table.units.store import Units
 
 _STORES: dict[str, Callable[[Model], Store]] = {
     "statistics": Slots,
@@ -43,13 +45,13 @@ _INDEX_BYTES = 64  # for a key's hash, bucket and a short text
 
 
 def new_store(model: Model) -> Store:
-    return _STORES[model.family.keeps](model)
+    return Units(model) if model.design else _STORES[model.family.keeps](model)
 
 
 class PosteriorTable:
     """A posterior for each value of the `by` columns. Each key gets the prior, forgetting and kind
     of weights of `model`, an estimator with no data. With `learn_prior`, the prior is fitted to
-    all keys whenever the table is read.
+    all keys whenever the table is read. `unit`, `aggregate` and `covariate` are as in a config.
 
     >>> from stream_bayes import BetaBinomial
     >>> table = PosteriorTable(BetaBinomial(), by="student")
@@ -65,7 +67,14 @@ class PosteriorTable:
     learn_prior = False
 
     def __init__(
-        self, model: Template, by: str | Sequence[str] | None = None, learn_prior: bool = False
+        self,
+        model: Template,
+        by: str | Sequence[str] | None = None,
+        learn_prior: bool = False,
+        *,
+        unit: str | None = None,
+        aggregate: Aggregate | None = None,
+        covariate: str | None = None,
     ) -> None:
         if not isinstance(getattr(model, "model", None), Model):
             raise ConfigError("the model must be a conjugate estimator, such as NormalGamma()")
@@ -73,7 +82,8 @@ class PosteriorTable:
             raise ConfigError("the model has already seen rows. Pass model.clone() for its prior.")
         if len(set(by := listed(by))) < len(by):
             raise ConfigError("`by` names a column twice")
-        self._begin(Layout(model.model, by=tuple(by)))
+        designed = model.model.with_design(Design(unit, aggregate, covariate))
+        self._begin(Layout(designed, by=tuple(by)))
         self._store.track()
         self.template = model.clone()
         if learn_prior:
@@ -100,8 +110,8 @@ class PosteriorTable:
     # What users call.
 
     def update(self, key: Any, x: Any, **details: Any) -> None:
-        """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`. The key is
-        a tuple where `by` has several columns."""
+        """Observe one value, with any `trials` or `exposure`, `weight`, time `t`, `unit` and
+        `covariate`. The key is a tuple where `by` has several columns."""
         self._learned = None
         self._entry.add_row(self.index, self._store, key, x, details)
 
@@ -239,6 +249,8 @@ class PosteriorTable:
             categories=values if isinstance(store, Categories) else None,
             sizes=array(names.SIZE),
             weights=array(names.WEIGHT),
+            units=array(names.UNIT),
+            covariates=array(names.COVARIATE),
             times=array(names.TIME),
             time_text=columns.get(names.TIME_TEXT),
         )
@@ -249,7 +261,7 @@ class PosteriorTable:
         """Take in placed rows, and give them their states. `measures` names any that will be read:
         some, such as `log_predictive`, need more than a row's state."""
         trace = self.store.trace(len(rows), measures)
-        self.store.update(rows.slots, rows.observed, trace, restarts)
+        rows = self._update(rows, trace, restarts)
         self._note_times(rows)
         if each := self.layout.model.family.facet_values:
             count = len(rows)
@@ -259,6 +271,13 @@ class PosteriorTable:
         before, effects = (part if len(part) else None for part in (trace.before, trace.effects))
         return replace(rows, states=trace.after, before=before, effects=effects, odds=trace.odds)
 
+    def _update(self, rows: Rows, trace: Trace, restarts: Floats | None = None) -> Rows:
+        if isinstance(store := self.store, Units):
+            parts = rows.slots, rows.observed, rows.units, rows.covariates
+            return replace(rows, summaries=store.update_units(*parts, trace))
+        store.update(rows.slots, rows.observed, trace, restarts)
+        return rows
+
     def take_for(self, rows: Rows, measures: Collection[str]) -> Rows:
         """As `take`, for rows of which only these measures will be read.
 
@@ -266,9 +285,11 @@ class PosteriorTable:
         fit the processor's cache. Windows and categories gain more from whole batches.
         """
         model, store = self.layout.model, self.store
-        if measures and (
-            model.memory == "window" or model.family.view or not set(measures) <= CHEAP
-        ):
+        if model.design and not measures:
+            self._note_times(self._update(rows, store.trace(0)))
+            return rows
+        whole = model.memory == "window" or model.family.view or model.design
+        if measures and (whole or not set(measures) <= CHEAP):
             return self.take(rows, measures)
         known = {name: np.empty(len(rows)) for name in measures}
         slots, room = rows.slots, store.trace(min(len(rows), CACHED_ROWS) if known else 0)
@@ -290,6 +311,7 @@ class PosteriorTable:
             *np.divmod(slots, len(self.layout.sources)),
             states=states,
             effects=self.store.effects(slots),
+            summaries=self._store.summaries(slots) if isinstance(self._store, Units) else None,
             odds=odds,
             categories=categories,
             times=times,

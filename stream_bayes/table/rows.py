@@ -18,6 +18,7 @@ MODEL = "model"  # the column that rows begin with under `models:`
 _PER_ROW = (
     *("key_ids", "source_ids", "states", "before", "effects"),
     *("values", "sizes", "weights", "times", "time_text", "categories"),
+    *("units", "covariates", "summaries"),
 )
 
 
@@ -102,6 +103,9 @@ class Rows:
     times: Floats | None = None
     time_text: pl.Series | None = None
     categories: pl.Series | None = None  # the values of the family's `facet`
+    units: Ids | None = None
+    covariates: Floats | None = None
+    summaries: Floats | None = None  # of each slot's units, if the model has a design
     # The columns that analyses have added.
     extras: Mapping[str, pl.Series] = field(default_factory=dict)
     # The measures of fused rows, which no state describes. Other rows' entries mean nothing.
