@@ -57,8 +57,8 @@ class Grid(Posterior):
         if log_likelihood is binomial and not 0 <= self.grid[0] < self.grid[-1] <= 1:
             raise ConfigError("a rate lies in [0, 1]. For another parameter, give log_likelihood")
         self._log_prior = _log_prior(prior, self.grid)
-        # Rows: the finite log likelihoods summed; that sum's rounding error; and how many rows
-        # rule each point out. Kept apart, all three can be reverted.
+        # For each point: the sum of its finite log likelihoods, that sum's rounding error, and
+        # how many rows rule it out. Adding -inf to the sum instead could not be reverted.
         self._sums = np.zeros((3, len(self.grid)))
         self._rows, self._n = 0, 0.0
 

@@ -35,7 +35,7 @@ class Arrivals(ABC):
 
     @abstractmethod
     def position(self, first: State, marks: State) -> State:
-        """From where the embedded engine goes on, given the latest mark of each split's name."""
+        """Where the embedded engine would resume, given how far each file or partition was read."""
 
 
 class NewFiles(Arrivals):
@@ -83,7 +83,7 @@ class NewFiles(Arrivals):
         return {"files": marks}
 
     def _look(self, paths: dict[str, Path]) -> dict[str, tuple[list[int], bool]]:
-        """Each file's mark, and whether its writer seems to have finished."""
+        """Each file's size and checksum, and whether its writer seems to have finished."""
         files = {}
         for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""How rows cross the shuffle: in parcels, each with one stretch of input's share of one bucket.
+"""How rows cross the shuffle: in parcels. Each has one bucket's rows from one stretch of input.
 
 Spark moves a few large byte strings, and never looks at a row.
 """
@@ -61,8 +61,8 @@ def settle_time_kind(layout: Layout, kind: TimeKind | None) -> None:
 
 def mergeable(layout: Layout, columns: Collection[str]) -> bool:
     """Whether the statistics of parts of the input, merged, give these columns' final values."""
-    # A prediction is for the size of the last row, and a merge takes that of the latest time.
-    # A design effect rests on the order of rows, across the parts too.
+    # A prediction is for the trials or exposure of the last row, but a merge would keep those of
+    # the row with the latest time. A design effect depends on the order of all rows.
     predicts = layout.time and any(name.startswith("predictive_") for name in columns)
     return not (predicts or needs_design_effect(columns) or layout.model.depends_on_order)
 

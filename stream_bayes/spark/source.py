@@ -38,7 +38,7 @@ class _Reader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def latestOffset(self, start: State, limit: object) -> State:
         size = self._cores * LARGEST_SPLIT // 2
         end = {name: new.after(start["sources"][name], size) for name, new in self._sources.items()}
-        # What earlier rows settled is part of the offset, so a repeated batch is read the same way.
+        # The offset holds the time format and units so far, so a repeated batch is read alike.
         return start if end == start["sources"] else {"sources": end, "extractors": self._settled()}
 
     def partitions(self, start: State, end: State) -> Sequence[InputPartition]:

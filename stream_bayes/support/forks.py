@@ -112,7 +112,8 @@ def _dumps(value: Any) -> bytes:
 
 @functools.cache
 def _helper(owner: int) -> Any:
-    """It ends when its owner does. Not by multiprocessing: a pool's worker may have no children."""
+    """One for each process, which ends when that does. `multiprocessing` cannot start it, since it
+    allows a pool's worker no children."""
     import subprocess
 
     return subprocess.Popen(

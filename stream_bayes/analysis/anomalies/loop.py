@@ -39,10 +39,10 @@ Settings: TypeAlias = tuple[float, bool, bool]
 Row: TypeAlias = tuple[float, float, float]  # value, size and time in seconds
 
 _QUIET_ROWS = 64  # so many in a row under the threshold end an episode
-_YOUNG_ROWS = 64  # before which the tails cannot yet tell a wild peak, and see tamed readings
+_YOUNG_ROWS = 64  # until then the tails cannot judge a wild peak, so readings are clipped
 _HOUR = 3600
 
-# A key's notes go on from those of its views.
+# More places in a key's notes, after those that `views` names.
 SURPRISE, ANOMALY, _ROWS_LEFT, _SPENT = range(views.WIDTH, views.WIDTH + 4)
 WIDTH = _SPENT + COUNT
 # Working space for one row: each view's value, prior, step and surprise, and a copy of the notes.
@@ -62,7 +62,8 @@ def _combined(surprises: Floats) -> float:
 
 @jitable
 def _score(notes: Floats, tails: Floats, shown: Floats) -> None:
-    """Each view's surprise, less what it has spent. That is forgiven once it is ordinary again."""
+    """Each view's surprise, less what is already "spent" on an earlier episode. A view that is
+    ordinary again has nothing spent."""
     for view in range(COUNT):
         value, score = shown[VALUE, view], 0.0
         if not math.isnan(value):
@@ -75,8 +76,8 @@ def _score(notes: Floats, tails: Floats, shown: Floats) -> None:
 
 @jitable
 def _judge(notes: Floats, tails: Floats, shown: Floats, threshold: float) -> None:
-    """What surprise a view still has when an episode ends is spent. So a lasting shift or a flat
-    line is flagged once unless it worsens, and its return to familiar readings is not flagged."""
+    """Open or end an episode. The surprise that a view still has at the end is noted as spent. So
+    a lasting shift is flagged once unless it worsens, and a return to normal is not flagged."""
     lasting, surprises = False, shown[_SURPRISES]
     for view in range(LEVEL, COUNT):
         lasting |= notes[_SPENT + view] > 0

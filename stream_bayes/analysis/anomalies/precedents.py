@@ -8,7 +8,7 @@ from stream_bayes.support.types import Floats
 
 PAIRS = 64
 _DELAY = 4  # rows for which a pair waits, so that an episode is not its own precedent
-# For each pair of successive readings: the two, and its distance from the others when it was kept.
+# A pair is two successive readings, with its distance from the other pairs when it was kept.
 PAIR_SHAPE = (3, PAIRS + _DELAY)
 _LATER, _EARLIER, _ISOLATION = range(3)
 _FORGET_EVERY = MEMORY // PAIRS
@@ -32,7 +32,7 @@ def nearest(pairs: Floats, reading: float, previous: float) -> tuple[float, floa
 
 @jitable
 def keep_pair(pairs: Floats, rows: int, reading: float, previous: float, distance: float) -> None:
-    """Make this pair wait, and offer the one that has waited longest."""
+    """Queue this pair, and consider keeping the one that has waited longest."""
     if rows == 1:
         for place in range(PAIRS):
             pairs[_LATER, place] = pairs[_EARLIER, place] = reading
@@ -46,7 +46,7 @@ def keep_pair(pairs: Floats, rows: int, reading: float, previous: float, distanc
 
 @jitable
 def _offer(pairs: Floats, reading: float, previous: float, distance: float) -> None:
-    """Put this pair in place of the one that added least, if it adds more."""
+    """Keep this pair in place of the least isolated one, if it is further from the rest."""
     least, isolation = 0, math.inf
     for place in range(PAIRS):
         if pairs[_ISOLATION, place] < isolation:

@@ -15,7 +15,7 @@ MEMORY = 16_384  # rows, after which peaks are forgotten
 _FEWEST = 4
 _WILD = 4.0  # the most that one peak adds to the scale, as a multiple of it
 _FORGET_EVERY = MEMORY // KEPT
-# Has no factor in common with KEPT, so each rank has its turn, and neighbours' turns are far apart.
+# Peaks are forgotten at every 13th rank. With KEPT it has no common factor, so each has its turn.
 _STRIDE = 13
 
 # A tail is its largest peaks in falling order, and then these.

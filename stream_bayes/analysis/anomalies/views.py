@@ -1,7 +1,8 @@
 """Turns a key's readings into views: numbers that are each large for one kind of anomaly.
 
-A view is shown with a prior scale for its tail, and with the step by which it moves if readings
-come in steps, as whole numbers do. Both are taken from the key's own past, so nothing has a unit.
+`shown` gets three numbers for each view: its value, a prior scale for its tail, and the step by
+which it moves if readings come in steps, as whole numbers do. The last two are taken from the key's
+own past, so nothing has a unit.
 """
 
 import math
@@ -25,13 +26,13 @@ _WILD = 32.0
 _STEPS = KEPT / 2
 _LEAST_JUMP = 4.0  # the prior scale of jumps, which keeps well-behaved noise quiet
 
-# A key's notes.
+# The places in a key's `notes`.
 (
     ROWS,
     PREVIOUS,  # the last reading, after allowing for its size
     _PREVIOUS_TAMED,
     _PREVIOUS_RAW,
-    _FIRST_ROWS,  # how many came while the median was in use, and the last two of them
+    _FIRST_ROWS,  # how many rows `tamed` has taken medians of, and the last two of those
     _LAST,
     _EARLIER,
     _SIZE,  # the usual size of a row
@@ -113,7 +114,7 @@ def show_row(shown: Floats, notes: Floats, pairs: Floats, reading: float) -> Non
 
 @jitable
 def note_raw(notes: Floats, raw: float, size: float, counted: bool) -> None:
-    """Count the row, and note what needs its reading as it came."""
+    """Count the row, and update the notes that need its reading unclipped."""
     notes[ROWS] += 1
     _average(notes, _SIZE, size, min(notes[ROWS], _LONG))
     _average(notes, _POOLED, raw, max(min(notes[ROWS], _MEDIUM) * notes[_SIZE] / size, 1.0))

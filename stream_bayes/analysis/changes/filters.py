@@ -11,10 +11,15 @@ import numpy as np
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 
-# How much of the second part lasts a row, and whether it is a slope; the variances of a row's
-# push on the level, of its push on the second part and of its own noise; the log prior odds.
-# The variances are scaled so that a settled filter's forecasts have a variance of 1.
-_LASTS, _SLOPED, _LEVEL_PUSH, _PART_PUSH, _NOISE, _LOG_PRIOR = range(6)
+# The columns of _KINDS. Variances are scaled so that a settled filter's forecast errors have 1.
+(
+    _LASTS,  # the share of the second part that is left after a row
+    _SLOPED,  # 1 if that part is a slope
+    _LEVEL_PUSH,  # the variance of the level's random move at each row
+    _PART_PUSH,  # the same for the second part
+    _NOISE,  # the variance of the row's own noise
+    _LOG_PRIOR,  # the kind's prior odds
+) = range(6)
 _KINDS = np.array(
     [
         (0.0, 0, 0, 0, 1, 0),  # independent rows
@@ -32,7 +37,7 @@ _KINDS = np.array(
     ]
 )
 KINDS, INDEPENDENT = len(_KINDS), 0
-# A filter is a row that starts with these. `ODDS` weighs it against the others.
+# The places in a filter's state. `ODDS` weighs it against the others.
 LEVEL, _PART, LEVEL_VARIANCE, _COVARIANCE, _PART_VARIANCE, ODDS, FILTER_WIDTH = range(7)
 
 
@@ -72,7 +77,7 @@ def forecast(state: Floats, kind: int) -> float:
 
 @jitable
 def advance(state: Floats, kind: int, value: float, size: float) -> tuple[float, float]:
-    """Take in a row. Gives its forecast, and how far doubt about the state widened that."""
+    """Take in a row. Gives its forecast, and that forecast's variance over a settled filter's."""
     lasts, sloped, part = _KINDS[kind, _LASTS], _KINDS[kind, _SLOPED], state[_PART_VARIANCE]
     of_level = state[LEVEL_VARIANCE] + _KINDS[kind, _LEVEL_PUSH] / size
     of_level += sloped * (2.0 * state[_COVARIANCE] + part)

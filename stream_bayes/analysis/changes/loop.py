@@ -46,14 +46,15 @@ from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Flags, Floats, Ids
 
 _WARM_UP = 20  # rows before a change can begin
-# In log odds from one row. The first keeps a spike from being a change, and the second keeps a
-# step from passing for dependence.
-_MOST_GAIN, _MOST_STEADY_GAIN = 4.0, 1.5
+# How far one row can move a filter's log odds.
+_MOST_GAIN = 4.0  # a candidate's, so that a spike is not taken for a change
+_MOST_STEADY_GAIN = 1.5  # a steady filter's, so that a step is not taken for dependence
 _MOST_LOSS = 20.0
-# A change's prior variance, in rows' variances. Near a bound it is as if from so many events.
-_CHANGE_VARIANCE, _CHANGE_EVENTS, _ADDED_EVENTS = 3.0, 0.8, 5.0
-_FAR = 1.5  # times the limit for outliers
-_MARGIN = 0.1  # of the way from a bound to the run's average, which no forecast enters
+_CHANGE_VARIANCE = 3.0  # the prior variance of a change, as a multiple of one row's
+_CHANGE_EVENTS = 0.8  # for a rate near a bound, that prior is worth so many events
+_ADDED_EVENTS = 5.0  # and expects a rare rate to double, plus so many events
+_FAR = 1.5  # a row is far out at this multiple of the limit for outliers
+_MARGIN = 0.1  # a forecast keeps this share of the average's distance from a bound
 
 Variance = Callable[[float], float]
 Deviance = Callable[[float, float, float], float]
@@ -68,20 +69,20 @@ class Traits(NamedTuple):
 
 
 class Tamed(NamedTuple):
-    """A row as evidence."""
+    """A row, made ready to be scored by the filters."""
 
-    value: float  # for a unit of size, and drawn in if it is an outlier
+    value: float  # for a unit of size, and clipped if it is an outlier
     size: float
-    scale: float  # the noise, over the family's own
+    scale: float  # the noise variance, as a multiple of what the family expects
     low: float  # the bounds of a forecast
     high: float
-    sparse: bool  # less than one event is expected, so a forecast is no wider for being in doubt
+    sparse: bool  # less than one event is expected, so doubt about the level adds no variance
     far: bool
 
 
 @jitable
 def _average(steady: Floats, traits: Traits) -> float:
-    """The run's, kept off the bounds by half an event."""
+    """The average since the last change, kept off the bounds by half an event."""
     level, doubt = steady[INDEPENDENT, LEVEL], steady[INDEPENDENT, LEVEL_VARIANCE]
     gap = min(doubt, traits.highest - traits.lowest) / 2.0 if traits.counts else 1e-100
     return float(min(max(level, traits.lowest + gap), traits.highest - max(gap, 1e-12)))
@@ -200,7 +201,7 @@ def _take(
 
 @jitable
 def _survey_worth(notes: Floats, weight: float) -> float:
-    """Survey weights have no unit, so they are rescaled as Kish does."""
+    """Rescale a survey weight, so that the weights add up to Kish's effective sample size."""
     notes[noise.WEIGHTS] += weight
     notes[noise.MEAN_WEIGHT] += (weight - notes[noise.MEAN_WEIGHT]) * weight / notes[noise.WEIGHTS]
     return float(weight / notes[noise.MEAN_WEIGHT])

@@ -9,11 +9,32 @@ import math
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 
-# A stream's notes. BEGAN is the step at which its latest detected change began.
-STEPS, BEGAN, CHANGED, TOTAL_ODDS, STARTS, LEADER, WEIGHTS, MEAN_WEIGHT, SEEN = range(9)
-# STREAK counts the outliers in a row that agree, and LEAPT is the latest step at which two did.
-LAST, BEFORE_LAST, STREAK, LEAPT, _REACH, _NEXT_REACH, _RECENT = range(9, 16)
-CENTRE, _SPREAD, _LEAN, PERSISTENCE, CALM_PERSISTENCE, _REPEATS, NOTES = range(16, 23)
+# The places in a stream's `notes`.
+(
+    STEPS,  # all its rows
+    BEGAN,  # the step at which its latest detected change began
+    CHANGED,  # 1 if that was detected on the latest row
+    TOTAL_ODDS,  # of a change since then
+    STARTS,  # how many candidates there are for the start of that change
+    LEADER,  # the kind of the best steady filter
+    WEIGHTS,  # the sum of survey weights
+    MEAN_WEIGHT,
+    SEEN,  # its rows that had a size and a weight
+    LAST,  # the latest value, and the one before
+    BEFORE_LAST,
+    STREAK,  # how many outliers in a row have been near each other
+    LEAPT,  # the latest step at which two were
+    _REACH,  # how far out lone outliers have come
+    _NEXT_REACH,  # what that becomes if the latest row proves to be one
+    _RECENT,  # the mean squared error of the last few rows
+    CENTRE,  # the running mean and variance of the values
+    _SPREAD,
+    _LEAN,  # the running mean of the errors, with their signs
+    PERSISTENCE,  # the variance of that mean, over what independent errors would give
+    CALM_PERSISTENCE,  # the same, as it was before any sign of a change
+    _REPEATS,  # how many values have equalled the one before
+    NOTES,
+) = range(23)
 
 FIRST_ROWS = 3  # their median is the first level
 _OUTLIER_SDS = 4.0
@@ -32,8 +53,8 @@ def pace(notes: Floats, memory: float) -> float:
 
 @jitable
 def scale_of(notes: Floats, usual: float, known: bool) -> float:
-    """The noise variance to judge a row by. It rises at once with the noise, and under a smooth
-    curve it stays large enough that a wrinkle is no change."""
+    """The noise variance to judge a row by. It rises at once with the noise. It never falls below
+    a share of the values' own variance, or the least kink in a smooth curve would be a change."""
     recent = _RECENT_SHARE * notes[_RECENT]
     if known:
         return float(max(usual, recent, 1.0))
@@ -54,7 +75,8 @@ def limit_of(notes: Floats, scale: float, distance: float) -> float:
 
 @jitable
 def note_outlier(notes: Floats, distance: float, limit: float, from_last: float) -> None:
-    """Outliers that agree may be a leap. Lone ones are the stream's tail, and extend its reach."""
+    """Outliers in a row that are near each other may be a jump in the level. A lone one shows that
+    the stream has heavy tails, so later rows may lie further out before they are clipped."""
     was = notes[STREAK]
     agrees = from_last <= max(limit, distance / 2.0)
     notes[STREAK] = 0.0 if distance <= limit else was + 1.0 if agrees else 1.0
@@ -87,7 +109,7 @@ def note_lean(notes: Floats, error: float) -> None:
 
 @jitable
 def begin_notes(notes: Floats, level: float) -> None:
-    """For a new run: what a change itself taught of the noise is dropped."""
+    """Begin again after a change, and forget what the change made the noise seem to be."""
     notes[PERSISTENCE] = notes[CALM_PERSISTENCE]
     notes[CENTRE], notes[_LEAN], notes[STREAK] = level, 0.0, 0.0
     notes[TOTAL_ODDS], notes[STARTS] = 0.0, 0.0

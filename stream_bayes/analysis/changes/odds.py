@@ -31,14 +31,14 @@ from stream_bayes.support.types import Floats
 CANDIDATES = 10
 # A steady filter's mean squared error, and its odds when there was last no sign of a change.
 ERROR, _CALM_ODDS, STEADY_WIDTH = range(FILTER_WIDTH, FILTER_WIDTH + 3)
-# _OWN is the share of a candidate's odds that is for its own start, and was not pooled into it.
-# MISFIT sums its squared errors after its first row, each over the scale that judged the row.
+# A candidate's odds include those of the neighbours merged into it: _OWN is its own share.
+# MISFIT sums its squared errors after its first row, each over the noise variance at that row.
 KIND, _START, _OWN, MISFIT, START_WIDTH = range(FILTER_WIDTH, FILTER_WIDTH + 5)
 
 SURE = 19.0  # the odds at which a change is declared: a probability of 0.95
 _CHANCE_MISFIT, _LONG_STREAK = 0.15, 12.0
 _CALM = 30.0  # the odds, in hazards, below which there is no sign of a change
-_ODDS_TRAIL, _PERSISTENCE_TRAIL = 1.02, 1.0001  # the most that they move in a row otherwise
+_ODDS_TRAIL, _PERSISTENCE_TRAIL = 1.02, 1.0001  # the factors for `_trail`
 _LEAST_ODDS = math.exp(-20.0)  # of a steady filter, so that it can come back
 _SHORTEST, _SHORTEST_SLOPED = 3.0, 10.0  # the rows that a change must last
 
@@ -67,11 +67,12 @@ def likeliest(starts: Floats, count: float) -> int:
 
 @jitable
 def _pool(notes: Floats, starts: Floats, since: Floats) -> None:
-    """Join the neighbours whose odds are the least and the closest, under the likelier one."""
+    """Make room: merge the two neighbours that are least likely and nearest in time, and keep the
+    likelier one's filter."""
     chosen, least = 0, math.inf
     for at in range(CANDIDATES - 1):
         apart = (starts[at + 1, _START] - starts[at, _START]) / (notes[STEPS] - starts[at, _START])
-        cost = min(starts[at, ODDS], starts[at + 1, ODDS]) * apart**4
+        cost = min(starts[at, ODDS], starts[at + 1, ODDS]) * (apart * apart) ** 2
         if cost < least:
             chosen, least = at, cost
     odds = starts[chosen, ODDS] + starts[chosen + 1, ODDS]
@@ -90,8 +91,8 @@ def _pool(notes: Floats, starts: Floats, since: Floats) -> None:
 def add_start(
     notes: Floats, steady: Floats, starts: Floats, since: Floats, hazard: float, far: bool
 ) -> None:
-    """A candidate for a change at this row. Drawing in a row that is `far` out hides how plainly
-    it marks the place, so it is favoured over its neighbours."""
+    """Add a candidate for a change at this row. A row that is `far` out is plainly the place, but
+    clipping hides that from the filters, so its candidate is favoured over the neighbours."""
     if notes[STARTS] == CANDIDATES:
         _pool(notes, starts, since)
     start, leader = starts[int(notes[STARTS])], int(notes[LEADER])
@@ -107,7 +108,7 @@ def add_start(
 
 @jitable
 def _trail(was: float, now: float, calm: bool, factor: float) -> float:
-    """What is learned while a change may be under way is taken over only slowly."""
+    """Follow `now`, but by at most this factor a row while a change may be under way."""
     return now if calm else min(max(now, was / factor), was * factor)
 
 
@@ -133,8 +134,8 @@ def settle(notes: Floats, steady: Floats, starts: Floats, hazard: float) -> None
 
 @jitable
 def is_sure(notes: Floats, starts: Floats, hazard: float) -> bool:
-    """An outlier or two may yet be a spike. A long streak is a leap whatever the odds, which can't
-    move if the level is so large that the noise is lost in its rounding."""
+    """Whether to declare a change. An outlier or two may yet be a spike. A long streak of them is
+    a change whatever the odds say, since those cannot move if rounding swallows the noise."""
     if notes[STREAK] >= _LONG_STREAK:
         return bool(notes[STARTS])
     if notes[TOTAL_ODDS] < SURE or 0.0 < notes[STREAK] < _SHORTEST:
@@ -152,7 +153,7 @@ def is_sure(notes: Floats, starts: Floats, hazard: float) -> bool:
 @jitable
 def begin_run(notes: Floats, steady: Floats, start: Floats, size: float) -> None:
     """Go on from this candidate, with each filter trusted as it was before the change."""
-    leapt = notes[noise.LEAPT] > start[_START]  # then it has seen only rows that were drawn in
+    leapt = notes[noise.LEAPT] > start[_START]  # then its filter has seen only clipped rows
     level = notes[noise.LAST] if leapt else start[LEVEL]
     doubt = max(start[filters.LEVEL_VARIANCE] * size, 1.0 / (notes[STEPS] - start[_START] + 1.0))
     rows = 1.0 if leapt else max(1.0 / doubt, 1.0)
@@ -160,7 +161,7 @@ def begin_run(notes: Floats, steady: Floats, start: Floats, size: float) -> None
     for kind in range(KINDS):
         begin_filter(steady[kind], kind, level, rows, size)
         steady[kind, ODDS] = steady[kind, _CALM_ODDS]
-        steady[kind, ERROR] = min(steady[kind, ERROR], error)  # the change was no noise
+        steady[kind, ERROR] = min(steady[kind, ERROR], error)  # a change is not noise
     if not leapt:
         for place in range(ODDS):
             steady[int(start[KIND]), place] = start[place]

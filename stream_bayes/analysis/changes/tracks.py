@@ -1,6 +1,7 @@
 """The change detector's state for many keys and sources, for the pipeline and for River alike."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from stream_bayes.table.model import Model
 
 FALSE_ALARM_ROWS = 100_000
 _FEWEST_ROWS = 100
-_FIRST = (frozen(np.zeros(1), np.int64),) * 2
 
 
 class Found(NamedTuple):
@@ -33,8 +33,9 @@ class Tracks:
         if not false_alarm_rows >= _FEWEST_ROWS:
             raise ConfigError(f"false_alarm_rows must be at least {_FEWEST_ROWS}")
         self._kind = type(model.family), model.survey
-        # With no change the odds grow by the hazard a row on average. The margin is for the second
-        # alarm that a false one often brings, when the rows return to their level.
+        # The hazard is the prior chance of a change at each row. With no change, the odds of one
+        # grow by that much a row on average. The 1.5 allows for the second false alarm that often
+        # follows the first, when the rows return to their level.
         self._hazard = odds.SURE / (1.5 * false_alarm_rows)
         self._width = len(model.algebra.names) * restart
         self.arrays = {
@@ -43,13 +44,12 @@ class Tracks:
             "starts": KeyedArray(sources, odds.CANDIDATES, odds.START_WIDTH),
             "since": KeyedArray(sources, odds.CANDIDATES, self._width),
         }
-        self._one = Found.of(1, self._width)[:]  # Numba takes a plain tuple sooner
 
     def grow(self, key_ids: Ids) -> tuple[Floats, ...]:
         return tuple(array.grow(int(key_ids.max(initial=-1)) + 1) for array in self.arrays.values())
 
     def restore(self, state: State) -> None:
-        """Arrays that it lacks start empty."""
+        """An array that `state` lacks starts empty."""
         for name, rows in state.items():
             self.arrays[name].restore(rows)
         self.grow(np.arange(len(state["notes"])))
@@ -67,16 +67,28 @@ class Tracks:
 
     def update_one(self, value: float, size: float, weight: float) -> Floats | None:
         """Take in a row of key 0, once grown. At a change, return the statistics since it began."""
-        row = np.array((value, size, weight), np.float64)
-        row.flags.writeable = False
-        arrays = tuple([array.rows for array in self.arrays.values()])
-        columns = row[:1], row[1:2], row[2:]
-        loop.watch(*self._kind).for_one(arrays, self._hazard, _FIRST, columns, self._one)
-        changed, _, restarts = self._one
+        row, ids, columns, found = self._for_one_row
+        row[:] = value, size, weight
+        notes, steady, starts, since = self.arrays.values()
+        arrays = notes.rows, steady.rows, starts.rows, since.rows
+        loop.watch(*self._kind).for_one(arrays, self._hazard, ids, columns, found)
+        changed, _, restarts = found
         return restarts if changed[0] else None
 
+    @functools.cached_property
+    def _for_one_row(self) -> tuple[Any, ...]:
+        """A buffer for the row, and the kernel's arguments, which take longer to make than it
+        takes to run."""
+        row, first = np.empty(3), frozen(np.zeros(1), np.int64)
+        columns = tuple(map(frozen, row.reshape(3, 1)))
+        return row, (first, first), columns, tuple(Found.of(1, self._width))
+
+    def __getstate__(self) -> State:
+        """In a copy, the columns would no longer be views of the buffer."""
+        return {name: value for name, value in vars(self).items() if name != "_for_one_row"}
+
     def latest(self, key_ids: Ids, source_ids: Ids) -> tuple[Flags, Floats]:
-        """`changed` and `ages` as of each one's latest row."""
+        """`changed` and `ages` at the latest row of each key and source."""
         notes = self.grow(key_ids)[0][key_ids, source_ids]
         began = np.where(notes[:, noise.BEGAN] > 0, notes[:, noise.BEGAN], np.nan)
         return notes[:, noise.CHANGED] > 0, notes[:, noise.STEPS] - began
