@@ -138,7 +138,8 @@ def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
 
     reached = _reached_from(function, [])
     for callee in set(reached[1:]) - _registered:
-        register_jitable(forceinline=True, **_OPTIONS)(callee)
+        # A function of `simd` brings its own machine code.
+        getattr(callee, "register", register_jitable(forceinline=True, **_OPTIONS))(callee)
         _registered.add(callee)
     traits = str([allocates, _OPTIONS, *(_traits(each, reached) for each in reached)])
     # Numba names machine code by this, and must not take one closure's for another's.
