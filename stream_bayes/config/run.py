@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from stream_bayes.config.analyses import Sections
@@ -89,6 +96,7 @@ class Config(Sections):
         "default 20 million, or as many as fit in 4 GB with the state of their analyses.",
     )
     engine: EngineSettings | None = Field(None, description="Run on Spark, not in this process.")
+    _name: str = PrivateAttr("")  # of its file
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -145,6 +153,13 @@ class Config(Sections):
         return self.model_copy(update=unset | {"lone_model": lone, "models": models or None})
 
     @property
+    def title(self) -> str:
+        """Its file's name and that of its data, if it reads one file; or else its sources."""
+        files = [path.name for path in self.inputs if path.stem != self._name]
+        parts = [self._name, *files * (len(files) == 1)]
+        return ": ".join(filter(None, parts)) or ", ".join(self.sources)
+
+    @property
     def live(self) -> bool:
         return any(source.live for source in self.sources.values())
 
@@ -191,6 +206,7 @@ def load_config(config: str | os.PathLike[str] | Mapping[str, Any], home: str = 
             rejects = rejects.with_suffix(".csv")
         loaded = loaded.model_copy(update={"rejects": rejects})
     if document.name:
+        loaded._name = path.stem
         refuse_overwriting([path], [p for p in loaded.outputs if p != loaded.checkpoint])
     return loaded
 

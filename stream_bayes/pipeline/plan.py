@@ -133,6 +133,7 @@ class Plan:
         self.info = RunInfo(
             tuple(model.info for model in models),
             self.status,
+            title=config.title,
             live=config.live,
             endless=config.endless,
             checkpoint_folder=config.checkpoint,

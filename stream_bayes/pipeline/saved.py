@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.analysis import STAGES
@@ -19,18 +20,25 @@ def load_posteriors(path: Path) -> PosteriorTable:
     return PosteriorTable.from_state(archive.load_saved(path)["posteriors"])
 
 
-def final_rows(state: State, name: str = "") -> tuple[Rows, list[str]]:
-    """As the run that stored the state would have given them, with its default columns."""
+def stored_model(state: State, name: str = "") -> ModelInfo:
+    """With its analyses, as in the run that stored the state."""
     posteriors = PosteriorTable.from_state(state["posteriors"])
     posteriors.layout.name = name
-    rows, shown = posteriors.final(), list(EXACT_MEASURES)
+    rows, shown, stages = posteriors.final(), list(EXACT_MEASURES), {}
     for section, settings in state.get("analyses", {}).items():
         stage = STAGES[section].model_validate(settings).stage_for(posteriors, tuple(rows.extras))
         if section in state["stages"]:
             stage.restore(state["stages"][section])
-        rows = stage.annotate_final(rows)
+        rows, stages[section] = stage.annotate_final(rows), stage
         shown += (*stage.default_columns, *stage.final_columns)
-    return rows, [*shown, *ROBUST_MEASURES * (rows.effects is not None)]
+    model = _described(rows, [*shown, *ROBUST_MEASURES * (rows.effects is not None)])
+    return replace(model, stages=stages)
+
+
+def final_rows(state: State, name: str = "") -> tuple[Rows, list[str]]:
+    """As the run that stored the state would have given them, with its default columns."""
+    model = stored_model(state, name)
+    return model.final(), list(model.default_columns)
 
 
 def show_rows(

@@ -44,6 +44,7 @@ class RunInfo:
 
     models: tuple[ModelInfo, ...]  # those that it takes
     status: Status
+    title: str = ""  # for a page that was given none
     live: bool = False
     endless: bool = False  # live, and not merely a pipe or a paced replay
     checkpoint_folder: Path | None = None

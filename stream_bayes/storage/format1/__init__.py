@@ -6,7 +6,7 @@ and a line in `_STAGES`. `pickles` does the same for objects that were pickled.
 
 from collections.abc import Callable
 
-from stream_bayes.storage.format1 import audit, changes, comparison, posteriors, priors
+from stream_bayes.storage.format1 import audit, changes, comparison, posteriors, priors, views
 from stream_bayes.support.types import State
 
 # By section: from (its state, the whole tree in format 1) to its state now.
@@ -29,7 +29,10 @@ def upgraded(tree: State) -> State:
         new["sources"] = {name: _source(entry) for name, entry in tree["sources"].items()}
     if "sinks" in tree:  # a view's history is now kept for each model
         sinks = tree["sinks"].items()
-        new["sinks"] = {n: {"models": {"": own}} if "summary" in own else own for n, own in sinks}
+        new["sinks"] = {
+            name: {"models": {"": views.history(own, tree)}} if "summary" in own else own
+            for name, own in sinks
+        }
     return new
 
 
