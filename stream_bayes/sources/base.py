@@ -36,6 +36,11 @@ class Source(ABC):
         """The share delivered so far, if the source knows its length."""
         return None
 
+    @property
+    def disconnected(self) -> bool:
+        """Whether it is waiting for a server that is away or says no. Any thread may ask."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Release connections, after the last call of `committed`."""
 

@@ -153,6 +153,10 @@ class KafkaSource(LiveSource):
             with contextlib.suppress(self._link.library.KafkaException):
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
+    @property
+    def disconnected(self) -> bool:
+        return self._link.is_down or self._link.is_denied
+
     def close(self) -> None:
         if self._consumer and not self._in_use.locked():
             # Closing waits for the group's offsets to be taken, which they may never be.

@@ -65,6 +65,10 @@ class MqttSource(LiveSource):
     def committed(self, position: State) -> None:
         self._receiver.covered = position["count"]
 
+    @property
+    def disconnected(self) -> bool:
+        return self._link.backoff.is_failing
+
     def close(self) -> None:
         self._receiver.close()
 

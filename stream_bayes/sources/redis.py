@@ -84,6 +84,10 @@ class RedisSource(LiveSource):
                 position, waiting = batch.position, batch.caught_up
                 yield batch
 
+    @property
+    def disconnected(self) -> bool:
+        return self._link.backoff.is_failing
+
     def close(self) -> None:
         self._link.client.close()
 

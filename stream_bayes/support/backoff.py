@@ -35,7 +35,7 @@ class Backoff:
     """The state of the link to one server."""
 
     def __init__(self, server: str) -> None:
-        self.ever_connected = False
+        self.ever_connected = self.is_failing = False
         self._server = server
         self._warn, self._warn_refused = RareWarning(per_minute=1), RareWarning(per_minute=1)
         self._delay = _FIRST_DELAY
@@ -50,6 +50,7 @@ class Backoff:
         return self._wait(self._warn_refused, f"Refused by {self._server}: {reason}")
 
     def _wait(self, warn: RareWarning, message: str) -> float:
+        self.is_failing = True
         self._announced |= warn(f"{message.rstrip('.')}. Still trying.")
         delay, self._delay = self._delay, min(2 * self._delay, _LONGEST_DELAY)
         return delay * random.uniform(0.5, 1)  # so that many clients don't come back at once
@@ -57,4 +58,5 @@ class Backoff:
     def succeeded(self) -> None:
         if self._announced:
             log.info("Connected to %s.", self._server)
-        self.ever_connected, self._announced, self._delay = True, False, _FIRST_DELAY
+        self.ever_connected, self.is_failing = True, False
+        self._announced, self._delay = False, _FIRST_DELAY

@@ -176,7 +176,7 @@ def test_an_alert_says_how_large_the_lift_is(caplog):
     model = RATE | {"value": "correct", "trials": "total"}
     sections = {"compare": True, "alerts": [{"when": "decided"}], "sinks": []}
     run({"sources": sources, "model": model} | sections)
-    assert "b wins at step 1: the rate is 92%, a lift of +82.3% (" in caplog.messages[0]
+    assert "b wins at step 1: the rate of correct is 92%, a lift of +82.3% (" in caplog.messages[0]
 
 
 def test_a_restart_fires_only_new_episodes_and_rules(tmp_path, caplog):
@@ -197,10 +197,10 @@ def test_a_restart_fires_only_new_episodes_and_rules(tmp_path, caplog):
         return [message.split(" is ")[0] for message in caplog.messages]
 
     high, higher = {"name": "high", "above": 0.1}, {"name": "higher", "above": 0.2}
-    assert logged("key,x\n007,50\n", high) == ["alert high: the rate on 007"]
-    assert logged("007,50\nb\x1b,50\n", high) == ["alert high: the rate on b\\x1b"]
+    assert logged("key,x\n007,50\n", high) == ["alert high: the rate of x on 007"]
+    assert logged("007,50\nb\x1b,50\n", high) == ["alert high: the rate of x on b\\x1b"]
     tuned = high | {"above": 0.11}
-    assert logged("007,50\n", higher, tuned) == ["alert higher: the rate on 007"]
+    assert logged("007,50\n", higher, tuned) == ["alert higher: the rate of x on 007"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ class Event:
     words: str  # what happened
     ended: bool = False
     lasts: bool = True  # a change, an anomaly or a decision is news with no end
-    model: str | None = None
+    model: str = ""  # its name under `models:`
     key_id: int | None = None  # None for a rule on a source
     step: float = 0.0
     time: float | None = None  # in seconds

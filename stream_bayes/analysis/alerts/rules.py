@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from stream_bayes.analysis.alerts.line import Line
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.base import Family
-from stream_bayes.support.settings import Settings
+from stream_bayes.support.settings import Seconds, Settings
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.measures import line_of, needs_design_effect
 from stream_bayes.table.rows import FUSED, Layout, Rows
@@ -25,6 +25,8 @@ _FLAGS = {
 }
 # An audit's hidden column: on an anchor's row, the id of a flagged source that has gone quiet.
 EXPOSED = "_exposed"
+# The rules on sources, and the seconds for which each must hold unless it says otherwise.
+_ON_SOURCES = {"silent": 300.0, "unusable": 5.0}
 _BAND = 0.1  # of a column's threshold
 
 
@@ -37,8 +39,13 @@ class Rule(Settings):
     when: str | None = Field(
         None,
         description="`anomaly`, `biased`, `changed` or `decided`; or a numeric column, with "
-        "`above` or `below`. Left out, the rule is on the probability that the parameter is "
-        "past the line.",
+        "`above` or `below`; or, of a source, `silent` or `unusable`. Left out, the rule is on "
+        "the probability that the parameter is past the line.",
+    )
+    holds_for: Seconds | None = Field(
+        None,
+        alias="for",
+        description="How long a source must be `silent` (by default 5m) or `unusable` (5s).",
     )
     above: float | None = Field(None, description="Fire above this line.")
     below: float | None = Field(None, description="Fire below this line.")
@@ -55,13 +62,20 @@ class Rule(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.on_sources:
+            for setting in sorted(self.model_fields_set - {"name", "when", "holds_for", "source"}):
+                raise ConfigError(f"`{self.when}` is about a source, so it takes no `{setting}`")
+            return self
+        if self.holds_for:
+            raise ConfigError("`for` goes with `when: silent` or `when: unusable`")
         lines = (self.above is not None) + (self.below is not None)
         if self.is_flag:
             if lines or self.clears_at is not None:
                 raise ConfigError(f"`{self.when}` is true or false, so it takes no line")
         elif lines != 1:
             raise ConfigError(
-                "give either `above` or `below`, or `when` with anomaly, biased, changed or decided"
+                "give either `above` or `below`, or `when` with anomaly, biased, changed, decided, "
+                "silent or unusable"
             )
         if self.when and "probability" in self.model_fields_set:
             raise ConfigError("`probability` is about the parameter, so leave out `when`")
@@ -71,6 +85,14 @@ class Rule(Settings):
             if self.when and self.sign * (self.clears_at - self.line) > 0:
                 raise ConfigError("`clears_at` must lie on the quiet side of the line")
         return self
+
+    @property
+    def on_sources(self) -> bool:
+        return self.when in _ON_SOURCES
+
+    @property
+    def patience(self) -> float:
+        return self.holds_for or _ON_SOURCES[str(self.when)]
 
     @property
     def is_flag(self) -> bool:
@@ -94,7 +116,7 @@ class Rule(Settings):
         if self.name:
             return self.name
         side = "above" if self.below is None else "below"
-        line = None if self.is_flag else f"{side} {self.line:.12g}"
+        line = None if self.is_flag or self.on_sources else f"{side} {self.line:.12g}"
         return " ".join(filter(None, (self.source, self.when, line)))
 
     @property

@@ -50,6 +50,24 @@ class AlertSettings(StageSettings):
         return Alerts(self.rules, posteriors)
 
 
+def rules_in(section: StageSettings | None, *, on_sources: bool) -> tuple[Rule, ...]:
+    rules = section.rules if isinstance(section, AlertSettings) else ()
+    return tuple(rule for rule in rules if rule.on_sources == on_sources)
+
+
+def section_of_model(
+    top: StageSettings | None, own: StageSettings | None, *, inherits: bool
+) -> AlertSettings | None:
+    """A model's own rules and, if it `inherits`, those at the top of the config that are not
+    about the sources."""
+    for rule in rules_in(own, on_sources=True):
+        raise ConfigError(
+            f"`when: {rule.when}` is about a source, so it goes in `alerts` at the top of the config"
+        )
+    rules = rules_in(top if inherits else None, on_sources=False) + rules_in(own, on_sources=False)
+    return AlertSettings(rules=rules) if rules else None
+
+
 def describe(row: Mapping[str, Any], layout: Layout) -> str:
     """One line for a person, from a row of `frame` with at least `alert`."""
     names = ("source", *layout.by, layout.time, layout.model.facet, *_FACTS)

@@ -11,9 +11,10 @@ from typing import Any
 from stream_bayes.analysis.alerts.episodes import Marks
 from stream_bayes.analysis.alerts.events import Event, counted
 from stream_bayes.analysis.alerts.rules import Rule
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import printable, redact
 from stream_bayes.table.rows import FUSED, Layout
 
+LEVELS = "_levels"  # the change detector's hidden column: the average before a change, and since
 _LONGEST_KEY = 120
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?$")
 _ON_THE_PARAMETER = ("mean", "lower", "upper", "robust_lower", "robust_upper")
@@ -48,6 +49,7 @@ class Turn:
             self._words(),
             ended=self.ended,
             lasts=self.rule.lasts,
+            model=self.layout.name,
             key_id=self.key_id,
             step=self.row["step"],
             time=self.time,
@@ -91,8 +93,14 @@ class Turn:
         return f"{words} ({worst} at worst)" if self.marks.opened_step else words
 
     def _change(self) -> str:
-        began = f", starting at step {self.row['change_step']:,}"
-        return f"{self._subject} changed {self._when}{began}"
+        began = f"starting at step {self.row['change_step']:,}"
+        if not self.row.get(LEVELS):
+            return f"{self._subject} changed {self._when}, {began}"
+        before, since = map(self._parameter, self.row[LEVELS])
+        move = "{} from {} to {}".format(
+            "rose" if since > before else "fell", *self._spelt(before, since)
+        )
+        return f"{self._subject} {move} {self._when} ({began})"
 
     def _anomaly(self) -> str:
         # One success or failure is no level.
@@ -141,14 +149,13 @@ class Turn:
 
     @property
     def _quantity(self) -> str:
-        quantity = self.layout.model.family.quantity
-        if (
-            level := self.row.get("q")
-            if self.layout.model.facet
-            else getattr(self.layout.model.family, "q", None)
-        ):
-            quantity = f"p{100 * level:.10g}"
-        return f"the {quantity}"
+        """A model's name says it best."""
+        layout, family = self.layout, self.layout.model.family
+        level = self.row["q"] if family.facet else family.terms.get("q")
+        quantity = f"p{100 * level:.10g}" if level else family.quantity
+        if layout.name:
+            return f"{quantity} of {layout.name}" if level else layout.name
+        return f"the {quantity} of {redact(layout.observed) or 'rows'}"
 
     @property
     def _subject(self) -> str:

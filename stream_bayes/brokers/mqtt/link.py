@@ -36,7 +36,7 @@ class MqttLink:
         self.subscribed: list[str] = []  # in the broker's session
         self._wanted = subscriptions(broker.topic)
         self._is_v5 = broker.protocol != "3.1.1"
-        self._backoff, self._warn = Backoff(self.name), RareWarning()
+        self.backoff, self._warn = Backoff(self.name), RareWarning()
         self._client: Any = None
         self._events: list[Message | Connected] = []
         self._refusal: tuple[str, str | None] | None = None  # the reason, and what would help
@@ -84,15 +84,15 @@ class MqttLink:
     def failed(self, error: OSError) -> float:
         """The seconds to wait, unless waiting cannot help. A login that has worked may again."""
         if fault := certificate_fault(error, "`ca_file`"):
-            if not self._backoff.ever_connected:
+            if not self.backoff.ever_connected:
                 raise ConfigError(f"{self.name}: {fault}.")
-            return self._backoff.failed(fault)
+            return self.backoff.failed(fault)
         if self._refusal is None:
-            return self._backoff.failed(error.strerror or error)
+            return self.backoff.failed(error.strerror or error)
         reason, advice = self._refusal
-        if advice and not self._backoff.ever_connected:
+        if advice and not self.backoff.ever_connected:
             raise ConfigError(f"{self.name} refused: {reason}. {advice}.")
-        return self._backoff.refused(f"{reason}. {advice or ''}".strip())
+        return self.backoff.refused(f"{reason}. {advice or ''}".strip())
 
     def close(self) -> None:
         if self._client and self._client.is_connected():
@@ -138,7 +138,7 @@ class MqttLink:
                     "sent while the run is down or disconnected, or if it crashes."
                 )
         self.subscribed = self._wanted
-        self._backoff.succeeded()
+        self.backoff.succeeded()
 
     def _on_message(self, _: Any, __: Any, message: Any) -> None:
         packet_id = message.mid if message.qos else 0
