@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from stream_bayes.analysis.alerts.events import Event
+from stream_bayes.support.events import Event
 from stream_bayes.table.rows import Rows
 
-ALERT_COLUMNS = ("alert", "alert_ended")
+ALERT_COLUMNS = ("alert", "alert_ended", "alert_note")
 
 
 @dataclass(kw_only=True)
@@ -27,7 +27,7 @@ class SourceAlert(Rows):
         if event.time is not None and layout.time_kind != "number":
             times[0] = round(event.time)
             text = f"{datetime.fromtimestamp(times[0], UTC):%Y-%m-%dT%H:%M:%SZ}"
-        titles = [None, event.rule] if event.ended else [event.rule, None]
+        titles = [None, event.rule, None] if event.ended else [event.rule, None, None]
         return cls(
             layout,
             blank.model,
@@ -46,9 +46,11 @@ class SourceAlert(Rows):
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         frame = with_alert_columns(self.blank).frame(columns, coded_source=coded_source)
         sources = pl.Series(self.layout.sources).gather(self.source_ids)
-        known = {"source": sources, self.layout.time: self.time_text, **self.extras}
+        known = {"source": sources, **self.extras}
+        if self.layout.time and self.time_text is not None:
+            known[self.layout.time] = self.time_text
         return pl.DataFrame(
-            known.get(each.name, each.clear(len(self))).cast(each.dtype).alias(each.name)  # type: ignore[union-attr]
+            known.get(each.name, each.clear(len(self))).cast(each.dtype).alias(each.name)
             for each in frame
         )
 

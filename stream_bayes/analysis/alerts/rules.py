@@ -131,12 +131,17 @@ class Rule(Settings):
     def measures(self, family: Family) -> tuple[str, ...]:
         return (self.column,) if self.column else self._on_parameter.measures(family)
 
-    def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
-        sources = [*layout.sources, *[FUSED] * ("biased" in columns)]
-        low, high = layout.model.family.shape.support
+    def check_source(self, sources: Sequence[str]) -> None:
         if self.source not in (None, *sources):
-            problem = f"there is no such source. {suggestion(str(self.source), sources)}"
-        elif self.is_flag and self.column not in columns:
+            self._refuse(f"there is no such source. {suggestion(str(self.source), sources)}")
+
+    def _refuse(self, problem: str) -> None:
+        raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
+
+    def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
+        self.check_source([*layout.sources, *[FUSED] * ("biased" in columns)])
+        low, high = layout.model.family.shape.support
+        if self.is_flag and self.column not in columns:
             problem = f"it needs the `{_FLAGS[str(self.when)][1]}` section"
             problem += ", and a model that doesn't forget" * (self.column == "winner")
         elif self.column and self.column not in columns and not line_of(self.column):
@@ -145,7 +150,7 @@ class Rule(Settings):
             problem = f"the parameter lies between {low:g} and {high:g}, and so must the line"
         else:
             return
-        raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
+        self._refuse(problem)
 
     def judge(self, rows: Rows, calm: Floats, places: Ids) -> tuple[Ids, Flags, Flags]:
         """For each row: the source that it tells of, whether an episode may begin, and whether

@@ -12,12 +12,12 @@ from pydantic import Field, model_validator
 
 from stream_bayes.analysis.alerts.calm import CALM_WIDTH
 from stream_bayes.analysis.alerts.episodes import MARKS_WIDTH, Marks, follow
-from stream_bayes.analysis.alerts.events import Event
 from stream_bayes.analysis.alerts.rules import Rule
 from stream_bayes.analysis.alerts.words import Turn
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.capabilities import Averages, needing
+from stream_bayes.support.events import Event
 from stream_bayes.support.text import printable, reveal
 from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
@@ -50,21 +50,17 @@ class AlertSettings(StageSettings):
         return Alerts(self.rules, posteriors)
 
 
-def rules_in(section: StageSettings | None, *, on_sources: bool) -> tuple[Rule, ...]:
-    rules = section.rules if isinstance(section, AlertSettings) else ()
-    return tuple(rule for rule in rules if rule.on_sources == on_sources)
-
-
 def section_of_model(
     top: StageSettings | None, own: StageSettings | None, *, inherits: bool
 ) -> AlertSettings | None:
     """A model's own rules and, if it `inherits`, those at the top of the config that are not
     about the sources."""
-    for rule in rules_in(own, on_sources=True):
+    inherited, added = getattr(top, "rules", ()) * inherits, getattr(own, "rules", ())
+    for rule in (rule for rule in added if rule.on_sources):
         raise ConfigError(
-            f"`when: {rule.when}` is about a source, so it goes in `alerts` at the top of the config"
+            f"`when: {rule.when}` is about a source, so it belongs in the top-level `alerts`"
         )
-    rules = rules_in(top if inherits else None, on_sources=False) + rules_in(own, on_sources=False)
+    rules = (*(rule for rule in inherited if not rule.on_sources), *added)
     return AlertSettings(rules=rules) if rules else None
 
 

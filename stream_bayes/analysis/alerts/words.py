@@ -9,14 +9,15 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from stream_bayes.analysis.alerts.episodes import Marks
-from stream_bayes.analysis.alerts.events import Event, counted
 from stream_bayes.analysis.alerts.rules import Rule
+from stream_bayes.support.events import Event, counted
 from stream_bayes.support.text import printable, redact
 from stream_bayes.table.rows import FUSED, Layout
 
-LEVELS = "_levels"  # the change detector's hidden column: the average before a change, and since
+_LEVELS = "_levels"  # the change detector's hidden column: the average before a change, and since
 _LONGEST_KEY = 120
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?$")
+_PER = re.compile(r" per [\d.]+[a-z]+$")
 _ON_THE_PARAMETER = ("mean", "lower", "upper", "robust_lower", "robust_upper")
 
 
@@ -94,9 +95,9 @@ class Turn:
 
     def _change(self) -> str:
         began = f"starting at step {self.row['change_step']:,}"
-        if not self.row.get(LEVELS):
+        if not self.row.get(_LEVELS):
             return f"{self._subject} changed {self._when}, {began}"
-        before, since = map(self._parameter, self.row[LEVELS])
+        before, since = map(self._parameter, self.row[_LEVELS])
         move = "{} from {} to {}".format(
             "rose" if since > before else "fell", *self._spelt(before, since)
         )
@@ -145,7 +146,13 @@ class Turn:
     def _spelt(self, *figures: float) -> list[str]:
         on_parameter = self.rule.is_flag or self.rule.when in (None, *_ON_THE_PARAMETER)
         line = () if self.rule.is_flag else (self.rule.line,)
-        return spelt(*figures, *line, share=self._is_share and on_parameter)[: len(figures)]
+        texts = spelt(*figures, *line, share=self._is_share and on_parameter)[: len(figures)]
+        return [text + self._per * on_parameter for text in texts]
+
+    @property
+    def _per(self) -> str:
+        """The unit of a count in time."""
+        return match[0] if (match := _PER.search(self.layout.observed)) else ""
 
     @property
     def _quantity(self) -> str:
@@ -153,6 +160,8 @@ class Turn:
         layout, family = self.layout, self.layout.model.family
         level = self.row["q"] if family.facet else family.terms.get("q")
         quantity = f"p{100 * level:.10g}" if level else family.quantity
+        if self._per:
+            return layout.name or redact(layout.observed).removesuffix(self._per)
         if layout.name:
             return f"{quantity} of {layout.name}" if level else layout.name
         return f"the {quantity} of {redact(layout.observed) or 'rows'}"

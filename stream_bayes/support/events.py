@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stream_bayes.support.text import printable
 
-log = logging.getLogger(__package__)
+log = logging.getLogger("stream_bayes.analysis.alerts")  # the name by which programs listen
 _LONGEST_TEXT = 500
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
