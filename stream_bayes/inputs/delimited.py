@@ -1,16 +1,18 @@
-"""Reads CSV and its kin: regular lines in bulk with Polars, and the others one by one."""
+"""Reads CSV and its kin: plain lines in bulk, and the others one by one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
+from stream_bayes.inputs.bulk import split_lines
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header, split_cells
-from stream_bayes.inputs.layout import BlockLayout, beyond_ascii, line_ends
+from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     Parsed,
@@ -34,12 +36,10 @@ from stream_bayes.inputs.totals import (
     is_further_statistic,
     label_of,
 )
-from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids, State
 
 _SMALLEST_BULK = 8 << 10  # below this many bytes, Polars takes longer to start than Python to end
-_BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 class TableReader:
@@ -135,8 +135,6 @@ class _Table:
         self._sums = RunningSums(sorted(needs.numeric))
         self._other_sums = OtherSums(set(range(len(self._header))) - set(places))
         self._after_average: bool = state.get("after_average", False)
-        self._typed_failures = 0
-        self._missing_words: dict[str, str] = {}  # such as NA, by the columns that use them
 
     def state(self) -> State:
         layout: State = {"header": self._header, "separator": self._separator}
@@ -145,8 +143,7 @@ class _Table:
 
     def parse(self, text: bytes, first_line: int, final: bool) -> Parsed:
         text, held = self._subheader.clear(text, first_line, final)
-        block = self._in_bulk(text, final) if len(text) >= _SMALLEST_BULK else None
-        block = block or self._one_by_one(text, final)
+        block = (self._in_bulk if len(text) >= _SMALLEST_BULK else self._one_by_one)(text, final)
         malformed = [
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused
@@ -231,8 +228,8 @@ class _Table:
         return [] if self._settings.totals == "skip" else refusals
 
     def _one_by_one(self, text: bytes, final: bool) -> _Block:
-        lines = text.split(b"\n")[:-1]
-        rows = self._rules.read(lines, list(range(len(lines))), len(lines), final)
+        lines = _decoded(text)
+        rows = self._rules.read(lines, range(len(lines)), final)
         return _Block(text, len(lines), self._frame_of(rows), np.array(rows.places, np.int64), rows)
 
     def _frame_of(self, rows: BlockRows) -> pl.DataFrame:
@@ -244,105 +241,39 @@ class _Table:
             ]
         )
 
-    def _in_bulk(self, text: bytes, final: bool) -> _Block | None:
-        """None leaves all of the text to be read one by one."""
-        rules, whole = self._rules, as_series(text)
-        layout, suspects, frame = (
-            BlockLayout(text, self._separator),
-            self._suspects(text, whole),
-            None,
-        )
-        tidy = whole is not None and not suspects and self._reads_every_column
-        if tidy and (count := layout.lines_if_even(rules.width)):
-            # Polars refuses a long row here, so with this many separators none is short.
-            frame = self._read_regular(text, count, exact=True)
-            if frame is not None and not _has_empty_row(frame):
-                return _Block(text, count, frame)
-
-        odd, ends = layout.irregular_lines(rules.named_width, rules.width)
-        odd[np.searchsorted(ends, suspects)] = True
-        if whole is None:
-            odd |= beyond_ascii(text, ends)
-        count, places = len(ends), np.flatnonzero(odd)
-        if not len(places):
-            frame = self._read_regular(text, count) if frame is None else frame
-            return None if frame is None else _Block(text, count, frame)
-        if len(places) > count * 0.75:
-            return None
-
-        singles = rules.read(lines_at(text, ends, places), places.tolist(), count, final)
-        if singles.lines_left and not odd[-singles.lines_left :].all():
-            return None
-        # The lines between the odd ones, as ranges of bytes.
-        starts = [0, *(ends[places] + 1).tolist()]
-        stops = [*np.where(places > 0, ends[places - 1] + 1, 0).tolist(), len(text)]
-        regular = b"".join([text[start:stop] for start, stop in zip(starts, stops, strict=True)])
-        frame = self._read_regular(regular, count - len(places), typed=not singles.cells)
-        if frame is None:
-            return None
-        return _Block(
-            text, count, *interleave(frame, ~odd, self._frame_of(singles), singles.places), singles
-        )
-
-    def _suspects(self, text: bytes, whole: pl.Series | None) -> list[int]:
-        """Offsets in the lines that may be no plain rows, however regular they look."""
-        rules, offsets = self._rules, []
-        if whole is None or (
-            whole.str.contains(rules.suspect_words)[0]
-            and whole.str.contains(rules.suspect_lines)[0]
-        ):
-            offsets = [match.start() for match in re.finditer(rules.suspect_lines.encode(), text)]
-        if _BYTE_ORDER_MARK[:1] in text:
-            offsets += [match.start() for match in re.finditer(_BYTE_ORDER_MARK, text)]
-        return [offset for offset in offsets if offset < len(text)]
-
-    @property
-    def _reads_every_column(self) -> bool:
-        return len(set(self._places.values())) == self._rules.width
-
-    def _read_regular(
-        self, text: bytes, count: int, typed: bool = True, exact: bool = False
-    ) -> pl.DataFrame | None:
-        """Polars parses the numbers too, until they have been too untidy for it several times."""
-        frame = None
-        if typed and self._number_places and self._typed_failures < 3:
-            mark = self._decimal.mark
-            # Whole numbers read the same under either decimal mark.
-            safe = mark == "." or (mark == "," != self._separator and b"." not in text)
-            frame = self._read(text, pl.Float64 if safe else pl.Int64, exact)
-            self._typed_failures = self._typed_failures + 1 if frame is None else 0
-        if frame is None and (frame := self._read(text, pl.String, exact)) is not None:
-            for place in self._number_places:
-                cells = frame[str(place)].head(1000).drop_nulls().to_list()
-                if word := next((c for c in cells if c.lower() in MISSING_WORDS), None):
-                    self._missing_words[str(place)] = word
-        if frame is None or len(frame) != count:
-            return None
-        return pl.DataFrame({name: frame[str(at)] for name, at in self._places.items()})
-
-    def _read(self, text: bytes, numbers: type[pl.DataType], exact: bool) -> pl.DataFrame | None:
-        schema = {
-            str(place): numbers if place in self._number_places else pl.String
-            for place in range(self._rules.width)
-        }
-        try:
-            return pl.read_csv(
-                text,
-                has_header=False,
-                separator=self._separator,
-                schema=schema,
-                columns=None if exact else sorted(set(self._places.values())),
-                null_values=self._missing_words or None,
-                decimal_comma=numbers == pl.Float64 and self._decimal.mark == ",",
-                truncate_ragged_lines=not exact,
-                extra_columns="raise" if exact else "ignore",
-                missing_columns="insert",
-            )
-        except (pl.exceptions.PolarsError, OSError):
-            return None
+    def _in_bulk(self, text: bytes, final: bool) -> _Block:
+        lines = split_lines(text, self._rules, list(self._places.values()))
+        plain, singles = ~lines.odd, BlockRows()
+        if len(odd := np.flatnonzero(lines.odd)):
+            singles = self._rules.read(_Texts(text, lines.ends), odd.tolist(), final)
+            # What looks like a row may be part of a quoted cell.
+            plain[len(plain) - singles.lines_left :] = False
+            for start, span in singles.spans.items():
+                plain[start : start + span] = False
+        numbers = () if singles.cells else self._number_places
+        columns = lines.columns(plain, numbers, self._decimal.mark)
+        frame = pl.DataFrame(dict(zip(self._places, columns, strict=True)))
+        if not len(odd):
+            return _Block(text, len(plain), frame)
+        merged = interleave(frame, plain, self._frame_of(singles), singles.places)
+        return _Block(text, len(plain), *merged, singles)
 
 
-def _has_empty_row(frame: pl.DataFrame) -> bool:
-    if not all(column.has_nulls() for column in frame):
-        return False
-    return bool(np.logical_and.reduce([column.is_null().to_numpy() for column in frame]).any())
+class _Texts(Sequence[str]):
+    """A block's lines, each decoded only if it is asked for."""
+
+    def __init__(self, block: bytes, ends: Ids) -> None:
+        self._block, self._starts = block, np.append(0, ends + 1).data
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return _decoded(self._block[self._starts[at.start] : self._starts[at.stop]])
+        line = self._block[self._starts[at] : self._starts[at + 1] - 1]
+        return line.decode(errors="surrogateescape")
+
+
+def _decoded(text: bytes) -> list[str]:
+    return text.decode(errors="surrogateescape").split("\n")[:-1]

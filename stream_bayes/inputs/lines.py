@@ -1,6 +1,7 @@
 """What the readers of line-based text share: settings, limits and whole rows."""
 
 import codecs
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -154,6 +155,27 @@ def as_series(block: bytes) -> pl.Series | None:
         return None
 
 
+def text_lines(block: bytes) -> pl.Series:
+    """Each line without its end, or null if it is not UTF-8."""
+    if (whole := as_series(block)) is not None:
+        lines: pl.Series = whole.str.split("\n")[0].head(-1)
+    else:
+        lines = decoded(block.split(b"\n")[:-1])
+    return lines.str.strip_suffix("\r") if b"\r" in block else lines
+
+
+def decoded(cells: Iterable[bytes]) -> pl.Series:
+    """With null for each that is not UTF-8."""
+
+    def text(cell: bytes) -> str | None:
+        try:
+            return cell.decode()
+        except UnicodeDecodeError:
+            return None
+
+    return pl.Series(list(map(text, cells)), dtype=pl.String)
+
+
 def interleave(
     bulk: pl.DataFrame, in_bulk: Flags, others: pl.DataFrame, places: list[int]
 ) -> tuple[pl.DataFrame, Ids]:
@@ -162,4 +184,4 @@ def interleave(
         return bulk, np.flatnonzero(in_bulk)
     joined = np.concatenate([np.flatnonzero(in_bulk), places])
     order = np.argsort(joined, kind="stable")
-    return pl.concat([bulk, others], how="vertical_relaxed")[order], joined[order]
+    return pl.concat([bulk, others])[order], joined[order]

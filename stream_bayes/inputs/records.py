@@ -6,7 +6,6 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.layout import beyond_ascii, line_ends, occurrences
+from stream_bayes.inputs.layout import beyond_ascii, line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     LONGEST_LINE,
@@ -26,13 +25,13 @@ from stream_bayes.inputs.lines import (
     why_unreadable,
 )
 from stream_bayes.inputs.names import not_among
-from stream_bayes.inputs.scanner import FieldScanner, read_table
+from stream_bayes.inputs.scanner import DEEPEST_NESTING, UNSURE, FieldScanner, json_text
+from stream_bayes.inputs.spans import ROW, Lines
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Ids, State
 
 logger = logging.getLogger(__name__)
 
-DEEPEST_NESTING = 100
 _ROWS_BEFORE_WARNING = 100
 _NAMES_KEPT = 200
 _SMALLEST_BULK = 16 << 10
@@ -98,7 +97,6 @@ class RecordReader:
     ) -> None:
         self._needs, self._origin, self._encoding = needs, origin, encoding
         self._unseen = UnseenFields(needs, origin, state or {})
-        self._numbers_are_clean = True
 
     def state(self) -> State:
         return self._unseen.state()
@@ -131,35 +129,31 @@ class RecordReader:
     @cached_property
     def _scanner(self) -> FieldScanner:
         paths = [fold(name).encode() for name in self._needs.columns]
-        return FieldScanner(paths, FOLDED_BYTES, DEEPEST_NESTING)
+        return FieldScanner(paths, FOLDED_BYTES)
 
     def _in_bulk(
         self, block: bytes, first_line: int
     ) -> tuple[pl.DataFrame, Ids | None, list[Refusal], int]:
-        scanned = np.ones(occurrences(block, "\n"), bool)
-        if not block.isascii() and as_series(block) is None:
-            scanned = ~beyond_ascii(block, line_ends(block))
-        table, seen = self._scanner.scan(block, scanned)
-        frame = self._read_table(table)
-        met = set(compress(self._needs.columns, seen))
-        self._unseen.names = [name for name in self._unseen.names if name not in met]
+        lines, rest = Lines(block), pl.DataFrame()
+        verdicts, spans = self._scanner.scan(lines)
+        if not lines.is_ascii and as_series(block) is None:
+            verdicts[beyond_ascii(block, lines.ends)] = UNSURE
+        scanned, kept, malformed = verdicts == ROW, list[int](), list[Refusal]()
+        if len(others := np.flatnonzero(~scanned)):
+            spans, records = spans.compress(scanned, axis=2), lines_at(block, lines.ends, others)
+            rest, kept, malformed = self._one_by_one(records, (others + first_line).tolist())
+        columns = {}
+        for name, cells in zip(self._needs.columns, spans, strict=True):
+            column = lines.numbers(cells) if name in self._needs.numeric and not kept else None
+            columns[name] = json_text(lines, cells) if column is None else column
+            if name in self._unseen.names and cells[1].any():
+                self._unseen.names.remove(name)
         if self._unseen.names:  # learn some names to suggest
             self._one_by_one(block.split(b"\n", 50)[:-1], range(50))
-        if scanned.all():
-            return frame, None, [], len(scanned)
-        others = np.flatnonzero(~scanned)
-        lines = lines_at(block, line_ends(block), others)
-        rest, kept, malformed = self._one_by_one(lines, (others + first_line).tolist())
-        return *interleave(frame, scanned, rest, others[kept].tolist()), malformed, len(scanned)
-
-    def _read_table(self, table: bytes) -> pl.DataFrame:
-        text: dict[str, type[pl.DataType]] = dict.fromkeys(self._needs.columns, pl.String)
-        if self._numbers_are_clean:
-            try:
-                return read_table(table, text | dict.fromkeys(self._needs.numeric, pl.Float64))
-            except pl.exceptions.PolarsError:
-                self._numbers_are_clean = False
-        return read_table(table, text)
+        if not len(others):
+            return pl.DataFrame(columns), None, [], len(lines)
+        merged = interleave(pl.DataFrame(columns), scanned, rest, others[kept].tolist())
+        return *merged, malformed, len(lines)
 
     def read_messages(self, payloads: Sequence[bytes], lines: int | Sequence[int] | Ids) -> Batch:
         """One row from each message. `lines` numbers them, or is the number of the first."""

@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
 from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
-from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, is_average, labelled_total
+from stream_bayes.inputs.totals import OBJECTION, is_average, labelled_total
 
 LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more
 OPEN_QUOTE_SECONDS = 3.0
@@ -15,6 +15,7 @@ _LONGER_FOR_PROSE = 10  # times, where the lines behind the quote could as well 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _STRAY_QUOTE = 'has a quote that does not close at the end of a cell. In quotes, write " as ""'
+_Record = tuple[list[str] | None, int]  # its cells, unless a quote is stray, and its lines
 
 
 @dataclass
@@ -33,10 +34,10 @@ class RowRules:
     def __init__(
         self, header: list[str], separator: str, number_places: set[int], settings: TextFormat
     ) -> None:
-        self._separator, self._number_places, self._settings = separator, number_places, settings
+        self.separator, self._number_places, self._settings = separator, number_places, settings
         self.width = len(header)
         self.named_width = max(at for at, name in enumerate(header, 1) if name.strip())
-        self._names = header[: self.named_width]
+        self._names, self.first_name = header[: self.named_width], header[0]
         self._open_since: float | None = None  # when rows began to wait behind an open quote
 
         # These patterns suit both Python and Polars.
@@ -44,44 +45,35 @@ class RowRules:
         self._totals = re.compile(totals if self.width > 1 else "(?!)", re.ASCII)
         words = re.findall("[A-Za-z0-9]+", " ".join(self._names))[:5]
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
-        # Together they match at least the lines that are totals, or that repeat the header.
-        self.suspect_lines = f"(?m)^(?:{totals}|{repeat})"
-        self.suspect_words = f"{LABEL_WORDS}|{'[^A-Za-z0-9]*'.join(words)}"
+        # It matches at least the totals, and the lines that repeat the header or begin a file.
+        self.suspect_lines = f"(?m)^(?:{totals}|{repeat}|\ufeff)"
 
-    def read(self, lines: list[bytes], places: list[int], count: int, final: bool) -> BlockRows:
-        """Read some of a block's `count` lines. Stops at a record that needs a line not given."""
-        texts = b"\n".join(lines).decode(errors="surrogateescape").split("\n") if lines else []
-        rows, at = BlockRows(), 0
-        while at < len(texts):
-            record, span = texts[at].removeprefix("\ufeff"), 1
-            try:
-                cells = split_cells(record, self._separator)
-            except OpenQuote:
-                texts[at] = record
-                found = self._long_record(texts, places, at, count, final)
-                if found is None:
-                    rows.lines_left = count - places[at]
-                    break
-                (cells, span), self._open_since = found, None
-                record = "\n".join(texts[at : at + span])
+    def read(self, texts: Sequence[str], places: Iterable[int], final: bool) -> BlockRows:
+        """Read the records that start on these of a block's lines, up to one that must wait."""
+        rows, done = BlockRows(), 0
+        for at in places:
+            if at < done:
+                continue
+            if (found := self.record_at(texts, at, final)) is None:
+                rows.lines_left = len(texts) - at
+                return rows
+            (cells, span), self._open_since = found, None
+            written = "\n".join(texts[at : at + span]) if span > 1 else texts[at]
+            record, done = written.removeprefix("\ufeff"), at + span
             verdict: str | None
             if not record.isascii() and _NOT_TEXT.search(record):
-                verdict = why_unreadable(b"".join(lines[at : at + span]), self._settings.encoding)
+                verdict = why_unreadable(_as_bytes(record), self._settings.encoding)
             else:
                 verdict = self._verdict(record, cells)
             if verdict in ("", OBJECTION) and is_average(record) and self._totals.match(record):
-                rows.averages.append(places[at])
+                rows.averages.append(at)
+            if span > 1:
+                rows.spans[at] = span
             if verdict:
-                text = as_written(b"\n".join(lines[at : at + span]))
-                rows.refused.append((places[at], verdict, text))
+                rows.refused.append((at, verdict, as_written(_as_bytes(written))))
             elif verdict is None and cells:
                 rows.cells.append(cells)
-                rows.places.append(places[at])
-                if span > 1:
-                    rows.spans[places[at]] = span
-            at += span
-        if texts and not rows.lines_left:
-            self._open_since = None
+                rows.places.append(at)
         return rows
 
     def is_row(self, record: str, cells: list[str] | None) -> bool:
@@ -91,8 +83,8 @@ class RowRules:
         if not self._totals.match(record):
             return False
         # The pattern takes a separator between quotes for the end of a cell.
-        apart = (re.sub(f'["\n{re.escape(self._separator)}]', "_", cell) for cell in cells)
-        return bool(self._totals.match(self._separator.join(apart)))
+        apart = (re.sub(f'["\n{re.escape(self.separator)}]', "_", cell) for cell in cells)
+        return bool(self._totals.match(self.separator.join(apart)))
 
     def is_comment(self, record: str, cells: list[str] | None) -> bool:
         return record.startswith("#") and (cells is None or not self._fits(cells))
@@ -103,16 +95,16 @@ class RowRules:
     def _verdict(self, record: str, cells: list[str] | None) -> str | None:
         """Why this record is refused; "" if it is to be passed over; None if it is a row."""
         if cells is None or not self._fits(cells):
-            if self.is_comment(record, cells) or not record.strip(f" \t\r{self._separator}"):
+            if self.is_comment(record, cells) or not record.strip(f" \t\r{self.separator}"):
                 return ""
             if cells is None:
                 return _STRAY_QUOTE
             if self._settings.totals != "keep" and self.is_total(record, cells):
                 return "" if self._settings.totals == "skip" else OBJECTION
             count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
-            hint = f". Quote a value that holds {self._separator!r}" * (len(cells) > self.width)
+            hint = f". Quote a value that holds {self.separator!r}" * (len(cells) > self.width)
             return f"has {count} where the header has {self.named_width}{hint}"
-        if not cells[0] and not record.removesuffix("\r").strip(self._separator):
+        if not cells[0] and not record.removesuffix("\r").strip(self.separator):
             return ""
         if self.is_header(cells):
             return ""
@@ -125,34 +117,29 @@ class RowRules:
             len(cells) <= self.width or not "".join(cells[self.width :]).strip()
         )
 
-    def record_at(
-        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
-    ) -> tuple[list[str] | None, int] | None:
-        """The cells and lines of the record that starts here. None if more lines are needed."""
+    def record_at(self, texts: Sequence[str], start: int, final: bool) -> _Record | None:
+        """The record that starts on this line. None if more lines are needed."""
         try:
-            return split_cells(texts[start], self._separator), 1
+            return split_cells(texts[start].removeprefix("\ufeff"), self.separator), 1
         except OpenQuote:
-            return self._long_record(texts, places, start, count, final)
+            return self._long_record(texts, start, final)
 
-    def _long_record(
-        self, texts: list[str], places: Sequence[int], start: int, count: int, final: bool
-    ) -> tuple[list[str] | None, int] | None:
+    def _long_record(self, texts: Sequence[str], start: int, final: bool) -> _Record | None:
         """An open quote is stray, and costs its line alone, unless it closes to give a row."""
         stray, size, cells_opened = (None, 1), 0, 1
         for at in range(start + 1, start + LINES_IN_A_RECORD):
-            following = places[start] + at - start
-            if at == len(texts) or places[at] != following:
-                over = following == count and (final or self._has_waited(texts[start + 1 : at]))
-                return stray if over else None
+            if at == len(texts):
+                return stray if final or self._has_waited(texts[start + 1 : at]) else None
             line = texts[at]
             if (size := size + len(line)) > LONGEST_LINE:
                 break
             try:
                 if '"' in line:
                     # This line alone shows if the record goes on, which spares splitting it all.
-                    if at > start + 1 and split_cells('"' + line, self._separator) is None:
+                    if at > start + 1 and split_cells('"' + line, self.separator) is None:
                         break
-                    cells = split_cells("\n".join(texts[start : at + 1]), self._separator)
+                    record = "\n".join(texts[start : at + 1]).removeprefix("\ufeff")
+                    cells = split_cells(record, self.separator)
                     return (cells, at + 1 - start) if cells and self._fits(cells) else stray
             except OpenQuote:
                 cells_opened += '"' in line.replace('""', "")
@@ -160,11 +147,11 @@ class RowRules:
                     break
         return stray
 
-    def _has_waited(self, lines: list[str]) -> bool:
+    def _has_waited(self, lines: Sequence[str]) -> bool:
         """A writer ends a record promptly, so a live feed's rows need not wait for the limit."""
         if any(map(self._is_plain_row, lines)):
             patience = OPEN_QUOTE_SECONDS
-        elif any(self._fits(line.split(self._separator)) for line in lines):
+        elif any(self._fits(line.split(self.separator)) for line in lines):
             patience = OPEN_QUOTE_SECONDS * _LONGER_FOR_PROSE
         else:
             return False
@@ -172,10 +159,14 @@ class RowRules:
         return time.monotonic() - self._open_since > patience
 
     def _is_plain_row(self, line: str) -> bool:
-        cells = line.split(self._separator)
+        cells = line.split(self.separator)
         return (
             '"' not in line
             and self.named_width > 1
             and self._fits(cells)
             and all(_NUMBER.fullmatch(cells[place]) for place in self._number_places)
         )
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

@@ -61,9 +61,7 @@ class _Records:
             at, count, ended = self._next_line, len(self._lines), self._unsplit == len(self._text)
             found = None
             if at < count:
-                found = self._rules.record_at(
-                    self._texts, range(count), at, count, ended and self._final
-                )
+                found = self._rules.record_at(self._texts, at, ended and self._final)
             if found:
                 cells, span = found
                 self._next_line += span

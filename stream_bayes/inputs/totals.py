@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -16,16 +17,17 @@ OBJECTION = "looks like a totals row. Delete it, or set `totals` to skip or keep
 _SUMMARIES = (
     "sum|average|avg|mean|median|mittelwert|durchschnitt|moyenne|gemiddelde|promedio|stdev|std dev"
 )
-_WORDS = f"total|totaal|gesamt|deviation|possible|{_SUMMARIES}".split("|")
-# Every label holds one of these. Ignoring case instead would make the search ten times as slow.
-LABEL_WORDS = "|".join(
-    sorted({case(w) for w in _WORDS for case in (str.lower, str.capitalize, str.title, str.upper)})
-)
-_TOTAL = "(?:grand|sub|class|overall|ins)?[ -]?(?:totaa?l[set]?|gesamt(?:ergebnis|summe)?|summe)"
-_STATISTIC = (
-    f"(?:class |overall |group )?(?:{_SUMMARIES})s?(?: score| mark| grade)?"
-    "|standard deviation|points possible"
-)
+_SCOPES, _GROUPS = "grand|sub|class|overall|ins", "class |overall |group "
+_OTHER_STATISTICS = "standard deviation|points possible"
+_TOTAL = f"(?:{_SCOPES})?[ -]?(?:totaa?l[set]?|gesamt(?:ergebnis|summe)?|summe)"
+_STATISTIC = f"(?:{_GROUPS})?(?:{_SUMMARIES})s?(?: score| mark| grade)?|{_OTHER_STATISTICS}"
+# A quick test: a labelled line holds the stem, or else its first letters are one of the openings.
+LABEL_STEM = "tota"
+LABEL_OPENINGS = [
+    *map("".join, product(f"|{_SCOPES}".split("|"), ("", " "), ("gesamt", "summe"))),
+    *map("".join, product(f"|{_GROUPS}".split("|"), _SUMMARIES.split("|"))),
+    *_OTHER_STATISTICS.split("|"),
+]
 _AVERAGE = re.compile(rf"\W*(?:{_STATISTIC})\b", re.IGNORECASE)
 # Max is also a name and SD a state, so these are labels only straight after an average.
 _FURTHER_STATISTIC = re.compile(

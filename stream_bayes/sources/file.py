@@ -1,17 +1,19 @@
 """The `file` source: replays one file, or those that a pattern matches, in order."""
 
-import gzip
 import logging
 import re
 import threading
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from gzip import BadGzipFile, GzipFile
 from io import BufferedIOBase, BufferedReader, BytesIO
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import polars as pl
+from isal.isal_zlib import crc32
+from isal.isal_zlib import error as UnpackingError
 from pydantic import Field
 
 from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
@@ -150,7 +152,7 @@ class Replay(Source):
         for name in gone:
             mark = marks[name]
             length, checksum = mark["head"]
-            if mark["rows"] and zlib.crc32(head[:length]) == checksum:
+            if mark["rows"] and crc32(head[:length]) == checksum:
                 with suppress(_Changed):
                     next(self.read(path, mark), None)
                     return name
@@ -169,25 +171,26 @@ class Replay(Source):
                 yield from self._read_workbook(file.read(), str(path), mark)
             else:
                 size = path.stat().st_size if file.seekable() else 0
-                for reading in self._read_text(_unpacked(file), self._settings, str(path), mark):
-                    yield reading._replace(share=file.tell() / size if size else 0.0)
+                with closing(_Blocks(_unpacked(file), may_wait=not size)) as blocks:
+                    for reading in self._read_text(blocks, self._settings, str(path), mark):
+                        yield reading._replace(share=file.tell() / size if size else 0.0)
 
     def _read_text(
-        self, stream: BufferedIOBase, text_format: TextFormat, origin: str, mark: State | None
+        self, blocks: "_Blocks", text_format: TextFormat, origin: str, mark: State | None
     ) -> Iterator[Reading]:
         mark = mark or {"offset": 0, "checksum": 0, "rows": 0, "head": [0, 0], "decoder": None}
         offset, checksum, rows, head = 0, 0, mark["rows"], mark["head"]
         earlier = b""  # what was read before, if that is one block
-        while block := stream.read(min(BLOCK_BYTES, mark.get("offset", 0) - offset)):
+        while block := blocks.stream.read(min(BLOCK_BYTES, mark.get("offset", 0) - offset)):
             earlier = b"" if offset else block
-            offset, checksum = offset + len(block), zlib.crc32(block, checksum)
+            offset, checksum = offset + len(block), crc32(block, checksum)
         if (offset, checksum) != (mark.get("offset"), mark["checksum"]):
             raise _Changed(origin)
 
         decoder = Decoder(text_format, self._needs, origin, mark["decoder"])
-        pending, final, size = b"", False, BLOCK_BYTES
+        pending, final = b"", False
         while not final:
-            block = _next_block(stream, size)
+            block = blocks.take()
             final = not block
             if block and earlier:
                 decoder.recall(earlier)
@@ -199,15 +202,15 @@ class Replay(Source):
                 )
                 return
             if self._checkpointed:
-                checksum = zlib.crc32(memoryview(pending)[:used], checksum)
+                checksum = crc32(memoryview(pending)[:used], checksum)
             if head[0] == offset < _HEAD_BYTES:
                 more = pending[: min(used, _HEAD_BYTES - offset)]
-                head = [offset + len(more), zlib.crc32(more, head[1])]
+                head = [offset + len(more), crc32(more, head[1])]
             offset, pending = offset + used, pending[used:]
             if batch and len(batch.frame):
                 rows += len(batch.frame)
                 enough = used * _BATCH_ROWS // len(batch.frame)
-                size = min(max(enough, BLOCK_BYTES), _MOST_BLOCKS * BLOCK_BYTES)
+                blocks.size = min(max(enough, BLOCK_BYTES), _MOST_BLOCKS * BLOCK_BYTES)
             read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
             yield Reading(batch, read | {"decoder": decoder.state()})
 
@@ -224,7 +227,7 @@ class Replay(Source):
                 "decimal": sheet.decimal,
             }
         )
-        for reading in self._read_text(BytesIO(sheet.text), as_csv, origin, mark):
+        for reading in self._read_text(_Blocks(BytesIO(sheet.text)), as_csv, origin, mark):
             if reading.batch:
                 sheet.require_results(reading.batch)
             # Saving again changes a workbook's first bytes, so only its rows can identify it.
@@ -244,7 +247,7 @@ class Replay(Source):
             if len(batch.frame):
                 rows += len(batch.frame)
                 checksum = _row_checksum(batch.frame, checksum) if self._checkpointed else 0
-                read = {"rows": rows, "checksum": checksum, "head": [len(head), zlib.crc32(head)]}
+                read = {"rows": rows, "checksum": checksum, "head": [len(head), crc32(head)]}
                 yield Reading(batch, read, share)
         if rows < known:
             raise _Changed(str(path))
@@ -260,17 +263,41 @@ class _Changed(ChangedFileError):
 
 
 def _unpacked(file: BufferedReader) -> BufferedIOBase:
-    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    if file.peek(2)[:2] != b"\x1f\x8b":
+        return file
+    from isal.igzip import IGzipFile  # over three times as fast as the gzip module
+
+    return IGzipFile(fileobj=file)
 
 
-def _next_block(stream: BufferedIOBase, size: int) -> bytes:
-    """Ends at the end of a line where that is cheap to find, which saves copying it twice."""
-    if not isinstance(stream, gzip.GzipFile) and stream.seekable():
+class _Blocks:
+    """Reads a stream's next block, of about `size` bytes, while the last one is being parsed."""
+
+    def __init__(self, stream: BufferedIOBase, may_wait: bool = True) -> None:
+        """A stream that `may_wait` for its writer is not read ahead, so that a run can end."""
+        self.size, self.stream, self._may_wait = BLOCK_BYTES, stream, may_wait
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: Future[bytes] | None = None
+
+    def take(self) -> bytes:
+        block = self._ahead.result() if self._ahead else self._read(self.size)
+        more = len(block) >= BLOCK_BYTES and not self._may_wait
+        self._ahead = self._thread.submit(self._read, self.size) if more else None
+        return block
+
+    def _read(self, size: int) -> bytes:
+        """Up to the end of a line, which spares the decoder two copies of the block."""
+        stream = self.stream
+        if self._may_wait or isinstance(stream, GzipFile):
+            return stream.read(size) + stream.readline(size)
         start = stream.tell()
         stream.seek(start + size)
         size += len(stream.readline(size))
         stream.seek(start)
-    return stream.read(size)
+        return stream.read(size)
+
+    def close(self) -> None:
+        self._thread.shutdown()
 
 
 def ends_unfinished(batch: Batch, tail: bytes) -> bool:
@@ -284,14 +311,14 @@ def _row_checksum(frame: pl.DataFrame, checksum: int) -> int:
     if any(dtype.is_nested() for dtype in frame.dtypes):
         return checksum  # the extractor refuses these, and says why
     plain = frame.cast({pl.Duration: pl.Int64})
-    return zlib.crc32(plain.write_csv(include_header=False).encode(), checksum)
+    return crc32(plain.write_csv(include_header=False).encode(), checksum)
 
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (EOFError, UnpackingError, BadGzipFile) as error:
         raise InputError(f"{printable(str(path))} is damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(

@@ -10,7 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
-from tests.inputs.reading import cut, decode_in_pieces, replay
+from tests.inputs.reading import TABLE_WAYS, cut, decode_in_pieces, read_tables, replay
 from tests.inputs.test_file_source import workbook
 
 PUPILS = "Ito,Ken,k@x.org,7,3|Ruiz,Eva,e@x.org,9,4|Oz,Tal,t@x.org,8,5"
@@ -277,9 +277,9 @@ def test_a_live_feed_gets_its_first_row_of_data_at_once():
         "Mean,,15|SD,,7.07|Median,,15|Min,,10|Max:,,20|N,,2",
     ],
 )
-@pytest.mark.parametrize("smallest_bulk", [1, 1 << 40])
-def test_totals_are_refused_or_skipped(tmp_path, monkeypatch, totals, smallest_bulk):
-    monkeypatch.setattr(delimited, "_SMALLEST_BULK", smallest_bulk)
+@pytest.mark.parametrize("way", TABLE_WAYS)
+def test_totals_are_refused_or_skipped(tmp_path, monkeypatch, totals, way):
+    read_tables(monkeypatch, way)
     (path := tmp_path / "ads.csv").write_text(as_file("state,key,x|on,a,10|on,b,20", totals))
     refused, skipped = replay(path), replay(path, totals="skip")
     assert refused.rows == skipped.rows == [("a", 10), ("b", 20)]

@@ -7,18 +7,17 @@ import random
 import pytest
 
 from stream_bayes.errors import InputError
-from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.rules.numbers import read_numbers
-from tests.inputs.reading import cut, decode_in_pieces, replay
+from tests.inputs.reading import TABLE_WAYS, cut, decode_in_pieces, read_tables, replay
 
 CLEAN = [("ann", 8.0), ("bob", 2.5)]
 
 
-@pytest.fixture(params=["one by one", "in bulk"])
+@pytest.fixture(params=TABLE_WAYS)
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(delimited, "_SMALLEST_BULK", 1 if request.param == "in bulk" else 1 << 40)
+    read_tables(monkeypatch, request.param)
 
 
 @pytest.fixture
@@ -309,7 +308,7 @@ def test_damage_reads_the_same_in_bulk_and_wherever_batches_end(seed, monkeypatc
     data, columns = b"a,x,b\n" + bytes(body), rng.choice(["ax", "axb", "xb", "a"])
     arguments = (columns, set(columns) & {"x"})
     expected = decode_in_pieces([data], *arguments, decimal=".")
-    monkeypatch.setattr(delimited, "_SMALLEST_BULK", 1)
+    read_tables(monkeypatch, TABLE_WAYS[1 + seed % 2])
     assert decode_in_pieces([data], *arguments, decimal=".") == expected
     assert decode_in_pieces(cut(data, rng, 400), *arguments, decimal=".") == expected
 

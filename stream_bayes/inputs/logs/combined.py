@@ -11,9 +11,20 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.logs.reader import CUT, GAP, NO_MATCH, ROW, ScanningReader, Verdicts
+from stream_bayes.inputs.logs.reader import CUT, NO_MATCH, ScanningReader, copy_printable
 from stream_bayes.inputs.names import find_columns
+from stream_bayes.inputs.spans import (
+    INTERPRETED_LINES,
+    ROW,
+    Lines,
+    Verdicts,
+    byte_at,
+    copier,
+    note_span,
+)
 from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.simd import WINDOW, lowest_bit, matches
+from stream_bayes.support.types import Ids
 
 FIELDS = ("client", "time", "method", "path", "route", "status", "bytes", "referrer", "agent")
 _CLIENT, _TIME, _METHOD, _PATH, _ROUTE, _STATUS, _BYTES, _REFERRER, _AGENT = range(len(FIELDS))
@@ -24,11 +35,6 @@ _IS_HEX = np.zeros(256, bool)
 _IS_HEX[list(b"0123456789abcdefABCDEF")] = True
 _SHORTEST_HEX_ID, _UUID_LENGTH = 16, 36
 _USUAL_TIME = len("17/May/2015:10:05:03 +0000")
-_PIECE = 128 << 10  # so that a comparison's result stays in the processor's cache
-_ONE = np.uint64(1)
-# The place of a word's only set bit, by the word's remainder. The powers of 2 all differ modulo 67.
-_PLACES = np.zeros(67, np.int64)
-_PLACES[[2**place % 67 for place in range(64)]] = range(64)
 
 
 class CombinedReader(ScanningReader):
@@ -37,173 +43,152 @@ class CombinedReader(ScanningReader):
     def __init__(self, needs: Needs, origin: str, encoding: str) -> None:
         super().__init__(needs, origin, encoding)
         places = find_columns(needs.columns, FIELDS, origin)
-        self._field_of = {name: FIELDS[at] for name, at in zip(needs.columns, places, strict=True)}
-        self._wanted = np.unique(np.array(places, np.int64))
-        as_text = {own for name, own in self._field_of.items() if name not in needs.numeric}
-        numbers = {"status", "bytes"} - as_text
-        self._fields = {
-            FIELDS[at]: pl.Float64 if FIELDS[at] in numbers else pl.String for at in self._wanted
-        }
+        wanted = sorted(set(places))
+        self._field_of = dict(zip(needs.columns, map(wanted.index, places), strict=True))
+        self._wanted = np.array(wanted, np.int64)
 
-    def _scan(self, block: bytes, verdicts: Verdicts, table: Any, size: int) -> tuple[int, int]:
-        data = np.frombuffer(block, np.uint8)
-        scan = _KERNEL.for_rows(len(block) // 200 + 1)
-        spans = np.zeros((len(FIELDS), 2), np.int64)
-        return scan(data, _marks(data), spans, self._wanted, verdicts, table, size)
+    def _scan(self, lines: Lines) -> tuple[Verdicts, Ids]:
+        return lines.scan(_KERNEL, len(self._wanted), 2 * len(FIELDS), self._wanted)
+
+    def _text(self, lines: Lines, spans: Ids, field: int) -> pl.Series:
+        return lines.text(spans, _ROUTES if self._wanted[field] == _ROUTE else _PRINTABLE)
 
 
-def _marks(data: Any) -> Any:
-    """A bit for each quote and line end, with which the loop skips 64 bytes at a time."""
-    bits = np.zeros(len(data) // 64 + 1, "<u8")
-    for start in range(0, len(data), _PIECE):
-        piece = data[start : start + _PIECE]
-        found = piece == _QUOTE
-        found |= piece == _LINE_FEED
-        packed = np.packbits(found, bitorder="little")
-        bits.view(np.uint8)[start // 8 : start // 8 + len(packed)] = packed
-    return bits
-
-
-# A block ends with a line feed, at which all of these stop. `spans` has each field's start and end.
+# A block ends with a line feed, at which all of these stop. `found` has each field's start and end.
 
 
 @jitable
-def _byte(data: Any, at: int) -> Any:
-    return data[np.uint64(at)]  # an unsigned index spares Numba a test of its sign
+def _note(found: Any, field: int, start: int, end: int) -> None:
+    found[2 * field], found[2 * field + 1] = start, end
 
 
 @jitable
-def _next_mark(marks: Any, at: int) -> int:
-    bits = marks[np.uint64(at >> 6)] >> np.uint64(at & 63)
-    while not bits:
-        at = (at | 63) + 1
-        bits = marks[np.uint64(at >> 6)]
-    return at + int(_PLACES[(bits & ~(bits - _ONE)) % np.uint64(67)])
+def _next_mark(data: Any, at: int) -> int:
+    while True:
+        marks = matches(data, at, _QUOTE, 0) | matches(data, at, _LINE_FEED, 0)
+        if marks:
+            return at + lowest_bit(marks)
+        at += WINDOW
 
 
 @jitable
-def _next_quote(data: Any, marks: Any, at: int) -> int:
+def _next_quote(data: Any, at: int) -> int:
     """The next one that is not escaped, or else the line's end."""
     while True:
-        found = before = _next_mark(marks, at)
-        while before > at and _byte(data, before - 1) == _BACKSLASH:
+        mark = before = _next_mark(data, at)
+        while before > at and byte_at(data, before - 1) == _BACKSLASH:
             before -= 1
-        if (found - before) & 1 == 0 or _byte(data, found) == _LINE_FEED:
-            return found
-        at = found + 1
+        if (mark - before) & 1 == 0 or byte_at(data, mark) == _LINE_FEED:
+            return mark
+        at = mark + 1
 
 
 @jitable
 def _after_number(data: Any, at: int) -> int:
-    if _byte(data, at) == _DASH:
+    if byte_at(data, at) == _DASH:
         return at + 1
-    while _ZERO <= _byte(data, at) <= _NINE:
+    while _ZERO <= byte_at(data, at) <= _NINE:
         at += 1
     return at
 
 
 @jitable
-def _ends_field(data: Any, at: int) -> bool:
-    return bool(_byte(data, at) <= _SPACE)
-
-
-@jitable
 def _unexpected(data: Any, at: int) -> int:
-    at += _byte(data, at) == _RETURN
-    return CUT if _byte(data, at) == _LINE_FEED else NO_MATCH
+    at += byte_at(data, at) == _RETURN
+    return CUT if byte_at(data, at) == _LINE_FEED else NO_MATCH
 
 
 @jitable
-def _find_time(data: Any, start: int, quote: int, spans: Any) -> bool:
+def _find_time(data: Any, start: int, quote: int, found: Any) -> bool:
     """It stands in brackets before the request's quote. A user's name may have brackets too."""
     end = quote - 2
-    if end <= start or _byte(data, end) != _CLOSE or _byte(data, end + 1) != _SPACE:
+    if end <= start or byte_at(data, end) != _CLOSE or byte_at(data, end + 1) != _SPACE:
         return False
     at = end - _USUAL_TIME - 1
-    if at <= start or _byte(data, at) != _OPEN or _byte(data, end - 6) != _SPACE:
+    if at <= start or byte_at(data, at) != _OPEN or byte_at(data, end - 6) != _SPACE:
         at = end
-        while at > start and _byte(data, at) != _OPEN:
+        while at > start and byte_at(data, at) != _OPEN:
             at -= 1
-    spans[_TIME, 0], spans[_TIME, 1] = at + 1, end
-    return bool(at > start and _ZERO <= _byte(data, at + 1) <= _NINE)
+    _note(found, _TIME, at + 1, end)
+    return bool(at > start and _ZERO <= byte_at(data, at + 1) <= _NINE)
 
 
 @jitable
-def _find_client(data: Any, start: int, spans: Any) -> None:
+def _find_client(data: Any, start: int, found: Any) -> None:
     """The word before the ident, which is a dash. A virtual host may come ahead of it."""
-    spans[_CLIENT, 0] = spans[_CLIENT, 1] = word = start
-    for at in range(start, spans[_TIME, 0] - 3):
-        if _byte(data, at) == _SPACE:
-            has_ident = _byte(data, at + 1) == _DASH and _byte(data, at + 2) == _SPACE
-            has_ident = has_ident and at + 4 < spans[_TIME, 0]  # and that dash is not the user
+    word, time = start, int(found[2 * _TIME])
+    _note(found, _CLIENT, start, start)
+    for at in range(start, time - 3):
+        if byte_at(data, at) == _SPACE:
+            has_ident = byte_at(data, at + 1) == _DASH and byte_at(data, at + 2) == _SPACE
+            has_ident = has_ident and at + 4 < time  # and that dash is not the user
             if has_ident or word == start:
-                spans[_CLIENT, 0], spans[_CLIENT, 1] = word, at
+                _note(found, _CLIENT, word, at)
             if has_ident:
                 return
             word = at + 1
 
 
 @jitable
-def _split_request(data: Any, start: int, end: int, spans: Any) -> None:
+def _split_request(data: Any, start: int, end: int, found: Any) -> None:
     """What a scanner or a TLS handshake sent has no method and no path."""
     at = start
-    while _A <= _byte(data, at) <= _Z or (at > start and _byte(data, at) == _DASH):
+    while _A <= byte_at(data, at) <= _Z or (at > start and byte_at(data, at) == _DASH):
         at += 1
     gap = end - 1
-    while gap > at and _byte(data, gap) != _SPACE:
+    while gap > at and byte_at(data, gap) != _SPACE:
         gap -= 1
     same = 0
-    while gap > at and same < len(_PROTOCOL) and _byte(data, gap + same) == _PROTOCOL[same]:
+    while gap > at and same < len(_PROTOCOL) and byte_at(data, gap + same) == _PROTOCOL[same]:
         same += 1
     has_protocol = same == len(_PROTOCOL)
     last = gap if has_protocol else end
     if (
         at == start
-        or _byte(data, at) != _SPACE
-        or (not has_protocol and _byte(data, at + 1) != _SLASH)
+        or byte_at(data, at) != _SPACE
+        or (not has_protocol and byte_at(data, at + 1) != _SLASH)
     ):
         at = last = start
-    spans[_METHOD, 0], spans[_METHOD, 1] = start, at
-    spans[_PATH, 0] = spans[_ROUTE, 0] = min(at + 1, last)
-    spans[_PATH, 1] = spans[_ROUTE, 1] = last
+    _note(found, _METHOD, start, at)
+    _note(found, _PATH, min(at + 1, last), last)
+    _note(found, _ROUTE, min(at + 1, last), last)
 
 
 @jitable
-def _split_line(data: Any, marks: Any, start: int, spans: Any) -> tuple[int, int]:
-    """The verdict, and a place that is still within the line."""
-    opening = _next_quote(data, marks, start)
-    while _byte(data, opening) == _QUOTE and not _find_time(data, start, opening, spans):
-        opening = _next_quote(data, marks, opening + 1)  # Apache writes an empty user as ""
-    if _byte(data, opening) != _QUOTE:
-        return NO_MATCH, opening
-    at = _next_quote(data, marks, opening + 1)
-    if _byte(data, at) != _QUOTE:
-        return CUT, at
-    _split_request(data, opening + 1, at, spans)
+def _split_line(data: Any, start: int, found: Any) -> int:
+    opening = _next_quote(data, start)
+    while byte_at(data, opening) == _QUOTE and not _find_time(data, start, opening, found):
+        opening = _next_quote(data, opening + 1)  # Apache writes an empty user as ""
+    if byte_at(data, opening) != _QUOTE:
+        return NO_MATCH
+    at = _next_quote(data, opening + 1)
+    if byte_at(data, at) != _QUOTE:
+        return CUT
+    _split_request(data, opening + 1, at, found)
     at += 1
     for field in range(_STATUS, _BYTES + 1):
-        if _byte(data, at) != _SPACE:
-            return _unexpected(data, at), at
-        spans[field, 0] = at + 1
-        spans[field, 1] = at = _after_number(data, at + 1)
-        if at == spans[field, 0]:
-            return _unexpected(data, at), at
+        if byte_at(data, at) != _SPACE:
+            return _unexpected(data, at)
+        start, at = at + 1, _after_number(data, at + 1)
+        if at == start:
+            return _unexpected(data, at)
+        _note(found, field, start, at)
     for field in range(_REFERRER, _AGENT + 1):
-        spans[field, 0] = spans[field, 1] = at
-        if _byte(data, at) == _SPACE and _byte(data, at + 1) == _QUOTE:
-            spans[field, 0] = at + 2
-            spans[field, 1] = at = _next_quote(data, marks, at + 2)
-            if _byte(data, at) != _QUOTE:
-                return CUT, at
+        _note(found, field, at, at)
+        if byte_at(data, at) == _SPACE and byte_at(data, at + 1) == _QUOTE:
+            start, at = at + 2, _next_quote(data, at + 2)
+            _note(found, field, start, at)
+            if byte_at(data, at) != _QUOTE:
+                return CUT
             at += 1
-    return (ROW if _ends_field(data, at) else NO_MATCH), at
+    return ROW if byte_at(data, at) <= _SPACE else NO_MATCH
 
 
 @jitable
 def _is_id(data: Any, start: int, end: int) -> bool:
     is_number = True
     for at in range(start, end):
-        code, place = _byte(data, at), at - start
+        code, place = byte_at(data, at), at - start
         if end - start == _UUID_LENGTH and code == _DASH and 8 <= place <= 23 and place % 5 == 3:
             continue
         if not _IS_HEX[code]:
@@ -213,54 +198,40 @@ def _is_id(data: Any, start: int, end: int) -> bool:
 
 
 @jitable
-def _copy_route(data: Any, at: int, end: int, table: Any, size: int) -> int:
+def _copy_route(data: Any, at: int, end: int, room: Any, size: int) -> int:
     segment = at
     while True:
-        code = _byte(data, at) if at < end else _QUERY
+        code = byte_at(data, at) if at < end else _QUERY
         if code == _SLASH or code == _QUERY or code == _HASH:  # noqa: SIM109
             if _is_id(data, segment, at):
-                size -= at - segment
-                for place in range(len(_ID)):
-                    table[size + place] = _ID[place]
-                size += len(_ID)
+                size = copy_printable(_ID, 0, len(_ID), room, size - (at - segment))
             if code != _SLASH:
                 return size
             segment = at + 1
-        table[np.uint64(size)] = max(code, _SPACE)
+        room[np.uint64(size)] = max(code, _SPACE)
         at, size = at + 1, size + 1
 
 
-@jitable
-def _copy(data: Any, start: int, end: int, table: Any, size: int) -> int:
-    """A lone dash stands for no value. A raw control character becomes a space."""
-    if end - start == 1 and _byte(data, start) == _DASH:
-        return size
-    for place in range(end - start):
-        table[np.uint64(size + place)] = max(_byte(data, start + place), _SPACE)
-    return size + end - start
-
-
 def _scan_access_log(
-    data: Any, marks: Any, spans: Any, wanted: Any, verdicts: Any, table: Any, size: int
-) -> tuple[int, int]:
-    start = line = 0
-    while start < len(data):
-        verdict, at = _split_line(data, marks, start, spans)
+    data: Any,
+    bounds: Any,
+    first: int,
+    last: int,
+    verdicts: Any,
+    spans: Any,
+    found: Any,
+    wanted: Any,
+) -> None:
+    for line in range(first, last):
+        verdicts[line] = verdict = _split_line(data, int(bounds[line]), found)
         for column in range(len(wanted) if verdict == ROW else 0):
             field = wanted[column]
             if field == _CLIENT:
-                _find_client(data, start, spans)
-            if field == _ROUTE:
-                size = _copy_route(data, spans[field, 0], spans[field, 1], table, size)
-            else:
-                size = _copy(data, spans[field, 0], spans[field, 1], table, size)
-            table[np.uint64(size)] = GAP if column < len(wanted) - 1 else _LINE_FEED
-            size += 1
-        while _byte(data, at) != _LINE_FEED:
-            at = _next_mark(marks, at + 1)
-        verdicts[line] = verdict
-        start, line = at + 1, line + 1
-    return size, line
+                _find_client(data, int(bounds[line]), found)
+            start, end = found[np.uint64(2 * field)], found[np.uint64(2 * field + 1)]
+            is_absent = end - start == 1 and byte_at(data, start) == _DASH and field != _ROUTE
+            note_span(spans, column, line, start, start if is_absent else end)
 
 
-_KERNEL = Kernel(_scan_access_log, interpreted_rows=4000, allocates=False)
+_KERNEL = Kernel(_scan_access_log, INTERPRETED_LINES, allocates=False)
+_PRINTABLE, _ROUTES = copier(copy_printable), copier(_copy_route)

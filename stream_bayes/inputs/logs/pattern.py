@@ -4,16 +4,11 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.logs.reader import (
-    NO_MATCH,
-    NOT_TEXT,
-    ROW,
-    LogReader,
-    Verdicts,
-    text_lines,
-)
+from stream_bayes.inputs.lines import text_lines
+from stream_bayes.inputs.logs.reader import NO_MATCH, NOT_TEXT, LogReader
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.regexes import for_engine, group_names
+from stream_bayes.inputs.spans import ROW, Verdicts
 
 
 class PatternReader(LogReader):

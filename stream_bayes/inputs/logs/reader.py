@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.layout import line_ends
@@ -15,18 +14,18 @@ from stream_bayes.inputs.lines import (
     CUT_LINE,
     LONGEST_LINE,
     Parsed,
-    as_series,
     as_written,
+    decoded,
     lines_at,
     why_unreadable,
 )
-from stream_bayes.inputs.scanner import read_table
-from stream_bayes.support.types import Ids, State
+from stream_bayes.inputs.spans import ROW, Lines, Verdicts, byte_at
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Flags, Ids, State
 
-ROW, NO_MATCH, CUT, NOT_TEXT = range(4)  # the verdict on a line
-Verdicts = NDArray[np.uint8]
+NO_MATCH, CUT, NOT_TEXT = range(1, 4)  # the verdicts on a line that is no row
 CUT_SHORT = "is cut short"
-GAP = 0x1F  # between the cells of a table for `read_table`
+_SPACE = ord(" ")
 _ESCAPES = re.compile(r'(?:\\x[0-9a-fA-F]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\["\\/abfnrtv]')
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*[mK]")  # as a program writes them for a terminal
 _CHARACTERS = dict(zip('"\\/abfnrtv', '"\\/\a\b\f\n\r\t\v', strict=True))
@@ -51,12 +50,12 @@ class LogReader(ABC):
         if not frame.width:
             frame = pl.DataFrame(height=int(np.count_nonzero(verdicts == ROW)))
         batch = Batch(frame, self._origin, first_line)
-        places = np.flatnonzero(verdicts == ROW)
-        if len(places) < len(verdicts):
-            batch.lines = places + first_line
+        if len(frame) < len(verdicts):
+            batch.lines = np.flatnonzero(verdicts == ROW) + first_line
             batch.malformed = self._refusals(block, first_line, verdicts)
         batch.whole_rows = lambda indices: [
-            as_written(line) for line in lines_at(block, line_ends(block), places[indices])
+            as_written(line)
+            for line in lines_at(block, line_ends(block), np.flatnonzero(verdicts == ROW)[indices])
         ]
         return Parsed(batch if len(frame) or batch.malformed else None, len(verdicts))
 
@@ -91,58 +90,44 @@ class LogReader(ABC):
 
 
 class ScanningReader(LogReader):
-    """A compiled loop copies the needed fields to a plain table, which Polars reads quickly."""
+    """For a format that has a compiled loop."""
 
-    _fields: dict[str, type[pl.DataType]]  # the table's columns
-    _field_of: dict[str, str]  # for each needed column
-    _room = np.empty(0, np.uint8)  # for the table, and kept from one block to the next
+    _field_of: dict[str, int]  # for each needed column
 
     @abstractmethod
-    def _scan(self, block: bytes, verdicts: Verdicts, table: Any, size: int) -> tuple[int, int]:
-        """Add rows to the `size` bytes of the table. Returns its size, and the number of lines."""
+    def _scan(self, lines: Lines) -> tuple[Verdicts, Ids]: ...
+
+    @abstractmethod
+    def _text(self, lines: Lines, spans: Ids, field: int) -> pl.Series:
+        """One field's cells, with their escapes still in them."""
 
     def _read(self, block: bytes) -> tuple[pl.DataFrame, Verdicts]:
-        if b"\x1b" in block:
-            block = _COLOURS.sub(b"", block)
-        header = chr(GAP).join(map(str, range(len(self._fields)))).encode() + b"\n"
-        # Room for the worst case costs little: the system supplies only the pages that are used.
-        if len(self._room) < (most := len(header) + (len(self._fields) + 4) * len(block)):
-            self._room = np.empty(most + most // 4, np.uint8)
-        room = self._room
-        room[: len(header)] = list(header)
-        verdicts = np.empty(len(block), np.uint8)
-        size, count = self._scan(block, verdicts, room, len(header))
-        table, verdicts = room[:size].tobytes(), verdicts[:count]
-        if not self._fields:
-            return pl.DataFrame(), verdicts
-        if not table.isascii() and as_series(table) is None:
-            table = _without_other_encodings(table, verdicts)
-        frame = read_table(table, self._fields)
-        if b"\\" in table:
+        lines = Lines(_COLOURS.sub(b"", block) if b"\x1b" in block else block)
+        verdicts, spans = self._scan(lines)
+        frame = self._fields(lines, spans, rows := verdicts == ROW)
+        if others := [cells for cells in frame if cells.dtype == pl.Binary]:
+            for cells in others:
+                unreadable = decoded(cells.fill_null(b"")).is_null().to_numpy()
+                verdicts[np.flatnonzero(rows)[unreadable]] = NOT_TEXT
+            frame = self._fields(lines, spans, verdicts == ROW)
+        if b"\\" in block:
             frame = frame.with_columns(_unescaped(c) for c in frame if c.dtype == pl.String)
-        return pl.DataFrame({name: frame[own] for name, own in self._field_of.items()}), verdicts
+        return frame, verdicts
+
+    def _fields(self, lines: Lines, spans: Ids, rows: Flags) -> pl.DataFrame:
+        spans, columns = spans if rows.all() else spans.compress(rows, axis=2), {}
+        for name, field in self._field_of.items():
+            cells = lines.numbers(spans[field]) if name in self._needs.numeric else None
+            columns[name] = self._text(lines, spans[field], field) if cells is None else cells
+        return pl.DataFrame(columns)
 
 
-def text_lines(block: bytes) -> pl.Series:
-    """Each line without its end, or null if it is not UTF-8."""
-    if (whole := as_series(block)) is not None:
-        lines: pl.Series = whole.str.split("\n")[0].head(-1)
-    else:
-        lines = pl.Series(list(map(_text, block.split(b"\n")[:-1])), dtype=pl.String)
-    return lines.str.strip_suffix("\r") if b"\r" in block else lines
-
-
-def _text(line: bytes) -> str | None:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def _without_other_encodings(table: bytes, verdicts: Verdicts) -> bytes:
-    rows = text_lines(table)
-    verdicts[np.flatnonzero(verdicts == ROW)[rows[1:].is_null().to_numpy()]] = NOT_TEXT
-    return "\n".join([*rows.drop_nulls(), ""]).encode()
+@jitable
+def copy_printable(data: Any, start: int, end: int, room: Any, size: int) -> int:
+    """A raw control character becomes a space."""
+    for place in range(end - start):
+        room[np.uint64(size + place)] = max(byte_at(data, start + place), _SPACE)
+    return size + end - start
 
 
 def _unescaped(cells: pl.Series) -> pl.Series:
