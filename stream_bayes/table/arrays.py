@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Ids
+
+_BLOCK = 256  # rows that are fetched together
+_CACHED_NUMBERS = 1 << 17
 
 
 def frozen(values: NDArray[Any] | None, dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -13,6 +17,24 @@ def frozen(values: NDArray[Any] | None, dtype: DTypeLike = np.float64) -> NDArra
     view = np.ascontiguousarray(() if values is None else values, dtype=dtype).view()
     view.flags.writeable = False
     return view
+
+
+def by_slot(slots: Ids) -> Ids:
+    """An order in which a slot's rows go in together, while its window or its counts are in the
+    processor's cache. Slots may share a place in it: 16 bits sort in linear time."""
+    return np.argsort(slots.astype(np.uint16), kind="stable")
+
+
+@jitable
+def fetch_ahead(rows: NDArray[Any], ids: Ids, at: int) -> float:
+    """Now and then, read the rows of the ids to come into the processor's cache. Here the waits
+    for memory overlap, which in a loop with much else to do they cannot. The caller must return
+    the sum, or the compiler would drop the reads."""
+    total = 0.0
+    if at % _BLOCK == 0 and rows.size > _CACHED_NUMBERS:
+        for i in range(at, min(at + _BLOCK, len(ids))):
+            total += rows[ids[i], 0] + rows[ids[i], -1]
+    return total
 
 
 class KeyedArray:

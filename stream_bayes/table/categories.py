@@ -24,7 +24,7 @@ from stream_bayes.special.logs import log_gamma
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.arrays import KeyedArray, fetch_ahead, frozen
 from stream_bayes.table.keys import KeyIndex, Numbering, hash_pairs
 from stream_bayes.table.loops import Loop
 from stream_bayes.table.memory import CLOCK, LAST_SIZE, STEP, count_row, recall
@@ -100,9 +100,10 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         times: Floats,
         before: Floats,
         after: Floats,
-    ) -> None:
-        span, timed = settings[0], settings[1]
+    ) -> float:
+        span, timed, fetched = settings[0], settings[1], 0.0
         for i in range(len(cell_ids)):
+            fetched += fetch_ahead(entries, cell_ids, i) + fetch_ahead(cells[0], cell_ids, i)
             cell = cell_ids[i]
             slot = int(entries[cell, SLOT])
             if len(before):
@@ -118,6 +119,7 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
                 count_row(cells[0], cell, 1.0, now)
             if len(after):
                 report(totals[0], cells, entries, heads, settings, cell, after, i)
+        return fetched
 
     return Kernel(scan, interpreted_rows=5_000, allocates=False)
 

@@ -1,7 +1,8 @@
 """Numbers keys in the order in which they first appear.
 
-Keys are known by a 128-bit hash. Among 100 million keys, the chance that two share one is below
-1e-22. Hashes are never stored: they differ between versions of Polars.
+Keys are known by a hash: of 64 bits while there are at most 65,536, when the chance that any two
+share one is 1e-10, and after that of 128 bits, which takes twice as long and makes it 1e-22 among
+100 million. Hashes are never stored: they differ between versions of Polars.
 """
 
 import itertools
@@ -20,6 +21,7 @@ from stream_bayes.support.types import Flags, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
 
 MOST_KEYS = 100_000_000
+_FEW_KEYS = 1 << 16
 _SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
 _ODD = 0x2545F4914F6CDD1D
 _MOST_CHUNKS = 8  # gathering slows with more, and joining them for every new key is quadratic
@@ -58,7 +60,7 @@ def _number_rows(
 _number = Kernel(_number_rows, allocates=False)
 
 
-def hash_keys(keys: pl.DataFrame) -> Hashes:
+def hash_keys(keys: pl.DataFrame, *, long: bool = True) -> Hashes:
     def hashed(seed: int) -> Ids:
         combined: Any = None
         for place, column in enumerate(keys):
@@ -68,7 +70,8 @@ def hash_keys(keys: pl.DataFrame) -> Hashes:
             combined = own if combined is None else pl.Series(combined).hash(seed).to_numpy() + own
         return np.asarray(combined, np.uint64).view(np.int64)
 
-    return hashed(_SEEDS[0]), hashed(_SEEDS[1])
+    high = hashed(_SEEDS[0])
+    return high, hashed(_SEEDS[1]) if long else high
 
 
 def hash_pairs(first: Ids, second: Ids) -> Hashes:
@@ -128,9 +131,10 @@ class KeyIndex:
     def __len__(self) -> int:
         return self._count + len(self._unhashed)
 
-    def restore(self, keys: pl.DataFrame) -> None:
+    def restore(self, keys: pl.DataFrame, *, many: bool = False) -> None:
         """Start again from distinct, tidy keys."""
         self._keys, self._count = keys, len(keys)
+        self._long = many or len(keys) > _FEW_KEYS
         self._spellings = Numbering()
         # Each spelling's id, once some key has needed tidying. Until then they are the same.
         self._ids: KeyedArray | None = None
@@ -139,7 +143,10 @@ class KeyIndex:
         self._listed = 0
         self._unhashed: list[Any] = []
         if len(keys):
-            self._spellings(hash_keys(keys))
+            self._spellings(self._hash(keys))
+
+    def _hash(self, keys: pl.DataFrame) -> Hashes:
+        return hash_keys(keys, long=self._long)
 
     @property
     def keys(self) -> pl.DataFrame:
@@ -150,7 +157,10 @@ class KeyIndex:
     def ids(self, keys: pl.DataFrame) -> Ids:
         """Each row's id. New keys are given theirs."""
         self._hash_singles()
-        numbers, firsts = self._spellings(hash_keys(keys))
+        numbers, firsts = self._spellings(self._hash(keys))
+        if self._spellings.count > _FEW_KEYS and not self._long:
+            self.restore(self._keys, many=True)
+            return self.ids(keys)
         if len(firsts):
             try:
                 self._admit(rows_at(keys, firsts))
@@ -199,7 +209,7 @@ class KeyIndex:
             self.ids(_as_frame(singles))
 
     def _look_up(self, keys: pl.DataFrame) -> Ids:
-        numbers = self._spellings(hash_keys(keys), admit=False)[0]
+        numbers = self._spellings(self._hash(keys), admit=False)[0]
         return numbers if self._ids is None else np.where(numbers < 0, -1, self._ids.rows[numbers])
 
     def _tidied(self, keys: pl.DataFrame) -> pl.DataFrame:
@@ -233,7 +243,7 @@ class KeyIndex:
         if self._ids is None:
             self._ids = KeyedArray(fill=-1, dtype=np.int64)
             self._ids.restore(np.arange(start))
-        numbers, _ = self._spellings(hash_keys(tidied))
+        numbers, _ = self._spellings(self._hash(tidied))
         ids = self._ids.grow(self._spellings.count)
         distinct, firsts = np.unique(numbers, return_index=True)
         new_rows = np.sort(firsts[ids[distinct] < 0])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Predicts
 from stream_bayes.support.compiled import Kernel, jitable, unrolled
 from stream_bayes.support.types import Floats, Ids, Stats
+from stream_bayes.table.arrays import fetch_ahead
 from stream_bayes.table.memory import (
     CLOCK,
     FRONT,
@@ -26,7 +27,7 @@ from stream_bayes.table.memory import (
 )
 from stream_bayes.table.model import Memory
 
-Loop: TypeAlias = Kernel[..., None]
+Loop: TypeAlias = Kernel[..., Any]
 _LANES = 128
 
 
@@ -55,9 +56,11 @@ def scan(algebra: Algebra, memory: Memory) -> Loop:
         restarts: Floats,
         before: Floats,
         after: Floats,
-    ) -> None:
+    ) -> float:
+        fetched = 0.0
         for i in range(len(slots)):
             slot = slots[i]
+            fetched += fetch_ahead(states, slots, i)
             if len(before):
                 copy_state(states, slot, before, i)
             if not math.isnan(values[i]):
@@ -71,6 +74,7 @@ def scan(algebra: Algebra, memory: Memory) -> Loop:
                 add_row(states, queues, nodes, slot, row, size, time, span, timed)
             if len(after):
                 copy_state(states, slot, after, i)
+        return fetched
 
     return Kernel(scan, allocates=False)
 

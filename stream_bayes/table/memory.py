@@ -213,8 +213,10 @@ def recall(algebra: Algebra, memory: Memory) -> Recall:
             # In this order, a full window's new row takes the node that its oldest gives up.
             stats = merge(rows_after(queues, nodes, slot, now - span), row)
             push(queues, nodes, slot, row, now)
-        elif fading:
-            stats = fade(load(states, slot), row, elapsed(states, slot, now, timed) / span)
+        elif fading and timed:
+            stats = fade(load(states, slot), row, elapsed(states, slot, now, True) / span)
+        elif fading:  # by the same factor at each row, which a loop works out once
+            stats = fade(load(states, slot), row, 1.0 / span)
         else:
             stats = merge(load(states, slot), row)
         store(states, slot, stats)

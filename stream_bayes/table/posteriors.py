@@ -21,6 +21,7 @@ from stream_bayes.rules.rows import RowReader
 from stream_bayes.rules.values import to_values
 from stream_bayes.storage import archive
 from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.arrays import by_slot
 from stream_bayes.table.categories import Categories
 from stream_bayes.table.design import Aggregate, Design
 from stream_bayes.table.entry import Entry, Template, check_output
@@ -282,23 +283,30 @@ class PosteriorTable:
         """As `take`, for rows of which only these measures will be read.
 
         States are many times the size of a few moments, so they are kept only for as many rows as
-        fit the processor's cache. Windows and categories gain more from whole batches.
+        fit the processor's cache.
         """
         model, store = self.layout.model, self.store
         if model.design and not measures:
             self._note_times(self._update(rows, store.trace(0)))
             return rows
-        whole = model.memory == "window" or model.family.view or model.design
+        whole = isinstance(store, Histograms) or model.design
         if measures and (whole or not set(measures) <= CHEAP):
             return self.take(rows, measures)
         known = {name: np.empty(len(rows)) for name in measures}
-        slots, room = rows.slots, store.trace(min(len(rows), CACHED_ROWS) if known else 0)
+        slots, observed = rows.slots, rows.observed
+        order = by_slot(slots) if model.memory == "window" and known else None
+        if order is not None:
+            slots, observed = slots[order], observed.part(order)
+        room = store.trace(min(len(rows), CACHED_ROWS) if known else 0)
         step = CACHED_ROWS if known else max(len(rows), 1)
         for start in range(0, len(rows), step):
             part, trace = slice(start, start + step), room.first(len(rows) - start)
-            store.update(slots[part], rows.observed.part(part), trace)
+            store.update(slots[part], observed.part(part), trace)
             if known:
                 Measurer(model, trace.after).fill({n: column[part] for n, column in known.items()})
+        if order is not None:
+            for column in known.values():
+                column[order] = column.copy()
         self._note_times(rows)
         return rows.with_measures(known)
 

@@ -15,7 +15,7 @@ from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State, Stats
 from stream_bayes.table import loops
-from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.arrays import KeyedArray, by_slot, frozen
 from stream_bayes.table.dependence.tracker import Dependence
 from stream_bayes.table.measures import CACHED_ROWS
 from stream_bayes.table.memory import (
@@ -66,12 +66,10 @@ class Slots(Store):
 
     def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
         before, after = trace.before, trace.after
-        if self.model.memory != "window" or len(slots) < CACHED_ROWS:
+        if self.model.memory != "window" or len(slots) <= CACHED_ROWS:
             self._scan(slots, rows, restarts, before, after)
             return
-        # A slot's rows go in together, so that its nodes are neighbours in memory. Slots may
-        # share a place in this order: 16 bits sort in linear time.
-        order = np.argsort(slots.astype(np.uint16), kind="stable")
+        order = by_slot(slots)
         grouped = np.empty_like(before), np.empty_like(after)
         restarts = None if restarts is None else restarts[order]
         self._scan(slots[order], rows.part(order), restarts, *grouped)

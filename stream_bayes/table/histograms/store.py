@@ -12,7 +12,7 @@ from stream_bayes.rules.rows import Observed
 from stream_bayes.special.buckets import bucket_of, division
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.arrays import frozen
+from stream_bayes.table.arrays import by_slot, frozen
 from stream_bayes.table.dependence.tracker import t_over_normal
 from stream_bayes.table.histograms import loops, runs
 from stream_bayes.table.histograms.bulk import Column
@@ -53,8 +53,7 @@ class Histograms(Store):
         if len(slots) >= _BULK_ROWS and not len(trace.after):
             plain = self.model.memory == "all" and rows.weights is None and rows.times is None
             if slots.min() < slots.max():
-                # A slot's rows go in together, while its run is in the processor's cache.
-                order = np.argsort(slots.astype(np.uint16), kind="stable")
+                order = by_slot(slots)
                 slots, rows = slots[order], rows.part(order)
             elif plain and self._fold(slots[0], rows.values):
                 return
