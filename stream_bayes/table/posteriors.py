@@ -41,7 +41,6 @@ _STORES: dict[str, Callable[[Model], Store]] = {
     "categories": Categories,
     "histograms": Histograms,
 }
-TOO_MANY_KEYS = "keys (in a config, the limit is the setting `max_keys`)"
 _INDEX_BYTES = 64  # for a key's hash, bucket and a short text
 
 
@@ -99,8 +98,9 @@ class PosteriorTable:
         return table
 
     def _begin(self, layout: Layout, index: KeyIndex | None = None) -> None:
+        too_many = "keys (in a config, the limit is the setting `max_keys`)"
         if index is None:
-            index = KeyIndex(to_keys, MOST_KEYS, TOO_MANY_KEYS, len(layout.by))
+            index = KeyIndex(to_keys, MOST_KEYS, too_many, len(layout.by))
         self.layout, self.index = layout, index
         # The slot of a key and a source is `key_id * len(sources) + source_id`.
         self._store = new_store(layout.model)

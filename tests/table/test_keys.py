@@ -3,6 +3,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_bayes.rules.keys import to_keys
 from stream_bayes.table.keys import KeyIndex
 
 SPELLINGS = st.sampled_from(
@@ -29,3 +30,13 @@ def test_many_keys_keep_their_ids_as_the_index_grows_and_is_restored():
     restored = KeyIndex()
     restored.restore(index.keys)
     assert (restored.ids(keys) == ids).all()
+
+
+def test_ids_stay_as_they_are_when_the_keys_outgrow_the_short_hash():
+    numbers = np.random.default_rng(0).integers(200_000, size=120_000)
+    padded = pl.Series(np.where(np.arange(len(numbers)) % 2, " ", ""))
+    keys, index = (padded + pl.Series(numbers).cast(pl.String)).to_frame("k"), KeyIndex(to_keys)
+    ids = np.concatenate([index.ids(part) for part in keys.iter_slices(25_000)])
+    first_seen = {number: at for at, number in enumerate(dict.fromkeys(numbers.tolist()))}
+    assert ids.tolist() == [first_seen[number] for number in numbers.tolist()]
+    assert index.find(keys).tolist() == ids.tolist()

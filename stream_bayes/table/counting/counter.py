@@ -1,0 +1,215 @@
+"""Decides which period a row counts in, when a period closes, and how much of it was watched.
+
+Periods are numbered from 1970. All keys share one clock, the latest time so far, and a period
+closes once that is past its end by as much as a row may be late.
+"""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.observations import SIZE, TIME, TIME_TEXT
+from stream_bayes.rules.keys import as_text
+from stream_bayes.rules.order import ADVICE
+from stream_bayes.rules.times import DAY
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.table.counting.counts import OpenCounts
+from stream_bayes.table.memory import ROUNDING
+from stream_bayes.table.posteriors import PosteriorTable
+
+log = logging.getLogger(__name__)
+Frames = Iterator[pl.DataFrame]
+MOST_ZEROS = 25_000  # periods at each end of a gap in the whole stream. Its middle is one row.
+_NEVER = 2**62
+_NEIGHBOURS = 256  # distinct times, whose gaps show whether a stream began or ended mid-period
+_LONGEST_TICK = 1.0  # seconds. After a longer one, the run may not have looked at its sources.
+
+
+@dataclass(frozen=True)
+class Counting:
+    """All in seconds."""
+
+    period: float
+    delay: float  # how late a row may be
+    patience: float  # how long a period stays open on a live feed that has nothing more to give
+    expire_after: float | None = None
+    live: bool = False
+    refuses_late: bool = True
+    by_arrival: bool = False  # so the time for which a run was down was not watched
+
+
+@dataclass
+class _Progress:
+    clock: float = -math.inf
+    previous: float = -math.inf  # the last row's time
+    quiet: float = 0.0  # for how long since then the sources are known to have had no more
+    first_open: int = -_NEVER  # period
+    unwritten: int | None = None  # the first period that has not become observations
+    last_busy: int = 0  # the last period before that one which had a row
+    since: float = -math.inf  # no time before this was watched, or else it is counted already
+    earliest: list[float] = field(default_factory=list)
+    latest: list[float] = field(default_factory=list)
+
+
+class Counter:
+    """Each method yields the observations of the periods that it closes, and must be run out."""
+
+    def __init__(self, table: PosteriorTable, counting: Counting) -> None:
+        self._table, self._rules, self._period = table, counting, counting.period
+        idle = counting.expire_after / self._period + 1 if counting.expire_after else math.inf
+        self._counts, self._at = OpenCounts(table, idle), _Progress()
+        self._ticked, self._warned = math.inf, False
+        self._resumed: float | None = None
+
+    def take(self, rows: pl.DataFrame) -> Frames:
+        yield from self._skip_downtime()
+        if rows.is_empty():
+            return
+        at, times = self._at, rows[TIME].to_numpy()
+        clocks, periods = self._clocks(times), self._periods(times)
+        open_from = self._periods(clocks - self._rules.delay)
+        if self._rules.refuses_late and (late := periods < open_from).any():
+            shown = printable(rows[TIME_TEXT][int(late.argmax())])
+            raise InputError(
+                f"the rows are out of time order at {shown}, whose period `count_per` has closed "
+                f"already. {ADVICE}."
+            )
+        counted_in = np.maximum(np.maximum(periods, open_from), at.first_open)
+        if not self._warned and (counted_in > periods).any():
+            self._warned = True
+            log.warning(
+                "Rows have come after `count_per` closed their period, and count in the next "
+                "that is open. To wait longer for them, set the source's `max_delay`."
+            )
+        self._counts.add(rows, counted_in)
+        if at.unwritten is None:
+            closing = np.flatnonzero(open_from > self._lowest_periods(periods))
+            heard = times[: closing[0] + 1] if len(closing) else times
+            at.earliest = np.union1d(at.earliest, heard)[:_NEIGHBOURS].tolist()
+        at.latest = np.union1d(at.latest, times[times <= clocks])[-_NEIGHBOURS:].tolist()
+        at.clock, at.previous, at.quiet = float(clocks[-1]), float(times[-1]), 0.0
+        yield from self._close(int(open_from[-1]))
+
+    def tick(self, now: float, *, caught_up: bool) -> Frames:
+        """Move the clock on by the time that live sources have had nothing more. The rows' own
+        times may be in any zone, so only differences of `now` count."""
+        yield from self._skip_downtime()
+        at, passed, self._ticked = self._at, max(now - self._ticked, 0.0), now
+        if caught_up and at.clock > -math.inf:
+            at.quiet += min(passed, _LONGEST_TICK)
+            yield from self._close(self._period_of(at.clock + at.quiet - self._rules.patience))
+
+    def finish(self) -> Frames:
+        """Close all that is open. If more rows come after all, they get the rest of the period."""
+        at, periods = self._at, self._counts.cells()[0]
+        last = max(self._period_of(at.clock), at.first_open)
+        if not len(periods) or periods[0] > last:
+            return
+        gaps, until = np.diff(at.latest), math.inf
+        if len(gaps) and self._start(last + 1) - at.clock > gaps.max() + ROUNDING:
+            until = max(at.clock, at.since, self._start(last)) + float(gaps.mean())
+        yield from self._close(last + 1, until)
+        if until < self._start(last + 1):
+            at.first_open, at.unwritten, at.since = last, last, until
+
+    def _clocks(self, times: Floats) -> Floats:
+        """As of each row. On a live feed, one row cannot take the clock into the future."""
+        if self._rules.live:
+            leaps = np.diff(times, prepend=self._at.previous) > self._period + self._rules.delay
+            leaps[0] &= self._at.previous > -math.inf
+            times = np.where(leaps & (times > time.time()), -math.inf, times)
+        return np.maximum(np.maximum.accumulate(times), self._at.clock)
+
+    def _lowest_periods(self, periods: Ids) -> Ids:
+        earliest = self._at.earliest
+        lowest = self._period_of(earliest[0]) if earliest else _NEVER
+        return np.minimum(np.minimum.accumulate(periods), lowest)
+
+    def _close(self, first_open: int, until: float = math.inf) -> Frames:
+        at = self._at
+        if first_open <= at.first_open:
+            return
+        at.first_open, periods = first_open, self._counts.cells()[0]
+        busy = np.unique(periods[periods < first_open]).tolist()
+        if at.unwritten is None:
+            if not busy:
+                return
+            at.unwritten = at.last_busy = busy[0]
+            gaps, first = np.diff(at.earliest), at.earliest[0]
+            if len(gaps) and first - self._start(busy[0]) > gaps.max() - ROUNDING:
+                at.since = first
+        for before, after in itertools.pairwise([at.last_busy, *busy]):
+            if (middle := after - before - 1 - 2 * MOST_ZEROS) > 0:
+                yield from self._write(before + 1 + MOST_ZEROS, 1, until)
+                yield from self._write(after - MOST_ZEROS, middle, until)
+            at.last_busy = after
+        yield from self._write(min(first_open, at.last_busy + 1 + MOST_ZEROS), 1, until)
+
+    def _write(self, end: int, length: int, until: float) -> Frames:
+        """The periods before `end`, `length` of them to an observation."""
+        at = self._at
+        assert at.unwritten is not None
+        for periods, places, frame in self._counts.close(range(at.unwritten, end, length)):
+            starts = self._start(np.array(periods))
+            unwatched = np.maximum(at.since - starts, 0) + np.maximum(
+                starts + self._period - until, 0
+            )
+            yield frame.hstack(
+                [
+                    pl.Series(SIZE, (length - unwatched / self._period)[places]),
+                    pl.Series(TIME, starts[places]),
+                    self._spelled(starts).gather(places).alias(TIME_TEXT),
+                ]
+            )
+        at.unwritten = end
+
+    def _skip_downtime(self) -> Frames:
+        if (now := self._resumed) is not None:
+            self._resumed, at = None, self._at
+            yield from self.finish()
+            at.first_open = at.unwritten = at.last_busy = max(at.first_open, self._period_of(now))
+            at.clock, at.since, at.quiet, at.latest = now, now, 0.0, []
+
+    @property
+    def _origin(self) -> float:
+        """Weeks begin on a Monday, and 1970 began on a Thursday."""
+        weekly = self._table.layout.time_kind == "moment" and not self._period % (7 * DAY)
+        return 4 * DAY * weekly
+
+    def _periods(self, times: Floats) -> Ids:
+        periods = np.floor((times + (ROUNDING - self._origin)) / self._period)
+        return periods.clip(-_NEVER, _NEVER).astype(np.int64)
+
+    def _period_of(self, second: float) -> int:
+        return int(self._periods(np.array([second]))[0])
+
+    def _start(self, period: int | Ids) -> Any:
+        return period * self._period + self._origin
+
+    def _spelled(self, starts: Floats) -> pl.Series:
+        if self._table.layout.time_kind == "number":
+            return as_text(pl.Series(starts / DAY))
+        moments = pl.Series(np.rint(starts * 1e6).astype(np.int64)).cast(pl.Datetime("us"))
+        return moments.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+
+    def state(self) -> State:
+        return {"counts": self._counts.state(), "progress": asdict(self._at)}
+
+    def restore(self, state: State | None) -> None:
+        """Call it once the posteriors are in place, with None if they come from no checkpoint."""
+        if not state:
+            self._counts.adopt(self._table, self._periods(self._table.clocks()))
+            return
+        self._counts.restore(state["counts"])
+        self._at = _Progress(**state["progress"])
+        if self._rules.by_arrival and self._at.clock > -math.inf:
+            self._resumed = time.time()
