@@ -11,6 +11,7 @@ from stream_bayes.support.settings import Settings
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
 
 
@@ -33,6 +34,7 @@ class Stage(ABC):
     splits_rows = False
     # What it keeps for each key, with one row per key id. These are stored and expired for it.
     keyed: Mapping[str, KeyedArray] = MappingProxyType({})
+    by_source = False  # whether that is all its state, with the sources apart along the second axis
 
     def room(self) -> int | None:
         """The most rows that the next batch may have, if it must act at an exact row."""
@@ -75,6 +77,12 @@ class Stage(ABC):
         for name, array in self.keyed.items():
             array.restore(state[name])
 
+    def carry(self, state: State, earlier: EarlierSources) -> bool:
+        """Restore a state that was stored with other sources, if it can."""
+        if self.by_source:
+            self.restore({n: earlier.regrouped(a, self.keyed[n].fill) for n, a in state.items()})
+        return self.by_source
+
 
 class StageSettings(Settings):
     """In a config, `section: true` stands for the defaults."""
@@ -82,6 +90,8 @@ class StageSettings(Settings):
     # What messages call it, and the capabilities that it needs of the family.
     title_in_messages: ClassVar[str] = "this analysis"
     needs: ClassVar[tuple[type[Family], ...]] = ()
+    # The settings that may change between runs without making its stored state invalid.
+    tunable: ClassVar[tuple[str, ...]] = ()
 
     def stage_for(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
         for capability in self.needs:

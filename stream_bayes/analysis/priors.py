@@ -14,6 +14,7 @@ from stream_bayes.families.capabilities import Pools, needing
 from stream_bayes.families.population import Population
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,10 @@ class LearnedPrior(Stage):
     def state(self) -> State:
         learned = self._current and self._current.state()
         return {"learned": learned, "seen": self._seen, "next_fit": self._next_fit}
+
+    def carry(self, state: State, earlier: EarlierSources) -> bool:
+        self.restore(state)
+        return True
 
     def restore(self, state: State) -> None:
         self._current = Population.from_state(self._stated, state["learned"])

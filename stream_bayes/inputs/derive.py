@@ -106,6 +106,11 @@ class Derivation:
         self.needs = Needs(tuple(is_numeric), numeric, values, wanted.missing)
 
     @property
+    def expressions(self) -> dict[str, str]:
+        """Those that the wanted columns depend on."""
+        return {name: sql for name, sql, _ in self._derive}
+
+    @property
     def adds_columns(self) -> bool:
         return bool(self._derive or self._stamps)
 

@@ -1,39 +1,31 @@
 """A folder with one state file, which one process at a time may use."""
 
+import itertools
+import logging
 import os
+import shutil
 import time
 from pathlib import Path
 
-from stream_bayes.analysis import STAGES
 from stream_bayes.config.run import Config
 from stream_bayes.errors import StateError
+from stream_bayes.pipeline.carry import is_reconfigured
 from stream_bayes.storage import archive
 from stream_bayes.storage.archive import CHECKPOINT_FILE
-from stream_bayes.support.files import despite_removal, status_of, warn_of_rewriting, writing
+from stream_bayes.support.files import (
+    despite_removal,
+    replacing,
+    status_of,
+    warn_of_rewriting,
+    writing,
+)
 from stream_bayes.support.text import digest
 from stream_bayes.support.types import State
 
+log = logging.getLogger(__name__)
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _LOCK = "lock"
 _WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time at most
-
-
-def fingerprint(config: Config) -> dict[str, str]:
-    """The settings under which the statistics were gathered. Those left unset leave no trace, so
-    a release that adds a setting still opens earlier checkpoints."""
-    parts: State = {}
-    for label, settings in config.each_model.items():
-        model = settings.model_dump(exclude_defaults=True, exclude=set(STAGES.names))
-        model["prior"] = settings.model().family.terms
-        own = {f"model.{name}": value for name, value in model.items()}
-        own |= {name: s.model_dump(exclude_defaults=True) for name, s in settings.analyses.items()}
-        parts |= {f"{label}{'.' * bool(label)}{name}": value for name, value in own.items()}
-    parts["sources"] = [(name, s.type, s.where) for name, s in config.sources.items()]
-    parts |= {f"sources.{n}.weighted": False for n, s in config.sources.items() if not s.weighted}
-    for name, source in config.sources.items():
-        shaping = source.model_dump(include={"derive", "pattern"}, exclude_defaults=True)
-        parts |= {f"sources.{name}.{setting}": value for setting, value in shaping.items()}
-    return {name: digest(part) for name, part in parts.items()}
 
 
 def output_name(config: Config, paths: list[Path], *kind: object) -> str:
@@ -42,30 +34,36 @@ def output_name(config: Config, paths: list[Path], *kind: object) -> str:
     return digest([kind, [os.path.relpath(path, home) for path in paths]])
 
 
-def read_checkpoint(folder: Path, settings: dict[str, str]) -> State | None:
-    """The state to resume, if there is one. It needs no lock."""
+def how_to_start_afresh(folder: Path) -> str:
+    return f"To start afresh, remove {CHECKPOINT_FILE} and {_BEGUN} from {folder}."
+
+
+def read_checkpoint(folder: Path) -> State | None:
+    """What is stored, if anything is. It needs no lock."""
     if not (folder / CHECKPOINT_FILE).exists() and not (folder / _BEGUN).exists():
         return None
-    afresh = f"To start afresh, remove {CHECKPOINT_FILE} and {_BEGUN} from {folder}."
     try:
-        state = archive.load(folder / CHECKPOINT_FILE, "checkpoint")
+        return archive.load(folder / CHECKPOINT_FILE, "checkpoint")
     except StateError as error:
-        raise StateError(f"{str(error).rstrip('.')}. {afresh}") from None
-    changed = {name for name, _ in state["settings"].items() ^ settings.items()}
-    if changed and state.get("untouched"):  # the run stopped at a typo, and nothing is at stake
+        raise StateError(f"{str(error).rstrip('.')}. {how_to_start_afresh(folder)}") from None
+
+
+def state_to_resume(config: Config) -> State | None:
+    """A run that stopped at a typo in its config, before any row, leaves no trace."""
+    if not (folder := config.checkpoint):
         return None
-    if changed:
-        raise StateError(
-            f"the checkpoint was made with another {', '.join(sorted(changed))}. "
-            f"Undo the change to go on. {afresh}"
-        )
-    return state
+    if (folder / "spark").exists():
+        raise StateError(f"{folder} is Spark's checkpoint. Give this run another folder.")
+    if not (state := read_checkpoint(folder)) or not is_reconfigured(config, state):
+        return state
+    if state.get("replaces") and (earlier := folder / state["replaces"]).exists():
+        return archive.load(earlier, "checkpoint") | {"kept_as": state["replaces"]}
+    return None if state.get("untouched") else state
 
 
 class Checkpoint:
     def __init__(self, folder: Path, config: Config) -> None:
         self._folder, self._every = folder, config.checkpoint_every
-        self._fingerprint = fingerprint(config)
         self._saved_at, self._cost = time.monotonic(), 0.0
         self._file, self._has_saved = folder / CHECKPOINT_FILE, False
         self._take_lock()
@@ -94,10 +92,17 @@ class Checkpoint:
         """Whether what was saved has been removed since."""
         return self._has_saved and not os.access(self._file, os.F_OK)
 
-    def load(self) -> State | None:
-        if (self._folder / "spark").exists():
-            raise StateError(f"{self._folder} is Spark's checkpoint. Give this run another folder.")
-        return read_checkpoint(self._folder, self._fingerprint)
+    def keep_copy(self, state: State) -> str:
+        """Of the stored state, before one that lacks a part of it takes its place."""
+        names = (f"{self._file.stem}.{n}.zip" for n in itertools.count(1))
+        name: str = state.get("kept_as") or next(
+            n for n in names if not (self._folder / n).exists()
+        )
+        if "kept_as" not in state:
+            with replacing(self._folder / name, durable=True) as draft:
+                shutil.copyfile(self._file, draft)
+        log.info("The earlier state is kept as %s, which `show` opens.", self._folder / name)
+        return name
 
     def due(self, *, urgent: bool) -> bool:
         wait = 2 * self._cost if urgent else max(self._every, _WORK_PER_SAVE * self._cost)
@@ -107,7 +112,7 @@ class Checkpoint:
         """`since` is when the work of gathering the state began."""
         if self.is_gone:
             warn_of_rewriting(self._folder)
-        despite_removal(lambda: self._write({"settings": self._fingerprint, **state}))
+        despite_removal(lambda: self._write(state))
         self._saved_at, self._has_saved = time.monotonic(), True
         self._cost = self._saved_at - since
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from stream_bayes.inputs.observations import SOURCE, TIME
 from stream_bayes.support.types import State
+from stream_bayes.table.regrouping import EarlierSources
 
 _TURN = "turn"
 
@@ -59,5 +60,12 @@ class Interleaver:
     def state(self) -> State:
         return {"held": self._held, "latest": self._latest}
 
-    def restore(self, state: State) -> None:
-        self._held, self._latest = state["held"], state["latest"]
+    def restore(self, state: State, earlier: EarlierSources) -> None:
+        for source, was in enumerate(earlier.ids):
+            if was >= 0:
+                held, self._latest[source] = state["held"][was], state["latest"][was]
+                if len(held) and len(self._held) == 1:
+                    held = held.drop(_TURN, SOURCE)
+                elif len(held):
+                    held = held.with_columns(pl.lit(source, held[SOURCE].dtype).alias(SOURCE))
+                self._held[source] = held

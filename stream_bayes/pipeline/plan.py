@@ -69,7 +69,7 @@ class ModelPlan:
             rows = stage.annotate_final(rows)
         return rows
 
-    def _analyses(self) -> State:
+    def analyses(self) -> State:
         return {
             name: {k: redact(v) if isinstance(v, str) else v for k, v in stage.model_dump().items()}
             for name, stage in self.settings.analyses.items()
@@ -79,20 +79,15 @@ class ModelPlan:
         return {
             "posteriors": self.posteriors.state(),
             "value": digest(self.settings.value),
-            "analyses": self._analyses(),
+            "analyses": self.analyses(),
             "stages": {name: stage.state() for name, stage in self.stages.items()},
         }
-
-    def restore(self, state: State) -> None:
-        self.posteriors.restore(state["posteriors"])
-        for name in self.stages.keys() & state["stages"].keys():
-            self.stages[name].restore(state["stages"][name])
 
     def absorb(self, saved: State) -> None:
         """Begin with a saved state, and with those of its analyses that have our settings."""
         self.posteriors.absorb(PosteriorTable.from_state(saved["posteriors"]))
         for name in self.stages.keys() & saved.get("stages", {}).keys():
-            if saved["analyses"].get(name) == self._analyses().get(name):
+            if saved["analyses"].get(name) == self.analyses().get(name):
                 self.stages[name].restore(saved["stages"][name])
 
     def rename_colliding(self, reserved: Collection[str]) -> None:

@@ -95,8 +95,8 @@ class Processor:
 
     def restore(self, state: State | None) -> None:
         """Call it once the posteriors are in place, with None if they come from no checkpoint."""
-        if state:
-            self.interleaver.restore(state["interleaver"])
+        if state and (earlier := self._model.info.earlier_sources):
+            self.interleaver.restore(state["interleaver"], earlier)
         if self._expiry and state and state["processor"]["expiry"]:
             self._expiry.restore(state["processor"]["expiry"])
         elif self._expiry:

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from stream_bayes.pipeline.checkpoint import Checkpoint, output_name
+from stream_bayes.pipeline.carry import Carry, stored_settings
+from stream_bayes.pipeline.checkpoint import Checkpoint, output_name, state_to_resume
 from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
 from stream_bayes.pipeline.plan import Plan
@@ -43,6 +44,9 @@ class Runner:
         self._writer = Writer(plan)
         self._processors = {n: Processor(plan, m, self._writer) for n, m in plan.models.items()}
         self._checkpoint: Checkpoint | None = None
+        # The copy of a checkpoint from before the config changed, until a row has been used.
+        self._replaces: str | None = None
+        self._settings = {n: stored_settings(config, m.settings) for n, m in plan.models.items()}
         self._intakes: dict[str, Intake] = {}
         self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
         share_summary(plan.sinks)
@@ -52,8 +56,9 @@ class Runner:
         with contextlib.ExitStack() as closing:
             self._start(closing)
             earlier = {name: dict(model.counts) for name, model in self._plan.models.items()}
+            had_rows = self._plan.status.total.used > 0
             self._loop()
-            self._require_rows(earlier)
+            self._require_rows(earlier, had_rows=had_rows)
             finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
             self._commit()
             if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
@@ -62,7 +67,7 @@ class Runner:
                 self._finish()
         return finished
 
-    def _require_rows(self, earlier: dict[str, dict[str, Counts]]) -> None:
+    def _require_rows(self, earlier: dict[str, dict[str, Counts]], *, had_rows: bool) -> None:
         """`earlier` are the counts that the checkpoint held, by model and source."""
         intakes, config = self._intakes.values(), self._config
         if waiting := sum(intake.waiting for intake in intakes):
@@ -73,7 +78,6 @@ class Runner:
             )
         if waiting or config.endless or not all(intake.feed.exhausted for intake in intakes):
             return
-        had_rows = any(c.used for counts in earlier.values() for c in counts.values())
         for name, model in self._plan.models.items():
             counts = {source: since(earlier[name][source], c) for source, c in model.counts.items()}
             new = sum(counts.values(), Counts())
@@ -101,16 +105,8 @@ class Runner:
         if config.checkpoint:
             self._checkpoint = Checkpoint(config.checkpoint, config)
             closing.callback(self._checkpoint.close)
-            state = self._checkpoint.load() or {}
-        positions = state.get("sources", {})
-        if config.start_from and not state:
-            positions = start_from(config.start_from, plan)
-        for name, model in plan.models.items():
-            if stored := archive.models_in(state).get(name):
-                model.restore(stored)
-                model.info.stored_as = name
-            self._processors[name].restore(stored)
-
+            state = state_to_resume(config) or {}
+        positions = self._restore(state)
         for name in config.sources:
             intake = Intake(name, plan, self._rejects, positions.get(name))
             self._intakes[name] = intake
@@ -120,6 +116,22 @@ class Runner:
         closing.callback(self._stop.set)
         # Saved before any row is written, so that a restart knows where the outputs began.
         self._commit()
+
+    def _restore(self, state: State) -> State:
+        """Returns the positions from which the sources go on."""
+        plan, config = self._plan, self._config
+        positions: State = {}
+        stored: dict[str, State] = {}
+        if state and self._checkpoint:
+            carry = Carry(plan, state)
+            positions, stored = carry.positions, carry.models
+            lost = carry.lost and self._checkpoint.keep_copy(state)
+            self._replaces = lost or state.get("replaces")
+        elif config.start_from:
+            positions = start_from(config.start_from, plan)
+        for name, processor in self._processors.items():
+            processor.restore(stored.get(name))
+        return positions
 
     def _open_outputs(self, state: State, closing: contextlib.ExitStack) -> None:
         config, checkpointed = self._config, self._checkpoint is not None
@@ -175,6 +187,7 @@ class Runner:
             wanted = any(each.interleaver.wants(source) for each in processors.values())
             if wanted and (frames := intake.poll()) is not None:
                 for name, frame in frames.items():
+                    self._replaces = None if len(frame) else self._replaces
                     processors[name].interleaver.add(source, frame)
                 busy = True
         awaited = [source for source, intake in enumerate(intakes) if intake.awaited]
@@ -220,8 +233,12 @@ class Runner:
             if plan.config.skips_any
             else {},
             "untouched": not plan.status.total.used,
+            "replaces": self._replaces,
             **archive.with_models(
-                {n: m.state() | self._processors[n].state() for n, m in plan.models.items()}
+                {
+                    name: model.state() | self._processors[name].state() | self._settings[name]
+                    for name, model in plan.models.items()
+                }
             ),
         }
         self._checkpoint.save(state, since)

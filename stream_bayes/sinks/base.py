@@ -13,6 +13,7 @@ from stream_bayes.support.settings import Names, Settings
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.measures import ROBUST_MEASURES
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout, Rows
 
 
@@ -30,6 +31,7 @@ class ModelInfo:
     # What a sink has stored about its keys is still valid if it is under this name; None if the
     # model starts afresh. Known by `start`.
     stored_as: str | None = None
+    earlier_sources: EarlierSources | None = None  # those that it was stored with
 
     @property
     def final_columns(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Posterior rows as CSV, JSON Lines or Parquet."""
 
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +8,17 @@ from pathlib import Path
 import polars as pl
 from pydantic import Field
 
-from stream_bayes.errors import ConfigError, StateError
+from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
 from stream_bayes.sinks.selection import RowSink, RowSinkSettings
-from stream_bayes.support.files import despite_removal, warn_of_rewriting
+from stream_bayes.support.files import despite_removal, set_aside, warn_of_rewriting
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Layout, Rows
 
+log = logging.getLogger(__name__)
 _REFRESH_SECONDS = 5.0
 _FINAL_ROWS_AT_ONCE = 1 << 18
 
@@ -52,14 +54,23 @@ class FileSink(RowSink):
 
     def start(self, state: State | None) -> None:
         self._selection.start(state or self._appended_to())
-        columns = self._selection.all_columns
-        if state and state["columns"] != columns and self._settings.path.exists():
-            raise StateError(
-                f"{self._settings.path} was begun with the columns {', '.join(state['columns'])}. "
-                "Undo the change, or move the file away."
-            )
+        if state and self._has_other_columns(state):
+            self._open(in_place=True, state=state["output"])  # which cuts it back to the checkpoint
+            self._output.commit()
+            self._output.close()
+            log.info("%s takes other columns from here on.", self._settings.path)
+            set_aside(self._settings.path)
+            state = None
         in_place = self._run.live or self._run.checkpointed
         self._open(in_place=in_place, state=state["output"] if state else None)
+
+    def _has_other_columns(self, state: State) -> bool:
+        if self._kind == "jsonl" or self._settings.to_standard_output:
+            return False
+        # A model that starts afresh may give a column another type.
+        retyped = self._kind == "parquet" and any(m.stored_as is None for m in self._run.models)
+        now = self._selection.state()
+        return retyped or (state["leading"], state["columns"]) != (now["leading"], now["columns"])
 
     def _appended_to(self) -> State | None:
         """The columns of an earlier CSV, to which a live run with no checkpoint adds."""

@@ -74,7 +74,8 @@ class Selection:
             self._blanks = [model.final().take(slice(0)) for model in self._models]
 
     def state(self) -> State:
-        return {"columns": self.all_columns}
+        leading = dict.fromkeys(name for model in self._models for name in model.layout.leading)
+        return {"leading": list(leading), "columns": self.all_columns}
 
     def select(self, rows: Rows) -> Rows:
         """The rows to write as they pass."""

@@ -3,11 +3,13 @@
 import glob
 import os
 import shutil
+from pathlib import Path
 
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.inputs.derive import ARRIVAL
-from stream_bayes.pipeline.checkpoint import fingerprint, read_checkpoint
+from stream_bayes.pipeline.checkpoint import how_to_start_afresh, read_checkpoint
+from stream_bayes.pipeline.fingerprints import fingerprint
 from stream_bayes.sinks.console import ConsoleSettings
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sources.base import SourceSettings
@@ -15,6 +17,7 @@ from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.generated import GeneratedSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.storage.archive import CHECKPOINT_FILE
+from stream_bayes.support.types import State
 
 SPARK_FOLDER = "spark"  # within the config's checkpoint
 
@@ -54,9 +57,20 @@ def refuse_unsupported(config: Config) -> None:
     if folder := config.checkpoint:
         if (folder / CHECKPOINT_FILE).exists():
             raise StateError(f"{folder} is the embedded engine's checkpoint. Give Spark its own.")
-        read_checkpoint(folder / SPARK_FOLDER, fingerprint(config))
+        read_ledger(folder / SPARK_FOLDER, config)
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise ConfigError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
+
+
+def read_ledger(folder: Path, config: Config) -> State | None:
+    """Spark holds the state itself, so no part of it can be carried to a changed config."""
+    ledger, ours = read_checkpoint(folder), fingerprint(config, config.model)
+    if ledger and (changed := {name for name, _ in ledger["settings"].items() ^ ours.items()}):
+        raise StateError(
+            f"the checkpoint was made with another {', '.join(sorted(changed))}. "
+            f"Undo the change to go on. {how_to_start_afresh(folder)}"
+        )
+    return ledger
 
 
 def _objection(source: SourceSettings, config: Config) -> str | None:

@@ -21,13 +21,14 @@ from pyspark.sql.streaming.state import GroupState
 
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.fingerprints import fingerprint
 from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.arrivals import Arrivals, NewFiles
-from stream_bayes.spark.limits import SPARK_FOLDER
+from stream_bayes.spark.limits import SPARK_FOLDER, read_ledger
 from stream_bayes.spark.results import (
     Results,
     driver_sinks,
@@ -105,9 +106,10 @@ class Stream:
         self._folder = (home / SPARK_FOLDER).absolute()
         self._checkpoint = Checkpoint(self._folder, config)
         closing.callback(self._checkpoint.close)
-        if (stored_ledger := self._checkpoint.load()) is None:
+        if (stored_ledger := read_ledger(self._folder, config)) is None:
             remove(self._folder / "query")  # Spark's state must not outlive the ledger
         self._ledger = ledger = stored_ledger or {
+            "settings": fingerprint(config, config.model),
             "batch": -1,
             "first": {name: source.first() for name, source in self._sources.items()},
             "extractors": {},

@@ -41,7 +41,7 @@ class KeyedArray:
     """One row of an array per id, growing as ids appear. `rows` may be longer than `size`."""
 
     def __init__(self, *shape: int, fill: float = 0, dtype: DTypeLike = np.float64) -> None:
-        self._fill = fill
+        self.fill = fill
         self.rows: NDArray[Any] = np.empty((0, *shape), dtype)
         self.size = 0
 
@@ -59,8 +59,8 @@ class KeyedArray:
             shape = (max(size, len(self.rows) * 3 // 2), *self.rows.shape[1:])
             larger = np.zeros(shape, self.rows.dtype)
             larger[: self.size] = self.used
-            if self._fill:
-                larger[self.size :] = self._fill
+            if self.fill:
+                larger[self.size :] = self.fill
             self.rows = larger
         self.size = max(self.size, size)
         return self.rows

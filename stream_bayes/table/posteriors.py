@@ -31,6 +31,7 @@ from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CACHED_ROWS, CHEAP, DEFAULT_MEASURES, Measurer
 from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.model import Model
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
 from stream_bayes.table.store import Store, Trace
@@ -389,10 +390,13 @@ class PosteriorTable:
             "last_times": self._last_times.state(self.clocks()),
         }
 
-    def restore(self, state: State) -> None:
-        self.layout.time_kind, self.layout.whole_n = state["time_kind"], state["whole_n"]
+    def restore(self, state: State, earlier: EarlierSources | None = None) -> None:
+        self.layout.time_kind = state["time_kind"]
+        self.layout.whole_n &= state["whole_n"]
         self.index.restore(state["keys"])
         self._store.restore(state["store"])
+        if earlier and not earlier.unchanged:
+            self._store = self._store.extract(earlier.slots(self.key_count))
         self._entry.restore(state["entry"])
         self._last_times.restore(state["last_times"])
 

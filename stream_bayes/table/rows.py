@@ -68,7 +68,13 @@ class Layout:
     @classmethod
     def from_state(cls, state: State) -> Self:
         model = Model.from_state(state["model"])
-        return cls(model, tuple(state["sources"]), tuple(state["by"]), state["time"])
+        return cls(
+            model,
+            tuple(state["sources"]),
+            tuple(state["by"]),
+            state["time"],
+            whole_n=state["whole_n"],
+        )
 
     @property
     def leading(self) -> tuple[str, ...]:

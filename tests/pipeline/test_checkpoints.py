@@ -92,15 +92,6 @@ def checkpointed():
     assert Path("out.csv").read_bytes() == output
 
 
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [({"prior": {"kappa": 1}}, "prior"), ({"value": "day"}, "value"), ({"window": 9}, "window")],
-)
-def test_a_changed_model_is_refused(checkpointed, change, named):
-    with pytest.raises(StateError, match=f"another model.{named}"):
-        run(config(change, checkpoint="state"))
-
-
 def test_a_second_process_is_refused(checkpointed):
     with FileLock("state/lock"):
         assert "another process" in cli("run", as_file(config(checkpoint="state"))).stderr
@@ -124,12 +115,6 @@ def test_a_later_format_is_refused():
         later.writestr("state.json", '{"format_version": 99, "kind": "checkpoint", "state": {}}')
     with pytest.raises(StateError, match="Upgrade"):
         archive.load(file, "checkpoint")
-
-
-def test_other_columns_are_not_added_to_an_output(checkpointed):
-    append("in.csv", answers(5))
-    with pytest.raises(StateError, match="columns"):
-        run(config(sink={"columns": ["mean"]}, checkpoint="state"))
 
 
 def test_an_output_that_was_edited_is_not_cut():
@@ -188,16 +173,3 @@ def test_shards_that_do_not_match_are_refused():
     for pair, reason in {"ab": "differ in prior", "cd": "order", "aa": "twice"}.items():
         assert reason in cli("merge", *(f"{name}.state" for name in pair), "-o", "out.state").stderr
     assert not Path("out.state").exists()
-
-
-def test_a_changed_derived_column_is_refused():
-    Path("in.csv").write_text("x\n1\n")
-
-    def derived(expression):
-        source = {"type": "file", "path": "in.csv", "derive": {"y": expression}}
-        model = {"type": "normal_gamma", "value": "y"}
-        return run({"sources": {"s": source}, "model": model, "sinks": [], "checkpoint": "state"})
-
-    derived("x * 2")
-    with pytest.raises(StateError, match=r"another sources\.s\.derive"):
-        derived("x * 3")

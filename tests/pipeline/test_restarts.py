@@ -75,9 +75,7 @@ def test_a_typo_does_not_bind_a_new_checkpoint():
         run(config({"value": "xx"}, checkpoint="state"))
     run(config(checkpoint="state"))
     assert len(read()) == 20
-    assert (
-        "another model.by" in cli("check", as_file(config({"by": []}, checkpoint="state"))).stderr
-    )
+    assert "`by` changed" in cli("check", as_file(config({"by": []}, checkpoint="state"))).stderr
 
 
 def test_a_pipe_fitted_twice_is_not_doubled():

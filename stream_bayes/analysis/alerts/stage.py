@@ -22,10 +22,12 @@ from stream_bayes.support.text import printable, reveal
 from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__package__)
 SEPARATOR = ", "  # between the names of rules that fire on one row
+_WIDTHS = {"episodes": 1, "calm": CALM_WIDTH, "marks": MARKS_WIDTH}
 _MOST_LOGGED = 100  # at a time
 _TURNS = "_turns of "  # and a title: a hidden column, from which `events` are made when asked for
 _FACTS = ("step", "mean", "lower", "upper", "change_step", "lift", "bias")
@@ -224,6 +226,14 @@ class Alerts(Stage):
             for title, array in self._kept[kind].items():
                 if reveal(title) in stored:
                     array.restore(stored[reveal(title)].reshape(-1, *array.rows.shape[1:]))
+
+    def carry(self, state: State, earlier: EarlierSources) -> bool:
+        sources = earlier.with_fused
+        for kind, pairs in state.items():
+            shape = (-1, sources.count, self._each * _WIDTHS[kind])
+            regrouped = [[title, sources.regrouped(flat.reshape(shape))] for title, flat in pairs]
+            self.restore({kind: regrouped})
+        return True
 
 
 def turning(rows: Rows) -> Ids:

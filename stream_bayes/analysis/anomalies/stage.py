@@ -15,16 +15,14 @@ from stream_bayes.table.rows import Layout, Rows
 
 
 class AnomalySettings(StageSettings):
-    # Left out of what a checkpoint is bound to, so that it can be tuned between runs.
     threshold: float = Field(
         THRESHOLD,
         gt=0,
-        exclude=True,
         description="The `surprise` that opens an episode. It has no unit.",
     )
 
     title_in_messages = "`anomalies`"
-    needs = (Averages,)
+    needs, tunable = (Averages,), ("threshold",)
 
     def open(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
         return Anomalies(self.threshold, table.layout)
@@ -32,7 +30,7 @@ class AnomalySettings(StageSettings):
 
 class Anomalies(Stage):
     columns = default_columns = ("anomaly", "surprise")
-    reads_states = False
+    reads_states, by_source = False, True
 
     def __init__(self, threshold: float, layout: Layout) -> None:
         timed, sources = layout.time is not None, len(layout.sources)

@@ -16,6 +16,7 @@ from stream_bayes.table.rows import Layout, Rows
 
 class ChangeSettings(StageSettings):
     title_in_messages, needs = "`changes`", (Averages,)
+    tunable = ("false_alarm_rows",)
 
     restart: bool = Field(
         False, description="At a change, keep only the rows since it began in the posterior."
@@ -32,6 +33,7 @@ class ChangeSettings(StageSettings):
 
 class Changes(Stage):
     follows_order = True
+    by_source = True
     columns = default_columns = ("changed", "change_step")
 
     def __init__(self, settings: ChangeSettings, layout: Layout) -> None:

@@ -27,12 +27,8 @@ def upgraded(tree: State) -> State:
         new["stages"] = {n: _STAGES[n](own, tree) if n in _STAGES else own for n, own in stages}
     if "sources" in tree:
         new["sources"] = {name: _source(entry) for name, entry in tree["sources"].items()}
-    if "sinks" in tree:  # a view's history is now kept for each model
-        sinks = tree["sinks"].items()
-        new["sinks"] = {
-            name: {"models": {"": views.history(own, tree)}} if "summary" in own else own
-            for name, own in sinks
-        }
+    if "sinks" in tree:
+        new["sinks"] = {name: _sink(own, tree) for name, own in tree["sinks"].items()}
     return new
 
 
@@ -42,3 +38,12 @@ def _source(entry: State) -> State:
     return {name: part for name, part in entry.items() if name != "extractor"} | {
         "models": {"": own}
     }
+
+
+def _sink(own: State, tree: State) -> State:
+    """A view now has a history for each model, and a file knows all of its columns."""
+    if "summary" in own:
+        return {"models": {"": views.history(own, tree)}}
+    table = tree["posteriors"]
+    facet = "category" * (table["model"]["family"] == "dirichlet_categorical")
+    return own | {"leading": list(filter(None, ("source", *table["by"], table["time"], facet)))}
