@@ -67,14 +67,17 @@ def fit(
         typer.Argument(help="A CSV, JSON, log, Parquet or Excel file, a quoted glob, or `-`."),
     ],
     model: Annotated[
-        str,
+        Text,
         option(
             "Model",
             "`beta_binomial` (rates), `normal_gamma` (means), `gamma_poisson` (counts), "
             "`gamma_exponential` (waits), `dirichlet_categorical` (shares) or `quantile`.",
         ),
-    ],
-    value: Annotated[str, option("Model", "The column, or a condition: `'status >= 500'`.")],
+    ] = None,
+    value: Annotated[
+        Text, option("Model", "The column, or a condition: `'status >= 500'`.")
+    ] = None,
+    count_per: Annotated[Text, option("Model", "Count the rows in each period: `1m`.")] = None,
     q: Annotated[Texts, option("Model", "Which quantile: `0.99`, or `0.5,0.99`.", "--q")] = None,
     trials: Annotated[Text, option("Model", "A column of trials, or one number.")] = None,
     exposure: Annotated[Text, option("Model", "A column of exposures, or one number.")] = None,
@@ -89,7 +92,7 @@ def fit(
     weight: Annotated[Text, option("Model", "The column of weights.")] = None,
     weights: Annotated[Text, option("Model", "`frequency` or `survey`.")] = None,
     half_life: Annotated[Text, option("Model", "In rows, or a duration such as `7d`.")] = None,
-    window: Annotated[Text, option("Model", "Keep each key's last so many rows.")] = None,
+    window: Annotated[Text, option("Model", "Keep the last so many rows, or `5m`.")] = None,
     where: Annotated[Texts, option("Input", "Keep rows that meet a condition. Repeatable.")] = None,
     missing: Annotated[Texts, option("Input", "More words for a missing value: `a,b`.")] = None,
     skip_rows: Annotated[Text, option("Input", "Rows under the header that are not data.")] = None,
@@ -132,7 +135,9 @@ def fit(
     """
     from stream_bayes.config.run import load_config
 
-    by = listed(by)
+    if not (count_per or (model and value)):
+        raise typer.BadParameter("give --model and --value or, to count rows, --count-per")
+    by, model = listed(by), model or "gamma_poisson"
     source = given(where=conditions(where), format=format, encoding=encoding, separator=separator)
     source |= given(decimal=decimal, sheet=sheet, totals=totals, skip_rows=skip_rows)
     source |= given(missing=listed(missing), partial_credit=partial_credit)
@@ -141,7 +146,7 @@ def fit(
     source |= {"type": "stdin"} if file == "-" else given(type="file", path=file, follow=follow)
     settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
-    settings |= given(time_format=time_format, prior=prior_terms(prior))
+    settings |= given(count_per=count_per, time_format=time_format, prior=prior_terms(prior))
     if levels := listed(q):
         settings["q"] = levels if len(levels) > 1 else levels[0]
 

@@ -9,11 +9,20 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.families import FAMILIES
 from stream_bayes.inputs.derive import ARRIVAL
 from stream_bayes.inputs.observations import Roles
-from stream_bayes.support.settings import Count, Names
-from stream_bayes.table.model import Model
+from stream_bayes.support.settings import Count, Names, Seconds
+from stream_bayes.support.units import duration
+from stream_bayes.table.model import Model, window_span
 
 # A number if it reads as one, and otherwise text.
 NumberOrText = Annotated[float | str | None, Field(union_mode="left_to_right")]
+
+
+def _checked_window(window: int | str) -> int | str:
+    window_span(window)
+    return window
+
+
+Window = Annotated[Count | str, Field(union_mode="left_to_right"), AfterValidator(_checked_window)]
 
 
 def _known_family(name: str) -> str:
@@ -30,7 +39,15 @@ class ModelSettings(Sections):
     q: float | list[float] | None = Field(
         None, description="For `quantile`: which one, such as 0.99, or a list. Default 0.5."
     )
-    value: str = Field(description="The column observed, or a condition such as `status >= 500`.")
+    count_per: Seconds | None = Field(
+        None, description="For `gamma_poisson`: observe the number of rows in each such period."
+    )
+    value: str = Field(
+        "",
+        validate_default=True,
+        description="The column observed, or a condition such as `status >= 500`. Only a model "
+        "with `count_per` can do without.",
+    )
     trials: NumberOrText = Field(
         None, description="For `beta_binomial`: a column, or one number for all rows. Default 1."
     )
@@ -53,7 +70,16 @@ class ModelSettings(Sections):
     half_life: NumberOrText = Field(
         None, description="Fade old rows: a number of a key's rows, or a duration such as `7d`."
     )
-    window: Count | None = Field(None, description="Keep only each key's last so many rows.")
+    window: Window | None = Field(
+        None, description="Keep only each key's last so many rows, or a duration such as `5m`."
+    )
+
+    @field_validator("value")
+    @classmethod
+    def _check_value(cls, value: str, info: ValidationInfo) -> str:
+        if not value and info.data.get("count_per", "is mistaken") is None:
+            raise ConfigError("is missing")
+        return value
 
     @field_validator("prior")
     @classmethod
@@ -83,11 +109,23 @@ class ModelSettings(Sections):
                 raise ConfigError(f"`{name}` must be a column, or a number above 0")
         if self.time_format and not self.time:
             raise ConfigError("`time_format` needs a `time` column")
-        if model.timed and not self.time:
+        by_row = self.exposure or model.survey or model.design
+        if self.count_per and (self.type != "gamma_poisson" or by_row):
+            raise ConfigError(
+                "`count_per` is for gamma_poisson, with no `exposure`, `unit`, `covariate` or "
+                "survey weights"
+            )
+        if (model.timed or self.count_per) and not self.time:
             object.__setattr__(self, "time", ARRIVAL)  # a replay refuses it, when it is opened
         if len(set(self.by)) < len(self.by):
             raise ConfigError("`by` names a column twice")
         return self
+
+    @property
+    def observed(self) -> str:
+        """In the user's terms."""
+        per = f" per {duration(self.count_per)}" if self.count_per else ""
+        return f"{self.value or 'rows'}{per}"
 
     def model(self) -> Model:
         options = {} if self.q is None else {"q": self.q}
@@ -108,6 +146,6 @@ class ModelSettings(Sections):
             by=self.by,
             time=self.time,
             time_format=self.time_format,
-            timed=model.timed,
+            timed=model.timed or bool(self.count_per),
             in_time_order=in_time_order,
         )

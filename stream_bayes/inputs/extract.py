@@ -268,9 +268,9 @@ class Extractor:
             *((name, True) for name in (roles.size, roles.weight, roles.covariate)),
             *tested(where),
         ]
-        columns = tuple(dict.fromkeys(name for name, _ in uses if isinstance(name, str)))
+        columns = tuple(dict.fromkeys(name for name, _ in uses if name and isinstance(name, str)))
         numeric = frozenset(name for name in columns if (name, False) not in uses)
-        return Needs(columns, numeric, frozenset([self._value]), roles.missing)
+        return Needs(columns, numeric, frozenset([self._value]) - {""}, roles.missing)
 
     def _no_rows(self) -> tuple[pl.DataFrame, int, int]:
         roles = self._roles
@@ -294,7 +294,9 @@ class Extractor:
 
     def _values(self, sieve: _Sieve) -> tuple[pl.Series, Flags]:
         """The values, and which are missing."""
-        if self._condition:
+        if not self._value:  # the rows themselves are counted
+            values = np.ones(len(sieve.usable))
+        elif self._condition:
             values = sieve.test(self._condition, self._reader)
             if self._roles.categorical:
                 return pl.Series(values == 1).cast(pl.String), np.isnan(values)

@@ -96,7 +96,7 @@ def open_source(config: Config, name: str, wanted: Needs, *, checkpointed: bool)
 def _shortest_period(config: Config, settings: ModelSettings) -> float | None:
     """As `Roles.period`."""
     model = settings.model()
-    periods = (model.span if model.timed else None, config.expire_after)
+    periods = (model.span if model.timed else None, settings.count_per, config.expire_after)
     ordered = model.memory != "all" or len(config.sources) > 1 or settings.changes
     return min(filter(None, periods), default=math.inf if ordered else None)
 

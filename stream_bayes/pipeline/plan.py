@@ -32,7 +32,7 @@ class ModelPlan:
     def __init__(self, config: Config, name: str, settings: ModelSettings) -> None:
         model, sources = settings.model(), tuple(config.sources)
         self.name, self.settings = name, settings
-        self.layout = Layout(model, sources, settings.by, settings.time, name, settings.value)
+        self.layout = Layout(model, sources, settings.by, settings.time, name, settings.observed)
         self.posteriors = PosteriorTable.of_layout(self.layout)
         self.counts = {source: Counts() for source in sources}
         self.sinks: list[Sink] = []
@@ -78,7 +78,7 @@ class ModelPlan:
     def state(self) -> State:
         return {
             "posteriors": self.posteriors.state(),
-            "value": digest(self.settings.value),
+            "value": digest(self.settings.observed),
             "analyses": self.analyses(),
             "stages": {name: stage.state() for name, stage in self.stages.items()},
         }

@@ -1,12 +1,14 @@
 """Takes one model's observations through its table and analyses, to the sinks."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.observations import TIME
+from stream_bayes.pipeline.counting import counter_for
 from stream_bayes.pipeline.expiry import Expiry
 from stream_bayes.pipeline.interleave import Interleaver
 from stream_bayes.pipeline.plan import ModelPlan, Plan
@@ -32,13 +34,29 @@ class Processor:
             self._expiry = Expiry(config.expire_after, Leeway(delay) if replay else None)
         by_order = model.layout.model.depends_on_order or any(s.follows_order for s in self._stages)
         self._needs_time_order = by_order and bool(model.layout.time) and replay
+        self._counter = counter_for(config, model, replay=replay)
 
     def advance(self, awaited: Sequence[int], arrived: float) -> bool:
         """Take in the rows that no awaited source can still precede. Returns whether any were."""
         in_any_order = self._plan.config.live and not self._model.layout.time
         released = self.interleaver.release(() if in_any_order else awaited)
-        self.take(released, arrived)
+        for frame in self._counter.take(released) if self._counter else [released]:
+            self.take(frame, arrived)
         return len(released) > 0
+
+    def tick(self, *, caught_up: bool) -> None:
+        if self._counter:
+            self._take_counts(self._counter.tick(time.monotonic(), caught_up=caught_up))
+
+    def finish(self) -> None:
+        """No more rows will come."""
+        if self._counter:
+            self._take_counts(self._counter.finish())
+
+    def _take_counts(self, frames: Iterable[pl.DataFrame]) -> None:
+        for frame in frames:
+            self.take(frame, time.time())
+            self._plan.info.checkpoint_soon.set()  # no source has moved on, to ask for one
 
     def take(self, observations: pl.DataFrame, arrived: float) -> None:
         count, start, expiry = len(observations), 0, self._expiry
@@ -91,12 +109,17 @@ class Processor:
 
     def state(self) -> State:
         expiry = self._expiry and self._expiry.state()
-        return {"interleaver": self.interleaver.state(), "processor": {"expiry": expiry}}
+        own = {"expiry": expiry, "counter": self._counter and self._counter.state()}
+        return {"interleaver": self.interleaver.state(), "processor": own}
 
     def restore(self, state: State | None) -> None:
         """Call it once the posteriors are in place, with None if they come from no checkpoint."""
-        if state and (earlier := self._model.info.earlier_sources):
+        earlier = self._model.info.earlier_sources
+        if state and earlier:
             self.interleaver.restore(state["interleaver"], earlier)
+        if self._counter:
+            counted = state["processor"].get("counter") if state else None
+            self._counter.restore(counted if earlier and earlier.unchanged else None)
         if self._expiry and state and state["processor"]["expiry"]:
             self._expiry.restore(state["processor"]["expiry"])
         elif self._expiry:

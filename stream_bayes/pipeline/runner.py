@@ -59,7 +59,11 @@ class Runner:
             had_rows = self._plan.status.total.used > 0
             self._loop()
             self._require_rows(earlier, had_rows=had_rows)
-            finished = self._config.live or all(i.feed.exhausted for i in self._intakes.values())
+            exhausted = all(intake.feed.exhausted for intake in self._intakes.values())
+            finished = self._config.live or exhausted
+            if exhausted or (finished and not self._checkpoint):
+                for processor in self._processors.values():
+                    processor.finish()
             self._commit()
             if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
                 self._commit()
@@ -205,6 +209,9 @@ class Runner:
             self._rejects.tick()
             for intake in intakes:
                 intake.tick()
+            caught_up = all(intake.caught_up or intake.feed.ended for intake in intakes)
+            for processor in self._processors.values():
+                processor.tick(caught_up=caught_up and not self._stop.is_set())
         if self._checkpoint and self._checkpoint.is_gone:
             self._plan.info.checkpoint_soon.set()
         if self._progress and not self._config.live:

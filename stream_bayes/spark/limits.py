@@ -33,6 +33,8 @@ def refuse_unsupported(config: Config) -> None:
     reasons = [f"`{n}`: analyses run only in the embedded engine" for n in config.model.stages]
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
+    if config.model.count_per:
+        reasons.append("`count_per`: it needs one clock for all keys")
     if config.model.time == ARRIVAL and config.live:
         reasons.append("the time of arrival: a repeated task would get another. Set `time`")
     if "checkpoint_every" in config.model_fields_set:

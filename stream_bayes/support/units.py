@@ -21,3 +21,13 @@ def seconds(duration: str) -> float:
             f"{', '.join(SECONDS)}, such as 7d."
         )
     return float(match[1]) * SECONDS[match[2]]
+
+
+def duration(length: float) -> str:
+    """So many seconds, in the largest unit that they are a whole number of.
+
+    >>> duration(7200), duration(90)
+    ('2h', '90s')
+    """
+    unit = next((unit for unit in reversed(SECONDS) if not length % SECONDS[unit]), "ms")
+    return f"{length / SECONDS[unit]:g}{unit}"
