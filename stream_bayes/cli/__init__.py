@@ -10,6 +10,7 @@ import sys
 import typer
 
 from stream_bayes.cli.compare import compare
+from stream_bayes.cli.compiling import compile
 from stream_bayes.cli.examples import init
 from stream_bayes.cli.messages import MessageHandler, say
 from stream_bayes.cli.options import StrictCommand
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode="markdown",
 )
-for command in (init, run, fit, check, show, merge, compare, plot, schema):
+for command in (init, run, fit, check, show, merge, compare, plot, compile, schema):
     app.command(cls=StrictCommand)(command)
 
 

@@ -33,7 +33,8 @@ class Document:
         return self.name
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path, *, needs_variables: bool = True) -> Document:
+    """Unless it `needs_variables`, a `${VARIABLE}` that is not set stays as it was typed."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -55,7 +56,7 @@ def read_yaml(path: Path) -> Document:
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     document = Document(str(path))
-    document.data = None if root is None else _Builder(document).build(root, (), 0)
+    document.data = None if root is None else _Builder(document, needs_variables).build(root, (), 0)
     return document
 
 
@@ -68,8 +69,8 @@ def _is_label(place: Place) -> bool:
 
 
 class _Builder:
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, needs_variables: bool) -> None:
+        self._document, self._needs_variables = document, needs_variables
         self._values = 0
 
     def build(self, node: yaml.Node, place: Place, depth: int) -> Any:
@@ -115,9 +116,9 @@ class _Builder:
         if name in os.environ and (os.environ[name] or default is None):
             masked = keep_secret(name, os.environ[name])
             return masked if _is_label(place) else os.environ[name]
-        if default is None:
+        if default is None and self._needs_variables:
             raise self._error(node, f"the environment variable {name} is not set")
-        return default
+        return match[0] if default is None else default
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:
         return ConfigError(f"{self._document.name}, line {node.start_mark.line + 1}: {problem}")

@@ -13,17 +13,42 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from stream_bayes.errors import OutputError
 from stream_bayes.support.text import digest
 
-ANY_PROCESSOR = "generic"
+_NAME = "stream-bayes"
+BESIDE_PACKAGE = Path(__file__).parents[1] / "__pycache__" / _NAME
 
 
 def folders() -> list[Path]:
     """All are read, and the first that can be is written."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen, "stream-bayes")]
+        return [Path(chosen, _NAME)]
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return [Path(__file__).parents[1] / "__pycache__" / "kernels", Path(users, "stream-bayes")]
+    return [BESIDE_PACKAGE, Path(users, _NAME)]
+
+
+def _common_processor(features: str) -> str:
+    """Code for the machine's own model of processor would be of no use on another."""
+    return "x86-64-v3" if "+avx2" in features else "generic"
+
+
+def fill_for_others() -> Path:
+    """From now on, compile for any similar machine and keep to one folder, which is returned."""
+    from numba import config
+    from numba.core.codegen import get_host_cpu_features
+
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                os.environ["NUMBA_CACHE_DIR"] = str(folder.parent)
+                if not config.CPU_NAME:
+                    processor = _common_processor(get_host_cpu_features())
+                    os.environ.update(NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="")
+                config.reload_config()
+                return folder
+    raise OutputError(f"cannot write {folder}. Set NUMBA_CACHE_DIR to a folder that can be.")
 
 
 class KernelCache:
@@ -37,8 +62,8 @@ class KernelCache:
         from numba.core.compiler import CompileResult
         from numba.core.runtime import rtsys
 
-        system, *processor = context.codegen().magic_tuple()
-        for target in ((system, *processor), (system, ANY_PROCESSOR, "")):
+        system, _, features = own = context.codegen().magic_tuple()
+        for target in (own, (system, _common_processor(features), "")):
             for folder in folders():
                 # zlib has a checksum, so damaged code is passed over like missing code.
                 with contextlib.suppress(Exception):

@@ -39,9 +39,8 @@ def test_the_cache_is_used_until_a_callee_changes(tmp_path):
     ]
 
 
-def test_code_for_any_processor_serves_this_one(tmp_path):
-    assert run_loop(tmp_path, 1, NUMBA_CPU_NAME="generic") == ["2.0", "0"]
-    assert run_loop(tmp_path, 1) == ["2.0", "1"]
+def test_checked_and_unchecked_code_are_kept_apart(tmp_path):
+    assert run_loop(tmp_path, 1) == ["2.0", "0"]
     assert run_loop(tmp_path, 1, NUMBA_BOUNDSCHECK="1") == ["2.0", "0"]
 
 
