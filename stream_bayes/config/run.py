@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -30,6 +30,9 @@ from stream_bayes.support.registry import Registry
 from stream_bayes.support.settings import ConfigPath, Count, Seconds
 from stream_bayes.table.keys import MOST_KEYS
 from stream_bayes.table.rows import FUSED
+
+if TYPE_CHECKING:
+    from stream_bayes.analysis.alerts.rules import Rule
 
 _MOST_SOURCES = 250
 _MOST_MODELS = 100
@@ -107,6 +110,8 @@ class Config(Sections):
         if sum(source.type == "stdin" for source in self.sources.values()) > 1:
             raise ConfigError("only one source can read standard input")
         self._check_models()
+        for rule in self.source_rules:
+            rule.check_source(list(self.sources))
         keyed = [model for model in self.each_model.values() if model.by]
         if self.expire_after and not keyed:
             raise ConfigError("`expire_after` forgets keys, and the model has no `by`")
@@ -131,12 +136,22 @@ class Config(Sections):
         """By name, which is empty for `model`. Each has the analyses at the top of the config,
         unless it has that section itself."""
         models = {"": self.lone_model} if self.lone_model else self.models or {}
-        return {
-            name: model.model_copy(
-                update={k: v for k, v in self.stages.items() if k not in model.model_fields_set}
-            )
-            for name, model in models.items()
+        return {name: self._with_sections(model) for name, model in models.items()}
+
+    def _with_sections(self, model: ModelSettings) -> ModelSettings:
+        sections: dict[str, Any] = {
+            k: v for k, v in self.stages.items() if k not in model.model_fields_set
         }
+        if self.alerts or model.alerts:
+            from stream_bayes.analysis.alerts.stage import section_of_model
+
+            inherits = "alerts" in sections or not self.models
+            sections["alerts"] = section_of_model(self.alerts, model.alerts, inherits=inherits)
+        return model.model_copy(update=sections)
+
+    @property
+    def source_rules(self) -> tuple["Rule", ...]:
+        return tuple(rule for rule in getattr(self.alerts, "rules", ()) if rule.on_sources)
 
     @property
     def model(self) -> ModelSettings:
@@ -148,8 +163,8 @@ class Config(Sections):
         """With these settings unset, in each model too."""
         unset = dict.fromkeys(settings)
         own = dict.fromkeys(unset.keys() & Sections.model_fields.keys())
-        models = {name: model.model_copy(update=own) for name, model in self.each_model.items()}
-        lone = models.pop("", None)
+        models = {name: model.model_copy(update=own) for name, model in (self.models or {}).items()}
+        lone = self.lone_model and self.lone_model.model_copy(update=own)
         return self.model_copy(update=unset | {"lone_model": lone, "models": models or None})
 
     @property

@@ -34,6 +34,7 @@ from stream_bayes.support.text import digest
 from stream_bayes.support.types import State
 
 if TYPE_CHECKING:
+    from stream_bayes.pipeline.health import Monitor
     from stream_bayes.sources.recording import Recorder
 
 log = logging.getLogger(__name__)
@@ -168,6 +169,11 @@ class Intake:
         if self._settings.live:
             where = parse_where(self._settings.where)
             self.watch = Watch(name, needs, where, state.get("watch"))
+        self.monitor: Monitor | None = None
+        if self._settings.live or plan.config.source_rules:
+            from stream_bayes.pipeline import health
+
+            self.monitor = health.Monitor(name, plan, source, state.get("health"))
         self.feed = Feed(source, extractors, self._position, resumable=plan.info.checkpointed)
         self.waiting = 0  # rows that only later ones can vouch for
         self._time_kinds = {model: each.time_kind for model, each in extractors.items()}
@@ -195,6 +201,8 @@ class Intake:
     def poll(self) -> dict[str, pl.DataFrame] | None:
         """The next batch's observations by model, if it has arrived."""
         if (delivery := self.feed.poll()) is None:
+            if self.monitor:
+                self.monitor.found_nothing()
             return None
         extracted, plan = delivery.extracted, self._plan
         if refusals := _refusals(extracted.values()):
@@ -207,6 +215,8 @@ class Intake:
             plan.models[model].counts[self._name] += each.counts
         counts = _together([each.counts for each in extracted.values()], len(refusals))
         plan.status.counts[self._name] += counts
+        if self.monitor:
+            self.monitor.note(counts, delivery)
         if self.watch:
             self.watch.note(delivery.batch, counts, time.monotonic())
         # The first position pins where a source that starts at its end began.
@@ -253,9 +263,12 @@ class Intake:
             "counts": counts,
             "recording": recording,
             "watch": self.watch and self.watch.state(),
+            "health": self.monitor and self.monitor.state(),
         }
 
     def committed(self) -> None:
+        if self.monitor:
+            self.monitor.committed()
         if self._recorder:
             self._recorder.committed()
         if self._position is not None:

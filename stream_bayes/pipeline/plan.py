@@ -133,6 +133,7 @@ class Plan:
             endless=config.endless,
             checkpoint_folder=config.checkpoint,
             truths={n: s.true_value for n, s in sources.items() if s.true_value is not None},
+            source_rules=tuple(rule.title for rule in config.source_rules),
         )
         self.sinks: list[Sink] = []
         for sink in config.sinks:

@@ -64,6 +64,8 @@ class Runner:
             if exhausted or (finished and not self._checkpoint):
                 for processor in self._processors.values():
                     processor.finish()
+            if finished:
+                self._flush()
             self._commit()
             if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
                 self._commit()
@@ -200,7 +202,24 @@ class Runner:
         self._plan.status.active_at = time.time()
         return busy
 
+    def _check_sources(self) -> None:
+        for intake in self._intakes.values():
+            for event in (
+                intake.monitor.check(ended=intake.feed.exhausted) if intake.monitor else ()
+            ):
+                self._writer.drain()
+                for sink in self._plan.sinks:
+                    sink.notify(event)
+
+    def _flush(self) -> None:
+        self._check_sources()
+        self._writer.drain()
+        for sink in self._plan.sinks:
+            sink.flush()
+
     def _tick(self, intakes: list[Intake]) -> None:
+        if self._config.live:
+            self._check_sources()
         for sink in self._plan.sinks:
             if self._config.live or sink.watched:
                 self._writer.drain()

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from stream_bayes.analysis.base import Stage
+from stream_bayes.support.events import Event
 from stream_bayes.support.settings import Names, Settings
 from stream_bayes.support.status import Status
 from stream_bayes.support.types import Ids, State
@@ -51,6 +52,7 @@ class RunInfo:
     endless: bool = False  # live, and not merely a pipe or a paced replay
     checkpoint_folder: Path | None = None
     truths: Mapping[str, float] = field(default_factory=dict)  # by source, where known
+    source_rules: tuple[str, ...] = ()  # the titles of the alerts that are about the sources
     # Set it to have a checkpoint taken at the next chance, and `committed` called.
     checkpoint_soon: threading.Event = field(default_factory=threading.Event)
     # Set once the run has been told to end, so that a sink stops waiting for its server.
@@ -63,8 +65,8 @@ class RunInfo:
 
 class Sink(ABC):
     """Calls never overlap, though they may come from different threads. Their order is `start`;
-    any number of `write`, `tick`, `retain` and, with a checkpoint, `commit` then `committed`;
-    `finish` and `publish` unless the run failed; and always `close`.
+    any number of `write`, `notify`, `tick`, `retain` and, with a checkpoint, `commit` then
+    `committed`; `flush`, `finish` and `publish` unless the run failed; and always `close`.
 
     Making a sink touches nothing outside the process, since `check` does that too.
     """
@@ -87,6 +89,12 @@ class Sink(ABC):
     def write(self, rows: Rows) -> None:
         """Rows of one model. A slow call slows the reading. On a live feed, rows should be out
         when it returns."""
+
+    def notify(self, event: Event) -> None:  # noqa: B027
+        """A rule on a source has opened or ended an episode."""
+
+    def flush(self) -> None:  # noqa: B027
+        """No more rows will come in this run, though a last `commit` may."""
 
     def tick(self) -> None:  # noqa: B027
         """On a live feed, or if `watched`: after each batch, and four times a second when idle."""

@@ -7,6 +7,7 @@ import polars as pl
 
 from stream_bayes.sinks.base import RunInfo
 from stream_bayes.sinks.selection import RowSink, RowSinkSettings
+from stream_bayes.support.events import Event
 from stream_bayes.support.text import printable
 from stream_bayes.table.measures import ROBUST_MEASURES
 from stream_bayes.table.rows import Layout, Rows
@@ -26,8 +27,12 @@ class Console(RowSink):
         self._finals: Sequence[Rows] = ()
         self._published = False
 
+    def notify(self, event: Event) -> None:
+        if self._settings.rows == "alerts":  # it has none of a row's figures
+            print(event.text, flush=True)
+
     def finish(self, finals: Sequence[Rows]) -> None:
-        self._finals = finals
+        self._finals = list(map(self._selection.completed, finals))
 
     def publish(self) -> None:
         self._published = True

@@ -1,6 +1,7 @@
 """Which rows and columns a sink passes on, and their one shape where it takes several models."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,8 @@ from pydantic import Field
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
 from stream_bayes.sinks.formats import json_frame, typed_frame
+from stream_bayes.sinks.source_alerts import ALERT_COLUMNS, SourceAlert, with_alert_columns
+from stream_bayes.support.events import Event
 from stream_bayes.support.settings import Count, Names
 from stream_bayes.support.types import State
 from stream_bayes.table.measures import ROBUST_MEASURES, check_columns, line_of
@@ -38,13 +41,16 @@ class RowSinkSettings(SinkSettings):
 class Selection:
     def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
         self._settings, self._models = settings, run.models
-        if settings.rows == "alerts" and not any("alert" in m.columns for m in run.models):
+        self._of_sources = settings.rows == "alerts" and bool(run.source_rules)
+        if self._of_sources:
+            self._models = tuple(map(_with_alerts, run.models))
+        if settings.rows == "alerts" and not any("alert" in m.columns for m in self._models):
             raise ConfigError(
                 f"the {settings.type} sink writes alerts, but there are no `alerts` rules"
             )
-        known = [name for m in run.models for name in (*m.layout.leading, *m.columns)]
+        known = [name for m in self._models for name in (*m.layout.leading, *m.columns)]
         check_columns(settings.columns or (), known)
-        self._columns = {model.layout.name: self._chosen(model) for model in run.models}
+        self._columns = {model.layout.name: self._chosen(model) for model in self._models}
         self._blanks: list[Rows] = []
 
     def _chosen(self, model: ModelInfo) -> tuple[str, ...]:
@@ -70,7 +76,7 @@ class Selection:
             lacking = set(ROBUST_MEASURES) - set(state.get("columns", ()))
             for name, columns in self._columns.items():
                 self._columns[name] = tuple(column for column in columns if column not in lacking)
-        if len(self._models) > 1:
+        if len(self._models) > 1 or self._of_sources:
             self._blanks = [model.final().take(slice(0)) for model in self._models]
 
     def state(self) -> State:
@@ -81,7 +87,10 @@ class Selection:
         """The rows to write as they pass."""
         settings = self._settings
         if settings.rows == "alerts" and "alert" in rows.extras:
-            return rows.take(np.flatnonzero(rows.extras["alert"].is_not_null().to_numpy()))
+            chosen = rows.extras["alert"].is_not_null()
+            if "alert_ended" in self.columns(rows.layout):
+                chosen |= rows.extras["alert_ended"].is_not_null()
+            return rows.take(np.flatnonzero(chosen.to_numpy()))
         if settings.rows != "all":
             return rows.take(slice(0))
         if settings.every == 1:
@@ -89,12 +98,23 @@ class Selection:
         steps = rows.measure("step") if rows.fused else rows.states[:, STEP]
         return rows.take(np.flatnonzero(steps.astype(np.int64) % settings.every == 0))
 
+    def row_of(self, event: Event) -> Rows | None:
+        """An alert about a source, if the sink takes those."""
+        return SourceAlert.of(event, self._blanks[0]) if self._of_sources else None
+
+    def completed(self, rows: Rows) -> Rows:
+        """With the columns of alerts, where only the sources have rules."""
+        return with_alert_columns(rows) if self._of_sources else rows
+
     def frame(self, rows: Rows, framer: Framer = typed_frame) -> pl.DataFrame:
         """With the model's own columns only."""
+        rows = self.completed(rows)
         frame, name = framer(rows, self.columns(rows.layout)), rows.layout.name
         if not name:
             return frame
-        names = pl.Series(MODEL, [name], pl.Enum(list(self._columns)))
+        names = pl.Series(
+            MODEL, [None if isinstance(rows, SourceAlert) else name], pl.Enum(list(self._columns))
+        )
         return pl.DataFrame([names.new_from_index(0, len(frame)), *frame])
 
     def json_lines(self, rows: Rows) -> bytes:
@@ -114,6 +134,13 @@ class Selection:
         )
 
 
+def _with_alerts(model: ModelInfo) -> ModelInfo:
+    if "alert" in model.columns:
+        return model
+    columns, default_columns = (*model.columns, *ALERT_COLUMNS), (*model.default_columns, "alert")
+    return replace(model, columns=columns, default_columns=default_columns)
+
+
 class RowSink(Sink):
     def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
         self._run, self._selection = run, Selection(settings, run)
@@ -121,3 +148,7 @@ class RowSink(Sink):
 
     def measures(self, layout: Layout) -> tuple[str, ...] | None:
         return None if self._only_final else self._selection.columns(layout)
+
+    def notify(self, event: Event) -> None:
+        if (row := self._selection.row_of(event)) is not None:
+            self.write(row)

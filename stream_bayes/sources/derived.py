@@ -27,5 +27,9 @@ class DerivedSource(Source):
     def progress(self) -> float | None:
         return self._source.progress()
 
+    @property
+    def disconnected(self) -> bool:
+        return self._source.disconnected
+
     def close(self) -> None:
         self._source.close()

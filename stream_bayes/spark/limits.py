@@ -31,6 +31,8 @@ def refuse_unsupported(config: Config) -> None:
     if config.models:
         raise ConfigError("Spark runs one `model`, and not `models`. Give each its own config.")
     reasons = [f"`{n}`: analyses run only in the embedded engine" for n in config.model.stages]
+    if config.source_rules:
+        reasons.append("`alerts`: rules on sources run only in the embedded engine")
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
     if config.model.count_per:
