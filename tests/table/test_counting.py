@@ -99,6 +99,14 @@ def test_random_arrivals_give_an_unbiased_rate_wherever_the_stream_is_cut():
     assert np.mean(rates) == pytest.approx(600, rel=0.01)
 
 
+def test_slow_requests_from_before_a_log_began_do_not_make_its_first_minutes_look_empty():
+    seconds = np.arange(20, 900).repeat(10)
+    seconds[5::50] -= np.arange(len(seconds) // 50) % 9 * 10
+    found = whole(new(), rows(seconds))
+    assert (found["time"][0], found["value"].sum()) == (START, len(seconds))
+    np.testing.assert_allclose(found["value"] / found["size"], 600, rtol=0.02)
+
+
 def test_dates_and_day_numbers_fill_whole_days_and_weeks_begin_on_monday():
     days = np.array([1, 1, 2, 4]) * 86400
     found = whole(new(kind="number", period=86400), rows(days, start=0))

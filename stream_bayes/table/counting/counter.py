@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from stream_bayes.rules.keys import as_text
 from stream_bayes.rules.order import ADVICE
 from stream_bayes.rules.times import DAY
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Floats, Ids, State
+from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.counting.counts import OpenCounts
+from stream_bayes.table.counting.edges import Edges
 from stream_bayes.table.memory import ROUNDING
 from stream_bayes.table.posteriors import PosteriorTable
 
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 Frames = Iterator[pl.DataFrame]
 MOST_ZEROS = 25_000  # periods at each end of a gap in the whole stream. Its middle is one row.
 _NEVER = 2**62
-_NEIGHBOURS = 256  # distinct times, whose gaps show whether a stream began or ended mid-period
 _LONGEST_TICK = 1.0  # seconds. After a longer one, the run may not have looked at its sources.
 
 
@@ -56,8 +56,6 @@ class _Progress:
     unwritten: int | None = None  # the first period that has not become observations
     last_busy: int = 0  # the last period before that one which had a row
     since: float = -math.inf  # no time before this was watched, or else it is counted already
-    earliest: list[float] = field(default_factory=list)
-    latest: list[float] = field(default_factory=list)
 
 
 class Counter:
@@ -66,7 +64,7 @@ class Counter:
     def __init__(self, table: PosteriorTable, counting: Counting) -> None:
         self._table, self._rules, self._period = table, counting, counting.period
         idle = counting.expire_after / self._period + 1 if counting.expire_after else math.inf
-        self._counts, self._at = OpenCounts(table, idle), _Progress()
+        self._counts, self._at, self._edges = OpenCounts(table, idle), _Progress(), Edges()
         self._ticked, self._warned = math.inf, False
         self._resumed: float | None = None
 
@@ -77,27 +75,35 @@ class Counter:
         at, times = self._at, rows[TIME].to_numpy()
         clocks, periods = self._clocks(times), self._periods(times)
         open_from = self._periods(clocks - self._rules.delay)
-        if self._rules.refuses_late and (late := periods < open_from).any():
-            shown = printable(rows[TIME_TEXT][int(late.argmax())])
+        counted_in = np.maximum(np.maximum(periods, open_from), at.first_open)
+        if at.unwritten is None:
+            # The stream's beginning is judged by the rows up to the one that closes a period.
+            lowest = self._counts.cells()[0].min(initial=_NEVER)
+            closing = open_from > np.minimum(np.minimum.accumulate(counted_in), lowest)
+            if closing[:-1].any():
+                yield from self.take(rows[: (count := int(closing.argmax()) + 1)])
+                yield from self.take(rows[count:])
+                return
+            self._edges.note_opening(times, self._period)
+        self._tell_of_late(rows, periods < open_from, periods < at.first_open)
+        self._counts.add(rows, counted_in)
+        self._edges.note(times[times <= clocks])
+        at.clock, at.previous, at.quiet = float(clocks[-1]), float(times[-1]), 0.0
+        yield from self._close(int(open_from[-1]))
+
+    def _tell_of_late(self, rows: pl.DataFrame, past_delay: Flags, closed: Flags) -> None:
+        if self._rules.refuses_late and past_delay.any():
+            shown = printable(rows[TIME_TEXT][int(past_delay.argmax())])
             raise InputError(
                 f"the rows are out of time order at {shown}, whose period `count_per` has closed "
                 f"already. {ADVICE}."
             )
-        counted_in = np.maximum(np.maximum(periods, open_from), at.first_open)
-        if not self._warned and (counted_in > periods).any():
+        if not self._warned and (past_delay | closed).any():
             self._warned = True
             log.warning(
                 "Rows have come after `count_per` closed their period, and count in the next "
                 "that is open. To wait longer for them, set the source's `max_delay`."
             )
-        self._counts.add(rows, counted_in)
-        if at.unwritten is None:
-            closing = np.flatnonzero(open_from > self._lowest_periods(periods))
-            heard = times[: closing[0] + 1] if len(closing) else times
-            at.earliest = np.union1d(at.earliest, heard)[:_NEIGHBOURS].tolist()
-        at.latest = np.union1d(at.latest, times[times <= clocks])[-_NEIGHBOURS:].tolist()
-        at.clock, at.previous, at.quiet = float(clocks[-1]), float(times[-1]), 0.0
-        yield from self._close(int(open_from[-1]))
 
     def tick(self, now: float, *, caught_up: bool) -> Frames:
         """Move the clock on by the time that live sources have had nothing more. The rows' own
@@ -114,9 +120,7 @@ class Counter:
         last = max(self._period_of(at.clock), at.first_open)
         if not len(periods) or periods[0] > last:
             return
-        gaps, until = np.diff(at.latest), math.inf
-        if len(gaps) and self._start(last + 1) - at.clock > gaps.max() + ROUNDING:
-            until = max(at.clock, at.since, self._start(last)) + float(gaps.mean())
+        until = self._edges.ending(self._start(last + 1), max(at.since, self._start(last)))
         yield from self._close(last + 1, until)
         if until < self._start(last + 1):
             at.first_open, at.unwritten, at.since = last, last, until
@@ -129,30 +133,26 @@ class Counter:
             times = np.where(leaps & (times > time.time()), -math.inf, times)
         return np.maximum(np.maximum.accumulate(times), self._at.clock)
 
-    def _lowest_periods(self, periods: Ids) -> Ids:
-        earliest = self._at.earliest
-        lowest = self._period_of(earliest[0]) if earliest else _NEVER
-        return np.minimum(np.minimum.accumulate(periods), lowest)
-
     def _close(self, first_open: int, until: float = math.inf) -> Frames:
         at = self._at
         if first_open <= at.first_open:
             return
-        at.first_open, periods = first_open, self._counts.cells()[0]
-        busy = np.unique(periods[periods < first_open]).tolist()
+        at.first_open = first_open
         if at.unwritten is None:
-            if not busy:
+            if (lowest := int(self._counts.cells()[0].min(initial=_NEVER))) >= first_open:
                 return
-            at.unwritten = at.last_busy = busy[0]
-            gaps, first = np.diff(at.earliest), at.earliest[0]
-            if len(gaps) and first - self._start(busy[0]) > gaps.max() - ROUNDING:
-                at.since = first
+            at.since = self._edges.beginning(self._start(lowest), self._period)
+            at.unwritten = at.last_busy = self._period_of(at.since)
+            at.first_open = max(first_open, at.unwritten)
+            self._counts.move_up_to(at.unwritten)
+        periods = self._counts.cells()[0]
+        busy = np.unique(periods[periods < first_open]).tolist()
         for before, after in itertools.pairwise([at.last_busy, *busy]):
             if (middle := after - before - 1 - 2 * MOST_ZEROS) > 0:
                 yield from self._write(before + 1 + MOST_ZEROS, 1, until)
                 yield from self._write(after - MOST_ZEROS, middle, until)
             at.last_busy = after
-        yield from self._write(min(first_open, at.last_busy + 1 + MOST_ZEROS), 1, until)
+        yield from self._write(min(at.first_open, at.last_busy + 1 + MOST_ZEROS), 1, until)
 
     def _write(self, end: int, length: int, until: float) -> Frames:
         """The periods before `end`, `length` of them to an observation."""
@@ -177,7 +177,7 @@ class Counter:
             self._resumed, at = None, self._at
             yield from self.finish()
             at.first_open = at.unwritten = at.last_busy = max(at.first_open, self._period_of(now))
-            at.clock, at.since, at.quiet, at.latest = now, now, 0.0, []
+            at.clock, at.since, at.quiet, self._edges = now, now, 0.0, Edges()
 
     @property
     def _origin(self) -> float:
@@ -202,7 +202,8 @@ class Counter:
         return moments.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
 
     def state(self) -> State:
-        return {"counts": self._counts.state(), "progress": asdict(self._at)}
+        own = {"progress": asdict(self._at), "edges": asdict(self._edges)}
+        return {"counts": self._counts.state(), **own}
 
     def restore(self, state: State | None) -> None:
         """Call it once the posteriors are in place, with None if they come from no checkpoint."""
@@ -210,6 +211,6 @@ class Counter:
             self._counts.adopt(self._table, self._periods(self._table.clocks()))
             return
         self._counts.restore(state["counts"])
-        self._at = _Progress(**state["progress"])
+        self._at, self._edges = _Progress(**state["progress"]), Edges(**state["edges"])
         if self._rules.by_arrival and self._at.clock > -math.inf:
             self._resumed = time.time()

@@ -52,6 +52,11 @@ class OpenCounts:
             self._parts, self._waiting = [(periods[firsts], slots[firsts], sums)], 0
         return self._parts[0]
 
+    def move_up_to(self, period: int) -> None:
+        """Count the rows of earlier periods in this one."""
+        periods, slots, counts = self.cells()
+        self._parts, self._waiting = [(np.maximum(periods, period), slots, counts)], len(periods)
+
     def close(self, starts: range) -> Iterator[tuple[range, Ids, pl.DataFrame]]:
         """For some of these periods at a time: which of them each row is of, and the rows."""
         order = self._in_order()
