@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from stream_bayes.table.posteriors import PosteriorTable
     from stream_bayes.table.rows import Rows
 
+    Compared = list[tuple[Rows, Stage]]  # each model's final rows, with its comparison
+
 _COUNTS = re.compile(r"(?:(.+)=)?(\d+(?:\.\d+)?)/(\d+(?:\.\d+)?)")
 
 
@@ -35,6 +37,10 @@ def compare(
     control: Annotated[Text, typer.Option(help="The arm that lift is measured against.")] = None,
     best: Annotated[Text, typer.Option(help="`highest` (the default) or `lowest`.")] = None,
     error_rate: Annotated[Text, typer.Option(help="The risk of a wrong winner: 0.05.")] = None,
+    split: Annotated[
+        Text, typer.Option(help="The intended split: `equal`, or such as `old=90,new=10`.")
+    ] = None,
+    margin: Annotated[Text, typer.Option(help="A difference too small to matter: `2%`.")] = None,
     output: Annotated[
         Path | None, typer.Option(help="Write to a .csv, .jsonl or .parquet file, or `-`.")
     ] = None,
@@ -43,6 +49,9 @@ def compare(
     trials: Annotated[Text, _data_option("A column of trials, or one number.")] = None,
     exposure: Annotated[Text, _data_option("A column of exposures, or one number.")] = None,
     by: Annotated[list[str] | None, _data_option("The column of arms. Repeatable.")] = None,
+    unit: Annotated[Text, _data_option("The column of users, where each has several rows.")] = None,
+    aggregate: Annotated[Text, _data_option("`sum`, `max` or `mean` of each unit.")] = None,
+    covariate: Annotated[Text, _data_option("A column from before the test.")] = None,
     weight: Annotated[Text, _data_option("The column of weights.")] = None,
     weights: Annotated[Text, _data_option("`frequency` or `survey`.")] = None,
     prior: Annotated[Text, _data_option("Such as `'mean=0.2,strength=50'`.")] = None,
@@ -59,26 +68,28 @@ def compare(
     sheet: Annotated[Text, _data_option("The sheet of an Excel file.")] = None,
     totals: Annotated[Text, _data_option("`skip` or `keep` a row labelled Total.")] = None,
 ) -> None:
-    """Compare arms: the probability of being best, lift, expected loss, and whether to stop."""
+    """Compare arms: the probability of being best, lift, and whether to ship, stop or go on."""
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.config.run import load_config
 
     path, outputs = Path(inputs[0]), [output] if output else []
     refuse_overwriting([path], outputs)
     chosen = given(arms=arms, control=control, best=best, error_rate=error_rate)
+    chosen |= given(split=split, margin=margin)
     fitted = given(type=model, value=value, trials=trials, exposure=exposure, by=listed(by))
     fitted |= given(weight=weight, weights=weights, prior=prior_terms(prior))
+    fitted |= given(unit=unit, aggregate=aggregate, covariate=covariate)
     source = given(where=conditions(where), missing=listed(missing), skip_rows=skip_rows)
     source |= given(partial_credit=partial_credit, on_error=on_error, encoding=encoding)
     source |= given(separator=separator, decimal=decimal, sheet=sheet, totals=totals)
     if len(inputs) > 1 or (_COUNTS.fullmatch(inputs[0]) and not path.exists()):
         if fitted or source:
             raise ConfigError("--model and its columns go with one data file, and not with counts")
-        rows = _from_counts(inputs, chosen)
+        compared = _from_counts(inputs, chosen)
     elif model and value:
         source |= {"type": "stdin"} if inputs == ["-"] else {"type": "file", "path": path}
         settings = {"sources": {"data": source}, "model": given(by=arms) | fitted}
-        rows = _fit(load_config(settings, home=path.stem.strip("*?-_") or "data"), chosen)
+        compared = _fit(load_config(settings, home=path.stem.strip("*?-_") or "data"), chosen)
     elif model or value:
         raise ConfigError("to compare arms in a data file, give --model, --value and --by")
     elif fitted or source:
@@ -86,35 +97,33 @@ def compare(
         raise ConfigError(f"--{name} goes with a data file, and so with --model and --value")
     elif path.suffix.lower() in (".yaml", ".yml"):
         config = load_config(path)
-        chosen = (config.compare.model_dump() if config.compare else {}) | chosen
         refuse_overwriting([p for s in config.sources.values() for p in s.inputs()], outputs)
         if not config.live:
-            rows = _fit(config, chosen)
+            compared = _fit(config, chosen)
         elif config.checkpoint:
-            rows = _from_saved(config.checkpoint, chosen)
+            compared = _from_saved(config.checkpoint, chosen, _stated(config))
         else:
             raise ConfigError("a live feed has no end to compare at. Give it a `checkpoint`.")
     elif path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz"):
         raise ConfigError("to compare arms in a data file, give --model, --value and --by")
     else:
-        rows = _from_saved(path, chosen)
-    _report(rows, output)
+        compared = _from_saved(path, chosen, {})
+    _report(compared, output)
 
 
 def _stage(posteriors: "PosteriorTable", chosen: dict[str, Any]) -> "Stage":
-    from pydantic import ValidationError
-
     from stream_bayes.analysis.comparison.stage import CompareSettings
 
-    try:
-        return CompareSettings(**chosen).stage_for(posteriors, ())
-    except ValidationError as error:
-        first = error.errors()[0]
-        option = str(first["loc"][0]).replace("_", "-")
-        raise ConfigError(f"--{option} {first['msg'].removeprefix('Input ')}") from None
+    settings = CompareSettings.checked(chosen, lambda name: "--" + name.replace("_", "-"))
+    return settings.stage_for(posteriors, ())
 
 
-def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
+def _stated(config: "Config") -> dict[str, dict[str, Any]]:
+    """The settings of each model that has a comparison."""
+    return {name: m.compare.model_dump() for name, m in config.each_model.items() if m.compare}
+
+
+def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Compared":
     import polars as pl
 
     from stream_bayes.families import FAMILIES
@@ -136,51 +145,67 @@ def _from_counts(arms: list[str], chosen: dict[str, Any]) -> "Rows":
     )
     frame = pl.DataFrame(counts, [key_column(0), VALUE, SIZE], orient="row")
     posteriors.take(posteriors.place(frame))
-    return _stage(posteriors, chosen).annotate_final(posteriors.final())
+    return [(posteriors.final(), _stage(posteriors, chosen))]
 
 
-def _from_saved(path: Path, chosen: dict[str, Any]) -> "Rows":
+def _from_saved(
+    path: Path, chosen: dict[str, Any], stated: dict[str, dict[str, Any]]
+) -> "Compared":
     """The run's own comparison goes on unless an option changes it, so its winner stands."""
     from stream_bayes.analysis.comparison.stage import CompareSettings
     from stream_bayes.pipeline.saved import final_rows
     from stream_bayes.storage import archive
     from stream_bayes.table.posteriors import PosteriorTable
 
-    state = archive.model_in(archive.load_saved(path), None)
-    stored = state.get("analyses", {})
-    chosen = stored.get("compare", {}) | chosen
-    posteriors = PosteriorTable.from_state(state["posteriors"])
-    if not posteriors.store.dependence:
+    models, compared = archive.models_in(archive.load_saved(path)), []
+    analyses = {name: state.get("analyses", {}) for name, state in models.items()}
+    stored = {name: own["compare"] for name, own in analyses.items() if "compare" in own}
+    for name in [name for name in models if name in stated | stored] or models:
+        state, settings = models[name], (stored | stated).get(name, {}) | chosen
+        stage = _stage(PosteriorTable.from_state(state["posteriors"]), settings)
+        if name in stored and CompareSettings(**settings) == CompareSettings(**stored[name]):
+            stage.restore(state["stages"]["compare"])
+        state["analyses"] = {k: v for k, v in analyses[name].items() if k == "learn_prior"}
+        compared.append((final_rows(state, name)[0], stage))
+    if any(rows.effects is None for rows, _ in compared):
         say("This state has no design effect, so its rows are taken to be independent.")
-    stage = _stage(posteriors, chosen)
-    if "compare" in stored and CompareSettings(**chosen) == CompareSettings(**stored["compare"]):
-        stage.restore(state["stages"]["compare"])
-    state["analyses"] = {name: stored[name] for name in stored.keys() & {"learn_prior"}}
-    return stage.annotate_final(final_rows(state)[0])
+    return compared
 
 
-def _fit(config: "Config", chosen: dict[str, Any]) -> "Rows":
+def _fit(config: "Config", chosen: dict[str, Any]) -> "Compared":
     """Replay the sources, leaving the config's outputs and its checkpoint alone."""
     from stream_bayes.pipeline.plan import Plan
     from stream_bayes.pipeline.runner import Runner
 
+    stated = _stated(config)
     config = config.without("checkpoint", "save", "compare", "audit", "alerts", "engine")
     sources = {name: s.model_copy(update={"record": None}) for name, s in config.sources.items()}
     plan = Plan(config.model_copy(update={"sinks": [], "sources": sources}))
-    stage = _stage(plan.model.posteriors, chosen)
+    models = [plan.models[name] for name in stated or plan.models]
+    stages = [_stage(model.posteriors, stated.get(model.name, {}) | chosen) for model in models]
     with progress_bar() as progress:
         Runner(plan, progress).run()
-    summarise(plan.status.counts, config.rejects if plan.status.total.refused else None)
-    return stage.annotate_final(plan.model.final())
+    rejects = config.rejects if plan.status.total.refused else None
+    summarise(plan.status.counts, rejects, {m.name: m.counts for m in models if m.name})
+    return [(model.final(), stage) for model, stage in zip(models, stages, strict=True)]
 
 
-def _report(rows: "Rows", output: Path | None) -> None:
+def _report(compared: "Compared", output: Path | None) -> None:
+    from stream_bayes.analysis.comparison.readout import readouts
     from stream_bayes.pipeline.saved import show_rows
 
-    figures = ("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss")
-    verdict = ("decided", "winner") if "winner" in rows.extras else ()
-    show_rows([(rows, ("n", "mean", *figures, *verdict))], output)
-    if not verdict:
+    finals = []
+    for rows, stage in compared:
+        # A file has every column. On a screen, the readout gives the gist of those left out.
+        more = stage.final_columns if output else [c for c in stage.final_columns if "_lift" in c]
+        finals.append((stage.annotate_final(rows), ("n", "mean", *stage.default_columns, *more)))
+    found = readouts((rows, {"compare": stage}) for rows, stage in compared)
+    show_rows(finals, output)
+    if any("winner" not in rows.extras for rows, _ in finals):
         say("A model that forgets cannot decide: sooner or later, chance would name a winner.")
-    elif not rows.extras["winner"].any():
+    elif all(each.decision == "go on" for each in found) and not any(
+        rows.extras["winner"].any() for rows, _ in finals
+    ):
         say("Not decided. That does not show that the arms are equal.")
+    for each in found:
+        (say if output else print)("\n" * (not output) + each.text)

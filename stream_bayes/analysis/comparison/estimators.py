@@ -1,25 +1,29 @@
-"""Compares estimators with each other."""
+"""Compares estimators, or the keys of a table, with each other."""
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+import polars as pl
 
-from stream_bayes.analysis.comparison.arms import (
-    FIGURES,
-    GROUP_WIDTH,
-    arm_width,
-)
+from stream_bayes.analysis.comparison.arms import FIGURES, GROUP_WIDTH, Terms, arm_width
 from stream_bayes.analysis.comparison.integrals import ranker
-from stream_bayes.analysis.comparison.loop import Terms, follower, smooth_shape
+from stream_bayes.analysis.comparison.loop import figure_columns, follower, smooth_shape
+from stream_bayes.analysis.comparison.readout import Readout, readouts
+from stream_bayes.analysis.comparison.roster import intended_shares
+from stream_bayes.analysis.comparison.stage import CompareSettings, Comparison
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats
 from stream_bayes.table.arrays import frozen
+from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
+from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.rows import Rows
+from stream_bayes.table.units.store import Units
 
 Name = TypeVar("Name", bound=Hashable)
 
@@ -35,6 +39,25 @@ class Arm:
     lift_upper: float
     decided: bool  # some arm is the winner
     winner: bool
+    beats_control: bool
+    loses_to_control: bool
+    split_mismatch: bool
+    relative_lift: float
+    relative_lift_lower: float
+    relative_lift_upper: float
+    absolute_lift: float
+    absolute_lift_lower: float
+    absolute_lift_upper: float
+    anytime_lower: float
+    anytime_upper: float
+    crossed_units: int
+
+
+def _arms(columns: Mapping[str, pl.Series]) -> list[Arm]:
+    kinds: dict[str, Any] = {field.name: field.type for field in fields(Arm)}
+    blank = {name: np.nan if kind is float else kind() for name, kind in kinds.items()}
+    rows = pl.DataFrame({name: columns[name] for name in kinds.keys() & columns}).to_dicts()
+    return [Arm(**blank | {k: v for k, v in row.items() if v is not None}) for row in rows]
 
 
 @functools.cache
@@ -67,13 +90,15 @@ def prob_greater(a: Any, b: Any) -> float:
 
 
 def compare(
-    arms: Mapping[Name, Any],
+    arms: Mapping[Name, Any] | PosteriorTable,
     control: Name | None = None,
     *,
     best: Literal["highest", "lowest"] = "highest",
     error_rate: float = 0.05,
+    split: str | Mapping[Name, float] | None = None,
 ) -> dict[Name, Arm]:
-    """Compare estimators by name. The control is the first unless it is named.
+    """Compare estimators by name, or the keys of a table that has one `by` column. Unless it is
+    named, the control is the first estimator, or the key that a config would choose.
 
     Call it as often as you like: over all calls, the risk of a wrong winner stays within
     `error_rate`. Each posterior is widened as its robust interval is. Estimators that forget are
@@ -87,37 +112,79 @@ def compare(
     >>> round(result.lift, 2), result.winner
     (0.45, True)
     """
+    chosen = {"best": best, "error_rate": error_rate, "split": split}
+    if isinstance(arms, PosteriorTable) and len(arms.layout.by) != 1:
+        raise ConfigError("`compare` takes a table with one `by` column. For more, use `read_out`.")
     names, count = list(arms), len(arms)
     if count < 2:
         raise ConfigError("a comparison needs at least two arms")
     if control is not None and control not in arms:
         raise ConfigError(f"no arm is {control!r}. {suggestion(str(control), map(str, names))}")
-    if best not in ("highest", "lowest") or not 0 < error_rate < 0.5:
-        raise ConfigError("`best` is 'highest' or 'lowest', and `error_rate` between 0 and 0.5")
-    estimators = list(arms.values())
+    if isinstance(arms, PosteriorTable):
+        rows, stages = _compared(arms, chosen | {"control": control})
+        found = _arms(stages["compare"].annotate_final(rows).extras)
+        return dict(zip((names[key] for key in rows.key_ids), found, strict=True))
+    settings, estimators = CompareSettings.checked(chosen), list(arms.values())
     _common_shape(estimators)
-    family, inputs = estimators[0].model.family.__class__, _inputs(estimators)
-
-    slots = np.arange(count)
+    # If any arm forgets, none is decided.
+    model = replace(estimators[0].model, survey=any(arm.model.survey for arm in estimators))
+    model = replace(model, memory=max(arm.model.memory for arm in estimators))
+    slots, nothing = np.arange(count), np.empty((0, count))
     precedence = slots != (0 if control is None else names.index(control))
-    survey = any(arm.model.survey for arm in estimators)
-    terms = Terms(1.0 if best == "highest" else -1.0, float(error_rate), 0.0, survey)
-    trackers = np.vstack([arm.store.dependence.trackers(1)[:1] for arm in estimators])
-    state = np.zeros((count, arm_width(family))), trackers, np.zeros((1, GROUP_WIDTH), np.int64)
-    layout = [frozen(ids, np.int64) for ids in (np.zeros(count), precedence, slots)]
+    trackers, units = _dependence(estimators)
+    follow = functools.partial(
+        follower(type(model.family)).for_rows(count),
+        Terms.of(model, best, error_rate),
+        np.zeros((count, arm_width(type(model.family)))),
+        trackers,
+        np.zeros((1, GROUP_WIDTH), np.int64),
+        *(frozen(ids, np.int64) for ids in (np.zeros(count), precedence)),
+        frozen(intended_shares(names, settings.split) if split else None),
+        frozen(slots, np.int64),
+    )
     figures, winners = np.empty((len(FIGURES), count)), np.empty(count, np.int64)
-    follow, nothing = follower(family).for_rows(count), np.empty((0, count))
-    follow(terms, *state, *layout, inputs, nothing, nothing, winners)
-    follow(terms, *state, *layout, nothing, nothing, figures, winners)
-    winner = int(winners[0]) if all(arm.model.memory == "all" for arm in estimators) else -1
-    return {
-        name: Arm(
-            **dict(zip(FIGURES, figures[:, place].tolist(), strict=True)),
-            decided=winner >= 0,
-            winner=winner == place,
-        )
-        for place, name in enumerate(names)
-    }
+    follow(_inputs(estimators), units, nothing, nothing, winners)
+    follow(nothing, units, nothing, figures, winners)
+    columns = figure_columns(model, figures, winners, slots, has_split=bool(split))
+    return dict(zip(names, _arms(columns), strict=True))
+
+
+def read_out(
+    metrics: PosteriorTable | Mapping[str, PosteriorTable], **settings: Any
+) -> list[Readout]:
+    """Ship, stop or go on, from a table for each metric: one readout for each group of arms.
+
+    The settings are those of a config's `compare`. `best` and `margin` may be given by metric.
+    """
+    tables = metrics if isinstance(metrics, Mapping) else {"": metrics}
+    by_metric = {k: v for k, v in settings.items() if k != "split" and isinstance(v, Mapping)}
+    for name in {name for values in by_metric.values() for name in values} - tables.keys():
+        raise ConfigError(f"no metric is called {name!r}. {suggestion(name, tables)}")
+    models = []
+    for name, table in tables.items():
+        rows, stages = _compared(table, settings | {k: v.get(name) for k, v in by_metric.items()})
+        models.append((replace(rows, layout=replace(rows.layout, name=name)), stages))
+    return readouts(models)
+
+
+def _compared(
+    table: PosteriorTable, chosen: Mapping[str, Any]
+) -> tuple[Rows, dict[str, Comparison]]:
+    rows = table.final()
+    model = rows.model.borrowing(table.population() if table.learn_prior else None)
+    stage = Comparison(CompareSettings.checked(chosen), table)
+    return replace(rows, model=model), {"compare": stage}
+
+
+def _dependence(arms: Sequence[Any]) -> tuple[Floats, Floats]:
+    """Each arm's tracker, and the summary of its units if the arms are from a table with those."""
+    if len({arm.model.design for arm in arms}) > 1:
+        raise ConfigError("the arms differ in their `unit`, `aggregate` or `covariate`")
+    stores, trackers = [arm.store for arm in arms], np.zeros((len(arms), TRACKER_WIDTH))
+    for tracker, store in zip(trackers, stores, strict=True):
+        tracker[:] = store.dependence.trackers(1)[0] if store.dependence else 0.0
+    units = [store.summaries(np.zeros(1, int)) for store in stores if isinstance(store, Units)]
+    return trackers, np.vstack(units) if units else np.empty((0, 0))
 
 
 def _inputs(arms: Sequence[Any]) -> Floats:

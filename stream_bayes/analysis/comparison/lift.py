@@ -2,24 +2,55 @@
 
 Its quantiles are found for the shift, which is the log of the ratio or the difference. With enough
 data the Cornish-Fisher expansion gives them. Otherwise it starts a search on the exact integral.
+The lift of the other kind, absolute for rates and relative for means, is worked out from moments.
 """
 
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from stream_bayes.analysis.comparison.arms import LIFT, PARAMS
 from stream_bayes.analysis.comparison.integrals import CHANCE, WORK_WIDTH, integrator
+from stream_bayes.families.algebra import loader
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Stats
 
 _Z = 1.959963984540054
 _ENOUGH = 20.0  # events, or halves of a degree of freedom, for the expansion
 _FARTHEST = 600.0  # of a log ratio
 _TOLERANCE = 2e-3  # in the log odds of a tail: about 0.001 standard deviations
+
+
+@jitable
+def _skewed(z: float, skew: float, kurtosis: float) -> float:
+    bend = kurtosis * (z * z - 3.0) / 24.0 - skew * skew * (2.0 * z * z - 5.0) / 36.0
+    return z + (skew * (z * z - 1.0) / 6.0 + z * bend)
+
+
+@jitable
+def ratio_bounds(top: Stats, bottom: Stats) -> tuple[float, float]:
+    """From two estimates, each with how far its interval reaches below and above it. This is
+    Fieller's interval, in Donner and Zou's form for reaches that differ. `bottom` is 0 or more."""
+    (a, a_below, a_above), (b, b_below, b_above) = top, bottom
+    lower, upper = -math.inf, math.inf
+    if b > b_below:
+        upper = _fieller(a / b, a_above / b, b_below / b, 1.0)
+    if b > b_above:
+        lower = _fieller(a / b, a_below / b, b_above / b, -1.0)
+    elif a > a_below:
+        lower = 1.0 / _fieller(b / a, b_above / a, a_below / a, 1.0)
+    return lower, upper
+
+
+@jitable
+def _fieller(ratio: float, top_reach: float, bottom_reach: float, side: float) -> float:
+    sure = 1.0 - bottom_reach * bottom_reach
+    return (ratio + side * math.hypot(ratio * bottom_reach, top_reach * math.sqrt(sure))) / sure
 
 
 def _searcher(shape: type[Smooth]) -> Callable[..., float]:
@@ -66,9 +97,7 @@ def lift_bounder(shape: type[Smooth]) -> Callable[[Floats, Floats, Floats], None
         skew = a_skew * (a_sd / sd) ** 3 - b_skew * (b_sd / sd) ** 3
         kurtosis = a_kurtosis * (a_sd / sd) ** 4 + b_kurtosis * (b_sd / sd) ** 4
         for side in range(2):
-            z = _Z if side else -_Z
-            bend = kurtosis * (z * z - 3.0) / 24.0 - skew * skew * (2.0 * z * z - 5.0) / 36.0
-            z += skew * (z * z - 1.0) / 6.0 + z * bend
+            z = _skewed(_Z if side else -_Z, skew, kurtosis)
             shift = mean + sd * z
             if min(a_count, b_count) < _ENOUGH:
                 trio = np.empty((3, len(arm)))
@@ -79,3 +108,38 @@ def lift_bounder(shape: type[Smooth]) -> Callable[[Floats, Floats, Floats], None
             out[side] = math.expm1(min(shift, _FARTHEST)) if relative else shift
 
     return lift_bounds
+
+
+@functools.cache
+def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, float]]:
+    load, moments, spread = loader(len(family.defaults)), family.moments, family.shape.spread
+    high = family.shape.support[1]
+
+    @jitable
+    def cumulants(arms: Floats, slot: int) -> tuple[float, float, float, float]:
+        """A Gamma's are a Beta's with no upper end. The fourth is exact only for the former."""
+        mean, variance, _ = moments(load(arms[:, PARAMS:], slot))
+        growth = variance * (1.0 - 2.0 * mean / high) / (mean + (variance - mean * mean) / high)
+        return mean, variance, 2.0 * variance * growth, 6.0 * variance * growth * growth
+
+    @jitable
+    def difference_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
+        a, b = cumulants(arms, slot), cumulants(arms, control)
+        sd = math.sqrt(a[1] + b[1])
+        if not sd**4 > 0.0:
+            return a[0] - b[0], a[0] - b[0]
+        skew, kurtosis = (a[2] - b[2]) / sd**3, (a[3] + b[3]) / sd**4
+        lower, upper = _skewed(-_Z, skew, kurtosis), _skewed(_Z, skew, kurtosis)
+        return max(a[0] - b[0] + sd * lower, -high), min(a[0] - b[0] + sd * upper, high)
+
+    @jitable
+    def relative_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
+        """Each mean reaches as many deviations as the difference does, so both agree about 0."""
+        a, b = spread(arms[slot, PARAMS:]), spread(arms[control, PARAMS:])
+        z = 0.5 * (arms[slot, LIFT + 2] - arms[slot, LIFT + 1]) / math.hypot(a[1], b[1])
+        if not b[0] > z * b[1]:
+            return -math.inf, math.inf
+        lower, upper = ratio_bounds((a[0], z * a[1], z * a[1]), (b[0], z * b[1], z * b[1]))
+        return lower - 1.0, upper - 1.0
+
+    return difference_bounds if family.shape.relative else relative_bounds

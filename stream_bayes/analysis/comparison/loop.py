@@ -8,36 +8,45 @@ row moves it less: the number of looks grows with the logarithm of the number of
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from stream_bayes.analysis.comparison.arms import (
+    ALLOTTED,
+    ANYTIME,
     CONTROL,
     COUNT,
+    FIGURES,
     JOINED,
+    LATEST,
     LIFT,
     LIFT_STALE,
     LOSS,
-    MARK_MEAN,
     MEAN,
+    MISMATCH,
     MOVES,
+    OTHER_LIFT,
     PARAMS,
     PROB_BEST,
     STEP,
-    WIDENING,
+    SUMMARY,
+    VERDICT,
     WINNER,
+    Terms,
     has_moved,
     join,
     members,
     statistics_place,
 )
-from stream_bayes.analysis.comparison.doubt import caution, roughness
-from stream_bayes.analysis.comparison.evidence import weigher
+from stream_bayes.analysis.comparison.covariate import adjuster, fit_covariate, summariser
+from stream_bayes.analysis.comparison.evidence import anytime_bounder
 from stream_bayes.analysis.comparison.integrals import ranker
-from stream_bayes.analysis.comparison.lift import lift_bounder
+from stream_bayes.analysis.comparison.lift import lift_bounder, other_bounder
+from stream_bayes.analysis.comparison.split import FALSE_ALARMS, split_evidence
+from stream_bayes.analysis.comparison.verdicts import inflater, judger, needed_factor
 from stream_bayes.errors import ConfigError
-from stream_bayes.families.algebra import loader
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.special.shapes.smooth import Smooth
@@ -45,15 +54,12 @@ from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.dependence.state import LENGTH, NO_SIZE, add_row, close_block
 from stream_bayes.table.dependence.state import start as start_tracker
+from stream_bayes.table.model import Model
+from stream_bayes.table.units.sums import UNITS
 
+LIFT_KINDS, BOUNDS = ("relative_lift", "absolute_lift"), ("", "_lower", "_upper")
+ANYTIME_BOUNDS = ("anytime_lower", "anytime_upper")
 _MANY_ARMS = 8  # a look at so many waits for several moves, so that a row's cost is bounded
-
-
-class Terms(NamedTuple):
-    sign: float  # 1 if the highest arm is the best, and -1 if the lowest is
-    error_rate: float
-    refresh_sd: float
-    survey: bool
 
 
 def smooth_shape(family: Family) -> Smooth:
@@ -64,81 +70,70 @@ def smooth_shape(family: Family) -> Smooth:
     return family.shape
 
 
-def _judge(family: Any) -> Callable[..., bool]:
-    weigh, summary, unit_variance = weigher(family), family.summary, family.unit_variance
-    load, start = loader(len(family.statistics)), statistics_place(family)
-    known_noise = family.known_noise
-
-    @jitable
-    def inflation(terms: Terms, arms: Floats, trackers: Floats, slot: int, live: bool) -> float:
-        stats = load(arms[:, start:], slot)
-        size, average, _ = summary(stats)
-        variance = unit_variance(average) if known_noise else math.nan
-        shown = roughness(trackers, slot, variance, terms.survey, arms[slot, WIDENING] ** 2)
-        return shown * caution(arms[slot, STEP], stats[0], size, live)
-
-    @jitable
-    def beats_all(
-        terms: Terms, arms: Floats, trackers: Floats, slots: Ids, slot: int, by: float, live: bool
-    ) -> bool:
-        """Whether an arm's data lead every other's, by at least this Bayes factor."""
-        statistics, own = arms[:, start:], inflation(terms, arms, trackers, slot, live)
-        for other in slots:
-            if other != slot:
-                # An arm that has had no burst or outlier yet looks calmer than it is.
-                rougher = max(own, inflation(terms, arms, trackers, other, live))
-                gap, factor = weigh(load(statistics, slot), load(statistics, other), rougher)
-                if terms.sign * gap <= 0.0 or factor < by:
-                    return False
-        return True
-
-    return beats_all
-
-
-def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, bool], None]:
+def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Floats], None]:
     shape: Smooth = family.shape
-    rank, beats_all = ranker(type(shape)), _judge(family)
+    rank, judge, adjust = ranker(type(shape)), judger(family), adjuster(family)
     is_proper, width = shape.is_proper, len(family.defaults)
 
     @jitable
-    def look(terms: Terms, arms: Floats, trackers: Floats, group: Ids, live: bool) -> None:
+    def look(terms: Terms, arms: Floats, trackers: Floats, group: Ids, shares: Floats) -> None:
         slots = members(arms, group)
+        if terms.has_covariate:
+            fit_covariate(arms, slots)
         ranked, params, count = np.empty_like(slots), np.empty((len(slots), width)), 0
         for slot in slots:
+            if terms.has_covariate:
+                adjust(terms.prior, arms, slot)
             arms[slot, PROB_BEST], arms[slot, LOSS], arms[slot, LIFT_STALE] = math.nan, math.nan, 1
             if is_proper(arms[slot, PARAMS:]):
                 for place in range(width):
                     params[count, place] = arms[slot, PARAMS + place]
                 ranked[count], count = slot, count + 1
-        winner, group[WINNER], group[MOVES] = group[WINNER] - 1, 0, 0
-        if count < 2:
+        group[MOVES], leader = 0, 0
+        if count > 1:
+            figures = rank(terms.sign, params[:count])
+            for k in range(count):
+                arms[ranked[k], PROB_BEST], arms[ranked[k], LOSS] = figures[k, 0], figures[k, 1]
+                leader = k if figures[k, 0] > figures[leader, 0] else leader
+        mismatch = len(shares) and split_evidence(arms, slots, shares) > -math.log(FALSE_ALARMS)
+        if count > 1 and not mismatch:
+            judge(terms, arms, trackers, group, slots, ranked[leader])
             return
-        figures, leader = rank(terms.sign, params[:count]), 0
-        for k in range(count):
-            arms[ranked[k], PROB_BEST], arms[ranked[k], LOSS] = figures[k, 0], figures[k, 1]
-            leader = k if figures[k, 0] > figures[leader, 0] else leader
-        # A winner stands while its data lead. Any of the arms could win wrongly, each on one side.
-        needed = 0.0 if winner >= 0 else len(slots) / (2.0 * terms.error_rate)
-        candidate = winner if winner >= 0 else ranked[leader]
-        if beats_all(terms, arms, trackers, slots, candidate, needed, live):
-            group[WINNER] = candidate + 1
+        group[WINNER] = MISMATCH if mismatch else 0
+        for slot in slots:
+            arms[slot, VERDICT] = 0.0
 
     return look
 
 
-def _lift_refresher(family: Any) -> Callable[[Floats, int, int], None]:
+def _lift_refresher(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], None]:
     shape: Smooth = family.shape
-    lift_bounds, end = lift_bounder(type(shape)), statistics_place(family)
-    is_proper, relative = shape.is_proper, shape.relative
+    lift_bounds, other_bounds = lift_bounder(type(shape)), other_bounder(family)
+    anytime_bounds, inflation = anytime_bounder(family), inflater(family)
+    summarise, end = summariser(family), statistics_place(family)
+    is_proper = shape.is_proper
+    relative, absolute = (LIFT, OTHER_LIFT) if shape.relative else (OTHER_LIFT, LIFT)
 
     @jitable
-    def refresh_lift(arms: Floats, slot: int, control: int) -> None:
-        arms[slot, LIFT:MARK_MEAN], arms[slot, LIFT_STALE] = math.nan, 0.0
+    def refresh_lift(terms: Terms, arms: Floats, trackers: Floats, group: Ids, slot: int) -> None:
+        arms[slot, LIFT:VERDICT], arms[slot, LIFT_STALE] = math.nan, 0.0
+        control = group[CONTROL] - 1
         own, theirs = arms[slot, PARAMS:end], arms[control, PARAMS:end]
-        if control >= 0 and control != slot and is_proper(own) and is_proper(theirs):
-            mean, base = arms[slot, MEAN], arms[control, MEAN]
-            arms[slot, LIFT] = mean / base - 1.0 if relative else mean - base
-            lift_bounds(own, theirs, arms[slot, LIFT + 1 : MARK_MEAN])
+        if control < 0 or control == slot or not (is_proper(own) and is_proper(theirs)):
+            return
+        mean, base = arms[slot, MEAN], arms[control, MEAN]
+        arms[slot, absolute] = mean - base
+        lift_bounds(own, theirs, arms[slot, LIFT + 1 : OTHER_LIFT])
+        if base > 0.0:
+            arms[slot, relative] = mean / base - 1.0
+            lower, upper = other_bounds(arms, slot, control)
+            arms[slot, OTHER_LIFT + 1], arms[slot, OTHER_LIFT + 2] = lower, upper
+        rougher, needed = (
+            inflation(terms, arms, trackers, slot, control),
+            needed_factor(terms, group),
+        )
+        bounds = anytime_bounds(summarise(arms, slot), summarise(arms, control), rougher, needed)
+        arms[slot, ANYTIME], arms[slot, ANYTIME + 1] = bounds
 
     return refresh_lift
 
@@ -154,9 +149,19 @@ def _track(
         close_block(trackers, slot)
 
 
+@jitable
+def _note(arms: Floats, slot: int, inputs: Floats, i: int, counted: int, live: bool) -> None:
+    """`counted` is the place of what the split counts."""
+    for place in range(len(inputs)):
+        arms[slot, MEAN + place] = inputs[place, i]
+    if live:
+        arms[slot, LATEST] = arms[slot, counted] - arms[slot, ALLOTTED]
+    arms[slot, ALLOTTED] = arms[slot, counted]
+
+
 @functools.cache
 def follower(family: type[Family]) -> Kernel[..., None]:
-    look, refresh_lift = _looker(family), _lift_refresher(family)
+    look, refresh_lift, adjust = _looker(family), _lift_refresher(family), adjuster(family)
     n_place = statistics_place(family)
 
     def follow(
@@ -166,14 +171,18 @@ def follower(family: type[Family]) -> Kernel[..., None]:
         groups: Ids,
         group_of: Ids,
         precedence: Ids,
+        shares: Floats,
         slots: Ids,
         inputs: Floats,
+        units: Floats,
         observed: Floats,
         out: Floats,
         winners: Ids,
     ) -> None:
-        """Take in each row's inputs and what it observed, as far as they are given, and write out
-        its figures, if there is room. With no inputs, a group that has moved gets another look."""
+        """Take in each row's inputs, the summary of its units and what it observed, as far as they
+        are given, and write out its figures, if there is room. With no inputs, a group that has
+        moved gets another look. `shares` are the intended ones by slot, if there are any."""
+        counted = SUMMARY + UNITS if terms.has_unit else STEP if terms.survey else n_place
         for i in range(len(slots)):
             slot, at = slots[i], group_of[slots[i]]
             patience = 0
@@ -184,19 +193,47 @@ def follower(family: type[Family]) -> Kernel[..., None]:
                     # Only a restart at a change point makes n fall, or a large survey weight.
                     fell = inputs[n_place - MEAN, i] < arms[slot, n_place] and not terms.survey
                     _track(trackers, slot, observed[0, i], observed[1, i], observed[2, i], fell)
-                for place in range(len(inputs)):
-                    arms[slot, MEAN + place] = inputs[place, i]
+                for place in range(units.shape[1]):
+                    arms[slot, SUMMARY + place] = units[i, place]
+                _note(arms, slot, inputs, i, counted, terms.live)
                 groups[at, MOVES] += has_moved(arms, slot, terms.refresh_sd)
+                if terms.has_covariate:
+                    adjust(terms.prior, arms, slot)
                 if terms.refresh_sd:
                     patience = min((groups[at, COUNT] // _MANY_ARMS) ** 2, groups[at, COUNT])
             if not len(out):
                 continue
             if groups[at, MOVES] > patience:
-                look(terms, arms, trackers, groups[at], len(observed) > 0)
+                look(terms, arms, trackers, groups[at], shares)
             if arms[slot, LIFT_STALE]:
-                refresh_lift(arms, slot, groups[at, CONTROL] - 1)
+                refresh_lift(terms, arms, trackers, groups[at], slot)
             for place in range(len(out)):
                 out[place, i] = arms[slot, place]
-            winners[i] = groups[at, WINNER] - 1
+            winners[i] = groups[at, WINNER]
 
     return Kernel(follow, interpreted_rows=400)
+
+
+def figure_columns(
+    model: Model, figures: Floats, winners: Ids, slots: Ids, *, has_split: bool
+) -> dict[str, pl.Series]:
+    """What the loop wrote out, under the names that users see."""
+    *numbers, verdicts = figures
+    columns = {n: pl.Series(v, nan_to_null=True) for n, v in zip(FIGURES, numbers, strict=False)}
+    same, other = LIFT_KINDS[:: 1 if smooth_shape(model.family).relative else -1]
+    for end in BOUNDS:
+        columns[same + end], columns[other + end] = (
+            columns["lift" + end],
+            columns.pop("other" + end),
+        )
+    # Sooner or later a posterior that forgets crosses any line, so no decision would be valid.
+    if model.memory != "all":
+        return {name: column for name, column in columns.items() if name not in ANYTIME_BOUNDS}
+    mismatch = pl.Series(winners == MISMATCH)
+    return columns | {
+        "decided": pl.Series(winners > 0),
+        "winner": pl.Series(winners == slots + 1),
+        "beats_control": pl.Series(verdicts > 0),
+        "loses_to_control": pl.Series(verdicts < 0),
+        "split_mismatch": mismatch if has_split else mismatch.clear(len(slots)),
+    }

@@ -1,11 +1,15 @@
 """Which arms are compared with each other, and which of them is the control."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from stream_bayes.analysis.comparison.arms import NO_CONTROL
 from stream_bayes.rules.keys import tidy_keys
-from stream_bayes.support.types import Ids
+from stream_bayes.rules.values import to_key
+from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.posteriors import PosteriorTable
 
@@ -37,14 +41,21 @@ def control_order(names: pl.Series, ties: Ids | None = None) -> Ids:
     return order
 
 
-class Roster:
-    """For each slot: its group, its place in the line for being the control, and whether its rows
-    name no arm. All of it follows from the table's keys, so none is stored."""
+def intended_shares(names: Iterable[Any], split: Any) -> Floats:
+    """As `split_evidence` takes them."""
+    return np.array([1.0 if split == "equal" else split.get(to_key(name), 0.0) for name in names])
 
-    def __init__(self, table: PosteriorTable, arm_column: int | None, control: str | None) -> None:
+
+class Roster:
+    """For each slot: its group, its place in the line for being the control, any intended share,
+    and whether its rows name no arm. All of it follows from the table's keys, so none is stored."""
+
+    def __init__(
+        self, table: PosteriorTable, arm_column: int | None, control: str | None, split: Any
+    ) -> None:
         """With no `arm_column`, the arms are the sources."""
         self._table, self._arm_column, self._control = table, arm_column, control
-        self._sources = table.layout.sources
+        self._sources, self._split = table.layout.sources, split
         self.key_bytes = 8 + (8 + 8 + 1) * len(self._sources)
         self.forget_keys()
 
@@ -52,6 +63,7 @@ class Roster:
         self._names, self._others = KeyIndex(), KeyIndex()
         self._name_ids = self.group_of = self.precedence = np.empty(0, np.int64)
         self.blank = np.empty(0, bool)
+        self.shares = np.empty(0)
 
     @property
     def names(self) -> pl.Series:
@@ -70,6 +82,8 @@ class Roster:
             self.group_of = np.repeat(np.arange(count), len(self._sources))
             self.precedence = np.tile(self._order(self._control, np.arange(len(self.names))), count)
             self.blank = np.zeros(len(self.group_of), bool)
+            if self._split:
+                self.shares = np.tile(intended_shares(self.names, self._split), count)
             return
         keys = self._table.index.keys[known:]
         arm = keys.to_series(self._arm_column)
@@ -82,6 +96,8 @@ class Roster:
         control = self._control and tidy_keys(pl.Series([self._control]))[0]
         self.precedence = self._order(control)[by_slot]
         self.blank = ((self.names == "").to_numpy() & (control != ""))[by_slot]
+        if self._split:
+            self.shares = intended_shares(self.names, self._split)[by_slot]
 
     def _order(self, control: str | None, ties: Ids | None = None) -> Ids:
         if control is None:

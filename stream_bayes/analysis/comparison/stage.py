@@ -2,24 +2,36 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import Field
 
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.analysis.comparison.arms import (
+    ALLOTTED,
     CONTROL,
     COUNT,
     FIGURES,
     GROUP_WIDTH,
+    MEAN,
+    MISMATCH,
     PARAMS,
+    VERDICT,
     WINNER,
+    Terms,
     arm_width,
 )
-from stream_bayes.analysis.comparison.loop import Terms, follower, smooth_shape
+from stream_bayes.analysis.comparison.loop import (
+    ANYTIME_BOUNDS,
+    BOUNDS,
+    LIFT_KINDS,
+    figure_columns,
+    follower,
+    smooth_shape,
+)
 from stream_bayes.analysis.comparison.roster import Roster
+from stream_bayes.analysis.comparison.settings import SOURCE, CompareOptions
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.text import printable
@@ -27,58 +39,19 @@ from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.table.rows import Rows
+from stream_bayes.table.units.store import Units
+from stream_bayes.table.units.sums import UNITS
 
 log = logging.getLogger(__name__)
-_SOURCE = "source"
 _MOST_NAMED = 5  # arms in one kind of message
 
 
-class CompareSettings(StageSettings):
+class CompareSettings(CompareOptions, StageSettings):
     title_in_messages, needs = "a comparison", (Averages,)
-
-    arms: str | None = Field(
-        None,
-        description="The `by` column whose values are compared, or `source`. Any other `by` "
-        "columns and sources make separate comparisons. By default, the only choice there is.",
-    )
-    control: str | None = Field(
-        None,
-        description="The arm that lift is measured against. By default one with a usual name, "
-        "such as `control`, `baseline` or `old`; or else the first key in alphabetical order, or "
-        "the first source.",
-    )
-    best: Literal["highest", "lowest"] = Field("highest", description="Which arm is the best.")
-    error_rate: float = Field(
-        0.05, gt=0, lt=0.5, description="The most that `decided` may risk of naming a wrong winner."
-    )
-    refresh_sd: float = Field(
-        0.02,
-        ge=0,
-        le=0.5,
-        description="A row repeats the latest figures until an arm's posterior has moved by this "
-        "many standard deviations. 0 works them out on every row. Final rows are always exact.",
-    )
 
     def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> "Comparison":
         return Comparison(self, posteriors)
-
-    def arm_column(self, layout: Layout) -> int | None:
-        """Its place among the `by` columns, or None for the sources."""
-        choices = [*layout.by, *[_SOURCE] * (len(layout.sources) > 1)]
-        if not choices:
-            raise ConfigError("there is nothing to compare: give the model a `by`, or add a source")
-        if self.arms is None and len(choices) > 1:
-            raise ConfigError(f"say what to compare: `arms` is one of {', '.join(choices)}")
-        name = self.arms or choices[0]
-        if name not in choices:
-            raise ConfigError(f"cannot compare by {name!r}. {suggestion(name, choices)}")
-        if name in layout.by:
-            return layout.by.index(name)
-        if self.control not in (None, *layout.sources):
-            hint = suggestion(str(self.control), layout.sources)
-            raise ConfigError(f"the control {self.control!r} is not a source. {hint}")
-        return None
 
 
 class Comparison(Stage):
@@ -86,18 +59,30 @@ class Comparison(Stage):
 
     def __init__(self, settings: CompareSettings, posteriors: PosteriorTable) -> None:
         layout = posteriors.layout
-        self._settings, self._posteriors = settings, posteriors
+        self.settings, self._posteriors = settings, posteriors
         self._family, self._shape = type(layout.model.family), smooth_shape(layout.model.family)
-        self._roster = Roster(posteriors, settings.arm_column(layout), settings.control)
-        # Sooner or later a posterior that forgets crosses any line, so no decision would be valid.
-        self._decides = layout.model.memory == "all"
-        self.columns = self.default_columns = (
+        self._arm_column = settings.arm_column(layout)
+        self._roster = Roster(posteriors, self._arm_column, settings.control, settings.split)
+        self.decides, self._has_unit = layout.model.memory == "all", bool(layout.model.design.unit)
+        if settings.split and not self.decides:
+            raise ConfigError("`split` needs every row, so it takes no `half_life` or `window`")
+        same, other = LIFT_KINDS[:: 1 if self._shape.relative else -1]
+        self.default_columns = (
+            *["units"] * self._has_unit,
             *("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"),
-            *("decided", "winner") * self._decides,
+            *("decided", "winner", "beats_control") * self.decides,
+            *["split_mismatch"] * bool(settings.split),
         )
+        self.final_columns = (
+            *("loses_to_control", *ANYTIME_BOUNDS) * self.decides,
+            *(other + end for end in BOUNDS),
+            *["crossed_units"] * self._has_unit,
+        )
+        rest = *(same + end for end in BOUNDS), *["split_mismatch"] * self.decides
+        self.columns = tuple(dict.fromkeys((*self.default_columns, *self.final_columns, *rest)))
         self.keyed = self._nothing_kept()
         self._started = self._warned = False
-        self._said: dict[str, set[str]] = {}
+        self._said: dict[str, set[tuple[str, ...]]] = {}
 
     def _nothing_kept(self) -> dict[str, KeyedArray]:
         """A key has an arm for each source, and room for as many groups."""
@@ -116,7 +101,7 @@ class Comparison(Stage):
 
     def _catch_up(self, final: Rows, kept: list[Any]) -> None:
         """Bring the arms to where the table stands."""
-        if self._decides and (dependence := self._posteriors.store.dependence):
+        if self.decides and (dependence := self._posteriors.store.dependence):
             kept[1][:] = dependence.trackers(len(kept[1]))[: len(kept[1])]
         self._follow(final, kept, figures=False)
 
@@ -133,17 +118,70 @@ class Comparison(Stage):
         return self._with_columns(rows, *found)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        arms, _, groups = kept = [array.copy() for array in self._kept()]
-        self._catch_up(rows, kept)
-        found = self._follow(rows, kept, inputs=False)
+        (arms, _, groups), found = self._look_last(rows)
         self._name_controls(groups)
         self._explain_gaps(rows, arms, found[0])
-        control = self._settings.control
+        if (found[1] == MISMATCH).any():
+            self._say_once(logging.WARNING, "The split is not as intended, so nothing is decided.")
+        control = self.settings.control
         if control is not None and len(rows) and not groups[:, CONTROL].any() and not self._warned:
             self._warned = True
             hint = suggestion(control, self._roster.names.head(1000))
             log.warning("The control %r has had no rows, so there is no lift. %s", control, hint)
-        return self._with_columns(rows, *found)
+        rows = self._with_columns(rows, *found)
+        if not self._has_unit:
+            return rows
+        crossed = self._crossings()["slot"].to_numpy()
+        if len(crossed):
+            self._say_once(
+                logging.WARNING, "Some units are in more than one arm: see `crossed_units`."
+            )
+        counts = np.bincount(crossed, minlength=len(arms))
+        return rows.with_extras(crossed_units=pl.Series(counts[rows.slots]))
+
+    def _look_last(self, rows: Rows, metrics: int = 1) -> tuple[list[Any], tuple[Floats, Ids]]:
+        """On a copy of the state."""
+        arms, _, groups = kept = [array.copy() for array in self._kept()]
+        if metrics > 1:  # what stands was found at the whole error rate
+            arms[:, VERDICT] = groups[:, WINNER] = 0
+        self._catch_up(rows, kept)
+        return kept, self._follow(rows, kept, inputs=False, metrics=metrics)
+
+    def _crossings(self) -> pl.DataFrame:
+        """Each `unit` that is in several arms of a `group`, with each `slot` that it is in."""
+        store = self._posteriors.store
+        assert isinstance(store, Units)
+        shared = store.totals.shared()
+        slots = shared["slot"].to_numpy()
+        shared = shared.with_columns(group=self._roster.group_of[slots])
+        return shared.filter(~self._roster.blank[slots]).filter(pl.len().over("unit", "group") > 1)
+
+    def standings(self, final: Rows, metrics: int, most: int) -> dict[str, list[State]]:
+        """The arms of the first so many groups, by the group's label, for the readout. The error
+        rate is shared between this many metrics."""
+        rows = final.take(np.flatnonzero(final.source_ids < len(final.layout.sources)))
+        (arms, _, groups), found = self._look_last(rows, metrics)
+        own = found if metrics == 1 else self._look_last(rows)[1]
+        group_of, slots = self._roster.group_of[rows.slots], rows.slots
+        frame = self._with_columns(rows, *found).frame(
+            ["step", "n", "noise_variance", *self.columns]
+        )
+        by = list(rows.layout.by)
+        arm = SOURCE if self._arm_column is None else by.pop(self._arm_column)
+        by += [SOURCE] * (arm != SOURCE and len(rows.layout.sources) > 1)
+        crossed = self._crossings().unique(["unit", "group"])["group"] if self._has_unit else []
+        crossed = np.bincount(np.array(crossed, int), minlength=len(groups))
+        in_an_arm = ~self._roster.blank[slots] & (groups[group_of, CONTROL] > 0)
+        chosen = in_an_arm & np.isin(group_of, np.unique(group_of[in_an_arm])[:most])
+        standings: dict[str, list[State]] = {}
+        for at in np.flatnonzero(chosen).tolist():
+            row, slot, group = frame.row(at, named=True), slots[at], group_of[at]
+            label = ", ".join(f"{name} {row[name]}" for name in sorted(by))
+            row |= {"arm": row[arm], "is_control": groups[group, CONTROL] == slot + 1}
+            row |= {"mean": arms.item(slot, MEAN), "allotted": arms.item(slot, ALLOTTED)}
+            row |= {"crossed": crossed.item(group), "flagged": abs(own[0][VERDICT, at]) > 0}
+            standings.setdefault(label, []).append(row)
+        return standings
 
     def _name_controls(self, groups: Ids) -> None:
         controls = groups[groups[:, COUNT] > 1, CONTROL] - 1
@@ -162,45 +200,53 @@ class Comparison(Stage):
                 )
                 self._say_once(logging.WARNING, message, slot)
 
-    def _say_once(self, level: int, message: str, slot: int) -> None:
-        arm, said = self._roster.name_of(slot), self._said.setdefault(message, set())
-        if arm not in said and len(said) < _MOST_NAMED:
-            said.add(arm)
-            log.log(level, message, printable(arm, 60))
+    def _say_once(self, level: int, message: str, *slots: int) -> None:
+        arms = tuple(printable(self._roster.name_of(slot), 60) for slot in slots)
+        if arms not in (said := self._said.setdefault(message, set())) and len(said) < _MOST_NAMED:
+            said.add(arms)
+            log.log(level, message, *arms)
 
     def _follow(
-        self, rows: Rows, kept: list[Any], *, inputs: bool = True, figures: bool = True
+        self,
+        rows: Rows,
+        kept: list[Any],
+        *,
+        inputs: bool = True,
+        figures: bool = True,
+        metrics: int = 1,
     ) -> tuple[Floats, Ids]:
-        roster, settings, live = self._roster, self._settings, inputs and figures
+        roster, settings, live = self._roster, self.settings, inputs and figures
         roster.admit_keys()
         in_an_arm = ~roster.blank[rows.slots]
         taken = rows if in_an_arm.all() else rows.take(np.flatnonzero(in_an_arm))
         out = np.empty((len(FIGURES) * figures, len(taken)))
         winners = np.empty(len(taken), np.int64)
-        sign, nothing = 1.0 if settings.best == "highest" else -1.0, np.empty((0, 0))
+        terms = Terms.of(rows.model, settings.best, settings.error_rate / metrics)
+        nothing = np.empty((0, 0))
         follower(self._family).for_rows(len(rows) * figures)(
-            Terms(sign, settings.error_rate, settings.refresh_sd * live, rows.model.survey),
+            terms._replace(refresh_sd=settings.refresh_sd * live, live=live),
             *kept,
-            *(frozen(ids, np.int64) for ids in (roster.group_of, roster.precedence, taken.slots)),
+            *(frozen(ids, np.int64) for ids in (roster.group_of, roster.precedence)),
+            frozen(roster.shares),
+            frozen(taken.slots, np.int64),
             _inputs(taken) if inputs and len(taken) else nothing,
-            _observed(taken) if live and self._decides else nothing,
+            nothing if taken.summaries is None else taken.summaries,
+            _observed(taken) if live and self.decides and not self._has_unit else nothing,
             out,
             winners,
         )
         if taken is rows:
             return out, winners
-        all_out, all_winners = np.full((len(out), len(rows)), np.nan), np.full(len(rows), -1)
+        all_out, all_winners = np.full((len(out), len(rows)), np.nan), np.zeros(len(rows), int)
         all_out[:, in_an_arm], all_winners[in_an_arm] = out, winners
         return all_out, all_winners
 
     def _with_columns(self, rows: Rows, figures: Floats, winners: Ids) -> Rows:
-        columns = {
-            name: pl.Series(values, nan_to_null=True)
-            for name, values in zip(FIGURES, figures, strict=True)
-        }
-        if self._decides:
-            columns["decided"] = pl.Series(winners >= 0)
-            columns["winner"] = pl.Series(winners == rows.slots)
+        has_split = bool(self.settings.split)
+        columns = figure_columns(rows.model, figures, winners, rows.slots, has_split=has_split)
+        if self._has_unit and rows.summaries is not None:
+            units = pl.Series(rows.summaries[:, UNITS].astype(np.int64))
+            columns |= {"units": units, "crossed_units": units.clear(len(rows))}
         return rows.with_extras(**columns)
 
     @property
@@ -238,6 +284,9 @@ def _inputs(rows: Rows) -> Floats:
     """A column for each row, as the loop takes them."""
     # A state that was saved with no design effect can only be taken at its word.
     widening = np.ones(len(rows)) if rows.effects is None else rows.widening()
-    params = rows.model.family.shape.widened(rows.parameters(), widening)
+    params = rows.parameters()
+    if (widening > 1.0).any():
+        params = rows.model.family.shape.widened(params, widening)
+    rows.columns(["mean", "variance"])  # in one pass
     facts = (rows.measure(name) for name in ("mean", "variance", "step"))
     return np.vstack([*facts, widening, params, rows.statistics()])

@@ -1,0 +1,193 @@
+"""One conclusion from the comparisons of all of a run's metrics: ship, stop, or go on."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from stream_bayes.analysis.base import Stage
+from stream_bayes.analysis.comparison.effects import Effect, effect_of, rounded
+from stream_bayes.analysis.comparison.loop import smooth_shape
+from stream_bayes.analysis.comparison.roster import intended_shares
+from stream_bayes.analysis.comparison.stage import Comparison
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import State
+from stream_bayes.table.rows import Rows
+
+MOST_GROUPS = 20
+_MOST_LISTED = 12  # arms in a sentence, and lines for each metric
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Of one group of arms. Its `text` has the warnings, the effects and then the sentence."""
+
+    group: str  # such as "country NL", or empty
+    control: str
+    warnings: tuple[str, ...]
+    effects: tuple[Effect, ...]
+    decision: Literal["ship", "stop", "go on", "mismatch"] = "go on"
+    sentence: str = ""
+    arm: str | None = None  # the one to ship
+    more_rows: float | None = None
+
+    @property
+    def text(self) -> str:
+        metrics = len({effect.metric for effect in self.effects})
+        heading = f"Against {self.control}{f', for {self.group}' * bool(self.group)}, with "
+        heading += "intervals that hold whenever you stop"
+        heading += f" and one error rate for all {metrics} metrics:" if metrics > 1 else ":"
+        lines = [f"  {effect.text}" for effect in self.effects[: _MOST_LISTED * metrics]]
+        if left_out := len(self.effects) - len(lines):
+            lines.append(f"  ... and {left_out:,} more")
+        shown = [heading, *lines] if lines and self.decision != "mismatch" else []
+        return "\n".join(map(printable, [*self.warnings, *shown, self.sentence]))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Metric(NamedTuple):
+    name: str
+    stage: Comparison
+    final: Rows
+    arms: list[State]  # the standings of one group
+
+    @property
+    def control(self) -> State:
+        return next(arm for arm in self.arms if arm["is_control"])
+
+    def total(self, column: str) -> float:
+        return float(sum(arm[column] for arm in self.arms))
+
+
+def readouts(
+    models: Iterable[tuple[Rows, Mapping[str, Stage]]], most: int = MOST_GROUPS
+) -> list[Readout]:
+    """From each model's final rows and stages: a readout for each group of arms, up to `most`."""
+    compared = [
+        (final, stage)
+        for final, stages in models
+        for stage in stages.values()
+        if isinstance(stage, Comparison) and stage.decides
+    ]
+    groups: dict[str, list[_Metric]] = {}
+    for final, stage in compared:
+        name = final.layout.name or final.layout.observed or f"the {final.model.family.quantity}"
+        for group, arms in stage.standings(final, len(compared), most).items():
+            groups.setdefault(group, []).append(_Metric(name, stage, final, arms))
+    found = (_readout(group, metrics) for group, metrics in groups.items())
+    return [readout for readout in found if readout.effects or readout.warnings][:most]
+
+
+def _readout(group: str, metrics: Sequence[_Metric]) -> Readout:
+    effects = tuple(
+        effect_of(m.name, m.stage.settings, smooth_shape(m.final.model.family), arm, m.control)
+        for m in metrics
+        for arm in m.arms
+        if not arm["is_control"]
+    )
+    mismatched = [metric for metric in metrics if metric.control["split_mismatch"]]
+    warnings = [_mismatch(metric) for metric in mismatched[:1]]
+    if crossed := max(metric.control["crossed"] for metric in metrics):
+        units = "1 unit is" if crossed == 1 else f"{crossed:,} units are"
+        warnings.append(f"{units} in more than one arm, and counted in each.")
+    flagged = {(m.name, arm["arm"]) for m in metrics for arm in m.arms if arm["flagged"]}
+    unmoved = (e for e in effects if e.verdict in ("open", "same"))
+    if names := list(dict.fromkeys(e.metric for e in unmoved if (e.metric, e.arm) in flagged)):
+        alone = ", or on one metric alone" * (len(metrics) > 1)
+        warnings.append(f"The table's verdict on {_listed(names)} rests on an earlier look{alone}.")
+    readout = Readout(group, metrics[0].control["arm"], tuple(warnings), effects)
+    if not mismatched:
+        return _concluded(readout, metrics)
+    sentence = "Stop and find out why the split is off. Until then, no result can be trusted."
+    withheld = tuple(replace(effect, verdict="open") for effect in effects)
+    return replace(readout, effects=withheld, decision="mismatch", sentence=sentence)
+
+
+def _mismatch(metric: _Metric) -> str:
+    split, total = metric.stage.settings.split, metric.total("allotted") or 1.0
+    sizes = {arm["arm"]: arm["allotted"] for arm in metric.arms}
+    sizes |= {name: 0.0 for name in split if name not in sizes} if isinstance(split, dict) else {}
+    shares = intended_shares(sizes, split)
+    parts = [
+        f"{name} has {size:,.0f} ({size / total:.1%}, not {share:.1%})"
+        for (name, size), share in zip(sizes.items(), shares / shares.sum(), strict=True)
+    ]
+    return f"Split mismatch in {metric.name}: {_listed(parts)}."
+
+
+def _concluded(readout: Readout, metrics: Sequence[_Metric]) -> Readout:
+    by_arm: dict[str, list[Effect]] = {}
+    for effect in readout.effects:
+        by_arm.setdefault(effect.arm, []).append(effect)
+    harmless = {arm: own for arm, own in by_arm.items() if not _with(own, "worse")}
+    if better := {arm: own for arm, own in harmless.items() if _with(own, "better")}:
+        arm = max(better, key=lambda arm: _merit(better[arm]))
+        return replace(readout, decision="ship", arm=arm, sentence=_ship(arm, better))
+    if undecided := [own for own in harmless.values() if _with(own, "open")]:
+        return _going_on(readout, undecided, metrics)
+    reasons = _listed([_why_not(arm, own) for arm, own in by_arm.items()], "; ", "; ")
+    return replace(
+        readout, decision="stop", sentence=f"Stop, and keep {readout.control}: {reasons}."
+    )
+
+
+def _with(effects: Sequence[Effect], verdict: str) -> list[Effect]:
+    return [effect for effect in effects if effect.verdict == verdict]
+
+
+def _merit(effects: Sequence[Effect]) -> tuple[int, list[float]]:
+    """More metrics won, and then the larger gain, with the config's first metric first."""
+    gains = [effect.gain if effect.verdict == "better" else 0.0 for effect in effects]
+    return len(_with(effects, "better")), gains
+
+
+def _ship(arm: str, better: Mapping[str, Sequence[Effect]]) -> str:
+    sentence = f"Ship {arm}: it is better on {_metrics(better[arm], 'better')}"
+    if unsettled := [e for e in _with(better[arm], "open") if math.isfinite(e.worst)]:
+        risks = _listed([f"{e.spell(e.worst)} on {e.metric}" for e in unsettled])
+        sentence += f", and at worst {risks}"
+    if others := [other for other in better if other != arm]:
+        sentence += f"; {_listed(others)} also beat{'s' * (len(others) == 1)} the control"
+    return sentence + "."
+
+
+def _why_not(arm: str, effects: Sequence[Effect]) -> str:
+    if worse := _metrics(effects, "worse"):
+        better = _metrics(effects, "better")
+        return f"{arm} is worse on {worse}" + f", though better on {better}" * bool(better)
+    limits = [f"{effect.largest} in {effect.metric}" for effect in effects]
+    return f"{arm} makes no difference larger than {_listed(limits, last=' or ')}"
+
+
+def _going_on(
+    readout: Readout, undecided: Sequence[Sequence[Effect]], metrics: Sequence[_Metric]
+) -> Readout:
+    """A test ends with the first arm to win, or else with the last to lose or to prove the same."""
+    to_win, to_end = math.inf, 0.0
+    for own in undecided:
+        effects = _with(own, "open")
+        to_win = min([to_win, *(e.growth_to(e.gain) for e in effects)])
+        to_same = max(e.growth_to(e.margin - abs(e.lift)) for e in effects)
+        to_end = max(to_end, min(to_same, *(e.growth_to(-e.gain) for e in effects)))
+    if math.isinf(growth := max(min(to_win, to_end) - 1.0, 0.05)):
+        return replace(readout, sentence="Go on: there are too few rows yet to say for how long.")
+    metric = max(metrics, key=lambda metric: metric.total("step"))
+    steps, allotted = metric.total("step"), metric.total("allotted")
+    rows, others = (math.ceil(rounded(growth * count, 2)) for count in (steps, allotted))
+    more = f"{others:,} more observations" if allotted > steps else f"{rows:,} more rows"
+    if metric.final.model.design.unit and allotted < steps:
+        more += f" (from {others:,} new units)"
+    sentence = f"Go on for roughly {more}, if the lifts stay as they are."
+    return replace(readout, more_rows=float(rows), sentence=sentence)
+
+
+def _metrics(effects: Sequence[Effect], verdict: str) -> str:
+    return _listed([effect.metric for effect in _with(effects, verdict)])
+
+
+def _listed(parts: Sequence[str], between: str = ", ", last: str = " and ") -> str:
+    if len(parts) > _MOST_LISTED:
+        parts = [*parts[: _MOST_LISTED - 1], f"{len(parts) - _MOST_LISTED + 1:,} more"]
+    return last.join(filter(None, [between.join(parts[:-1]), *parts[-1:]]))

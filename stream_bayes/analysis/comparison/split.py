@@ -1,0 +1,43 @@
+"""Whether the arms have the shares that they were meant to have, valid however often one looks.
+
+The test is Lindon and Malek's (2022): a Bayes factor of a Dirichlet around the intended shares
+against those shares themselves. Where they hold it is a martingale, so Ville's inequality applies.
+"""
+
+import math
+
+from stream_bayes.analysis.comparison.arms import ALLOTTED, LATEST, STEP
+from stream_bayes.support.compiled import jitable
+from stream_bayes.support.types import Floats, Ids
+
+FALSE_ALARMS = 0.01
+_STRENGTH = 100.0  # of the Dirichlet: it expects a half to be off by about 5 points
+
+
+@jitable
+def _term(count: float, share: float) -> float:
+    prior = _STRENGTH * share
+    return math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
+
+
+@jitable
+def split_evidence(arms: Floats, slots: Ids, shares: Floats) -> float:
+    """The log of the Bayes factor. Shares that add up to less than 1 leave the rest to arms that
+    have had no row, and those that add up to more are scaled down."""
+    listed, ahead, stride, level = 0.0, 0.0, 0.0, True
+    for slot in slots:
+        if not shares[slot]:
+            return math.inf
+        listed += shares[slot]
+        ahead = max(ahead, arms[slot, ALLOTTED] / shares[slot])
+        stride = max(stride, arms[slot, LATEST] / shares[slot] if arms[slot, LATEST] > 1.0 else 0.0)
+        level &= arms[slot, STEP] == arms[slots[0], STEP]
+    unseen = 1.0 - listed if listed < 1.0 - 1e-9 else 0.0
+    # Where a row is a day's total, one arm's comes before another's. The rest get that much credit.
+    stride = 0.0 if level and not unseen else stride
+    total = unseen * min(stride, ahead)
+    evidence = _term(total, unseen) if unseen else 0.0
+    for slot in slots:
+        count = min(arms[slot, ALLOTTED] + stride * shares[slot], ahead * shares[slot])
+        evidence, total = evidence + _term(count, shares[slot] / (listed + unseen)), total + count
+    return evidence - _term(total, 1.0)
