@@ -14,6 +14,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.storage import archive
 from stream_bayes.table.counting import counter as module
 from stream_bayes.table.counting.counter import Counter, Counting
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout
 
 START = 1_700_000_040  # on a whole minute
@@ -41,9 +42,9 @@ def counts(frames):
     return [count for frame in frames for count in frame["value"]]
 
 
-def resumed(counter, **settings):
+def resumed(counter, earlier=None, **settings):
     archive.dump(counter.state(), "checkpoint", file := io.BytesIO())
-    (fresh := new(**settings)).restore(archive.load(file, "checkpoint"))
+    (fresh := new(**settings)).restore(archive.load(file, "checkpoint"), earlier)
     return fresh
 
 
@@ -164,6 +165,15 @@ def test_by_the_time_of_arrival_a_run_that_was_down_saw_no_zeros(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: START + 3615.0)
     found = whole(resumed(counter, **settings), rows(range(3615, 3720)))
     assert found.select("value", "size").rows() == [(60, 1), (30, 0.5), (45, 0.75), (60, 1)]
+
+
+def test_a_source_keeps_its_open_periods_when_others_go_and_come():
+    counter, ids = new(("gone", "kept")), pl.Series([0, 1, 1, 1], dtype=pl.UInt8)
+    assert counts(counter.take(rows([0, 0, 120, 360], source=ids))) == [1, 1]
+    counter = resumed(counter, EarlierSources((1, -1), 2), sources=("kept", "added"))
+    found = whole(counter, rows([360, -900, 0, 300], source=ids))
+    assert found.filter(source=0)["value"].to_list() == [0, 1, 0, 0, 0, 2]
+    assert found.filter(source=1)["value"].to_list() == [1, 0]
 
 
 def test_rows_added_after_the_end_get_the_rest_of_its_minute():

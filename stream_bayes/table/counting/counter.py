@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError
-from stream_bayes.inputs.observations import SIZE, TIME, TIME_TEXT
+from stream_bayes.inputs.observations import SIZE, SOURCE, TIME, TIME_TEXT
 from stream_bayes.rules.keys import as_text
 from stream_bayes.rules.order import ADVICE
 from stream_bayes.rules.times import DAY
@@ -26,6 +26,7 @@ from stream_bayes.table.counting.counts import OpenCounts
 from stream_bayes.table.counting.edges import Edges
 from stream_bayes.table.memory import ROUNDING
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 
 log = logging.getLogger(__name__)
 Frames = Iterator[pl.DataFrame]
@@ -65,11 +66,16 @@ class Counter:
         self._table, self._rules, self._period = table, counting, counting.period
         idle = counting.expire_after / self._period + 1 if counting.expire_after else math.inf
         self._counts, self._at, self._edges = OpenCounts(table, idle), _Progress(), Edges()
+        # For each source, the period from which it counts. One may be added to a run under way.
+        self._joined = np.full(len(table.layout.sources), -_NEVER)
         self._ticked, self._warned = math.inf, False
         self._resumed: float | None = None
 
     def take(self, rows: pl.DataFrame) -> Frames:
         yield from self._skip_downtime()
+        if SOURCE in rows and self._joined.max() > -_NEVER:
+            joined = self._joined[rows[SOURCE].to_numpy()]
+            rows = rows.filter(self._periods(rows[TIME].to_numpy()) >= joined)
         if rows.is_empty():
             return
         at, times = self._at, rows[TIME].to_numpy()
@@ -203,14 +209,17 @@ class Counter:
 
     def state(self) -> State:
         own = {"progress": asdict(self._at), "edges": asdict(self._edges)}
-        return {"counts": self._counts.state(), **own}
+        return {"counts": self._counts.state(), "joined": self._joined, **own}
 
-    def restore(self, state: State | None) -> None:
+    def restore(self, state: State | None, earlier: EarlierSources | None = None) -> None:
         """Call it once the posteriors are in place, with None if they come from no checkpoint."""
-        if not state:
+        count = len(self._joined)
+        earlier = earlier or EarlierSources(tuple(range(count)), count)
+        if not state or max(earlier.ids) < 0:
             self._counts.adopt(self._table, self._periods(self._table.clocks()))
             return
-        self._counts.restore(state["counts"])
+        self._counts.restore(state["counts"], earlier)
         self._at, self._edges = _Progress(**state["progress"]), Edges(**state["edges"])
+        self._joined = np.append(state["joined"], self._at.first_open)[list(earlier.ids)]
         if self._rules.by_arrival and self._at.clock > -math.inf:
             self._resumed = time.time()

@@ -13,6 +13,7 @@ from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.keys import KeyIndex, Numbering, hash_pairs, rows_at
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 
 _MOST_CELLS = 1 << 18  # of a frame, and of rows that wait to be added up
 Cells = tuple[Ids, Ids, Floats]  # periods, slots and counts
@@ -112,7 +113,11 @@ class OpenCounts:
     def state(self) -> State:
         return {"keys": self._index.keys, "last": self._last.used, "cells": list(self.cells())}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, earlier: EarlierSources) -> None:
         self._index.restore(state["keys"])
-        self._last.restore(state["last"])
-        self._parts = [tuple(state["cells"])]
+        last = earlier.regrouped(state["last"].reshape(-1, earlier.count), -math.inf)
+        self._last.restore(last.ravel())
+        periods, slots, counts = state["cells"]
+        keys, sources = np.divmod(slots, earlier.count)
+        kept, sources = np.nonzero(sources[:, None] == earlier.ids)
+        self._parts = [(periods[kept], keys[kept] * self._sources + sources, counts[kept])]
