@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Ids, State
+from stream_bayes.support.types import Flags, Floats, Ids, State
 
 
 @dataclass(frozen=True)
@@ -65,3 +65,5 @@ class Batch:
     in_seconds: frozenset[str] = frozenset()
     # The whole text of the rows at these indices, where `frame` holds only a part of them.
     whole_rows: Callable[[Ids], list[str]] | None = None
+    # The times that one model has parsed, for the others.
+    times: dict[object, tuple[Flags, Floats]] = field(default_factory=dict, compare=False)

@@ -25,7 +25,7 @@ from stream_bayes.inputs.observations import (
     Roles,
     key_column,
 )
-from stream_bayes.inputs.timeline import TimedRows, Timeline
+from stream_bayes.inputs.timeline import SharedTimes, TimedRows, Timeline
 from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
 from stream_bayes.rules.numbers import MISSING_WORDS, NO_UNIT, NumberReader, without_words
 from stream_bayes.rules.quantities import DURATION, PERCENT
@@ -338,6 +338,7 @@ class Extractor:
         if len(frame) < len(cells):
             cells = cells.filter(pl.Series(sieve.usable))
         rows = TimedRows(frame, lambda at: sieve.describe(np.flatnonzero(sieve.usable)[at], name))
-        frame, dropped = self._timeline.take(rows, cells, rest)
+        shared = SharedTimes(sieve.batch.times, sieve.usable)
+        frame, dropped = self._timeline.take(rows, cells, rest, shared)
         sieve.refusals += dropped.refusals
         return frame, dropped.missing

@@ -44,6 +44,27 @@ class Dropped:
             self.refusals += [replace(row, reason=reason(row.value or "")) for row in described]
 
 
+@dataclass
+class SharedTimes:
+    """Lets the models that read one batch parse its times once."""
+
+    # By column and by what its parser knows: the rows that were parsed, and their seconds.
+    parsed: dict[object, tuple[Flags, Floats]]
+    rows: Flags  # those of the batch that this model uses
+
+    def parse(self, parser: TimeParser, cells: pl.Series, form: str | None) -> tuple[Floats, Flags]:
+        known = parser.state()
+        key = (cells.name, form, *known.values())
+        rows, seconds = self.parsed.get(key, (None, np.empty(0)))
+        if rows is not None and not (self.rows > rows).any():
+            ours = seconds if len(seconds) == len(cells) else seconds[self.rows[rows]]
+            return ours, np.zeros(len(ours), np.bool_)
+        seconds, bad = parser.parse(cells)
+        if parser.state() == known and not bad.any():  # or another model must learn from them too
+            self.parsed[key] = self.rows, seconds
+        return seconds, bad
+
+
 class _Waiting:
     """Rows kept back, as plain values that a checkpoint can hold."""
 
@@ -111,16 +132,19 @@ class Timeline:
             "lone": self._lone,
         }
 
-    def take(self, rows: TimedRows, cells: pl.Series, rest: Rest) -> tuple[pl.DataFrame, Dropped]:
+    def take(
+        self, rows: TimedRows, cells: pl.Series, rest: Rest, shared: SharedTimes
+    ) -> tuple[pl.DataFrame, Dropped]:
         """The rows that are ready, with `TIME`. `cells` is the time column in its own type."""
-        dropped = Dropped()
+        dropped, form = Dropped(), self._roles.time_format
         if self._unread:
             rows = self._unread.ahead_of(rows)
             cells = rows.frame[TIME_TEXT].alias(cells.name)
+            shared = SharedTimes({}, shared.rows)  # these are no longer the batch's rows
         try:
             if not self._settle_kind(cells, rest):
                 rows, cells = self._unread.hold(rows, 0), cells.clear()
-            seconds, bad = self._parser.parse(cells) if len(cells) else _nothing()
+            seconds, bad = shared.parse(self._parser, cells, form) if len(cells) else _nothing()
         except InputError as error:
             origin = rows.describe(np.arange(1))[0].origin
             raise InputError(f"{printable(origin)}: {error}") from None

@@ -7,6 +7,7 @@ import polars as pl
 
 from stream_bayes.support.types import Floats
 
+_MANY = 1024  # rows
 _YEAR_1000 = -30_610_224_000.0  # %Y also reads "24", as a year in antiquity
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Each spelling of a date and its pattern, in which {0} and {1} are the day and month in some order.
@@ -83,6 +84,13 @@ def read_pattern(text: pl.Series, pattern: str, sample: str = "") -> Floats:
 
 
 def _read(text: pl.Series, pattern: str) -> Floats:
+    if len(text) > _MANY and text.head(64).rle_id()[-1] < 16:  # a busy log repeats each second
+        starts = text.ne_missing(text.shift()).scatter(0, True)
+        return _read_each(text.filter(starts), pattern)[starts.to_numpy().cumsum() - 1]
+    return _read_each(text, pattern)
+
+
+def _read_each(text: pl.Series, pattern: str) -> Floats:
     repeats = "%S" not in pattern
     ahead = 0
     if re.search("%[MTR]", pattern) and (offset := _OFFSET.search(pattern)):

@@ -13,6 +13,7 @@ from tests.pipeline.making import answers, append, as_file, read
 from tests.support import cli
 
 SOURCES = {"data": {"type": "file", "path": "in.csv"}}
+GAPS = {"a": 4, "b": 2, "c": 7}  # each column lacks every n-th value
 MODELS = {
     "rate": {"type": "beta_binomial", "value": "x > 5", "by": "key", "alerts": [{"above": 0.3}]},
     "level": {"type": "normal_gamma", "value": "x", "time": "day", "half_life": "9d"},
@@ -112,3 +113,19 @@ def test_states_of_several_models_are_shown_loaded_merged_and_started_from():
 def test_mistakes_are_named(change, message):
     with pytest.raises(ConfigError, match=message):
         run({"sources": SOURCES, "models": MODELS} | change)
+
+
+@pytest.mark.parametrize("order", ["abc", "cba"])
+def test_models_that_use_other_rows_each_get_their_own_times(order):
+    seconds = pl.int_range(3000) // 10
+    rows = pl.select(
+        seconds=seconds,
+        time=pl.from_epoch(seconds).dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
+        **{name: pl.when(pl.int_range(3000) % n > 0).then(1) for name, n in GAPS.items()},
+    )
+    rows.write_csv("in.csv")
+    models = {name: {"type": "gamma_poisson", "value": name, "time": "time"} for name in order}
+    run({"sources": SOURCES, "models": models, "sinks": [file("out.parquet")]})
+    for name in order:
+        found = pl.read_parquet("out.parquet").filter(model=name)["time"].dt.epoch("s")
+        assert found.to_list() == rows.drop_nulls(name)["seconds"].to_list()
