@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stream_bayes.analysis.comparison import compare as compare
     from stream_bayes.analysis.comparison import prob_greater as prob_greater
+    from stream_bayes.analysis.comparison import read_out as read_out
     from stream_bayes.analysis.priors import learn_prior as learn_prior
     from stream_bayes.api import run as run
     from stream_bayes.estimators.anomaly_detector import AnomalyDetector as AnomalyDetector
@@ -53,6 +54,7 @@ _HOMES = {
     "learn_prior": "analysis.priors",
     "load": "estimators.saved",
     "prob_greater": "analysis.comparison",
+    "read_out": "analysis.comparison",
     "run": "api",
     "trajectory": "estimators.trajectories",
 }

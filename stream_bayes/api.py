@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -21,6 +21,9 @@ from stream_bayes.sinks.selection import Selection
 from stream_bayes.support.forks import refuse_if_forked
 from stream_bayes.support.hangups import outliving_hangups
 from stream_bayes.support.status import Counts
+
+if TYPE_CHECKING:
+    from stream_bayes.analysis.comparison.readout import Readout
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class RunResult:
         selection.start(None)
         frame = pl.concat(selection.table(info.final()) for info in infos)
         return frame.with_columns(pl.selectors.enum().cast(pl.String))
+
+    def readouts(self) -> list["Readout"]:
+        """Ship, stop or go on: one for each group of arms that the models compare."""
+        from stream_bayes.analysis.comparison.readout import readouts
+
+        return readouts((model.final(), model.stages) for model in self._plan.models.values())
 
 
 def run(

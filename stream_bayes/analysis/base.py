@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar
 
+from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import needing
 from stream_bayes.support.settings import Settings
@@ -92,10 +93,13 @@ class StageSettings(Settings):
     needs: ClassVar[tuple[type[Family], ...]] = ()
     # The settings that may change between runs without making its stored state invalid.
     tunable: ClassVar[tuple[str, ...]] = ()
+    row_by_row: ClassVar[bool] = False  # it weighs each row's own value, and knows of no units
 
     def stage_for(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
         for capability in self.needs:
             needing(capability, table.layout.model.family, self.title_in_messages)
+        if self.row_by_row and table.layout.model.design:
+            raise ConfigError(f"{self.title_in_messages} cannot go with `unit` or `covariate`")
         return self.open(table, columns)
 
     @abstractmethod

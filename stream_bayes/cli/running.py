@@ -84,6 +84,9 @@ def fit(
     by: Annotated[
         list[str] | None, option("Model", "A posterior per value of these columns: `a,b`.")
     ] = None,
+    unit: Annotated[Text, option("Model", "The column of users, if each has many rows.")] = None,
+    aggregate: Annotated[Text, option("Model", "`sum`, `max` or `mean` of each unit.")] = None,
+    covariate: Annotated[Text, option("Model", "From before a test, for `compare`.")] = None,
     time: Annotated[Text, option("Model", "The column of times or day numbers.")] = None,
     prior: Annotated[Text, option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
     learn_prior: Annotated[
@@ -147,6 +150,7 @@ def fit(
     settings = given(type=model, value=value, trials=trials, exposure=exposure, by=by, time=time)
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
     settings |= given(count_per=count_per, time_format=time_format, prior=prior_terms(prior))
+    settings |= given(unit=unit, aggregate=aggregate, covariate=covariate)
     if levels := listed(q):
         settings["q"] = levels if len(levels) > 1 else levels[0]
 

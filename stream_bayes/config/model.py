@@ -11,6 +11,7 @@ from stream_bayes.inputs.derive import ARRIVAL
 from stream_bayes.inputs.observations import Roles
 from stream_bayes.support.settings import Count, Names, Seconds
 from stream_bayes.support.units import duration
+from stream_bayes.table.design import Aggregate, Design
 from stream_bayes.table.model import Model, window_span
 
 # A number if it reads as one, and otherwise text.
@@ -59,6 +60,13 @@ class ModelSettings(Sections):
         None, description="Whether a weight counts repeats of its row, or is a survey weight."
     )
     by: Names = Field((), description="Keep a posterior for each value of these columns.")
+    unit: str | None = Field(
+        None, description="The column of users, or the like, whose rows are not independent."
+    )
+    aggregate: Aggregate | None = Field(None, description="Make one observation of each `unit`.")
+    covariate: str | None = Field(
+        None, description="A column from before the test, which cuts a comparison's variance."
+    )
     time: str | None = Field(
         None,
         description=f"The column of times or day numbers. On a live feed, `{ARRIVAL}` is when each "
@@ -98,6 +106,8 @@ class ModelSettings(Sections):
                 "say what the weights are. `weights: frequency` counts a row that many times. "
                 "`weights: survey` makes a sample representative and adds no information."
             )
+        if self.count_per and (self.unit or self.covariate):
+            raise ConfigError("`count_per` counts rows, so it takes no `unit` or `covariate`")
         if self.weights and not self.weight:
             raise ConfigError("`weights` says how to read a column, so name that with `weight`")
         model = self.model()
@@ -132,7 +142,13 @@ class ModelSettings(Sections):
         for name in options.keys() - set(FAMILIES[self.type].options):
             raise ConfigError(f"{self.type} takes no `{name}`")
         family = FAMILIES[self.type].from_terms(self.prior | options)
-        return Model.of(family, self.half_life, self.window, self.weights or "frequency")
+        model = Model.of(family, self.half_life, self.window, self.weights or "frequency")
+        sized = bool(self.trials or self.exposure)
+        # The sum of a unit's values out of the sum of its sizes is what `unit` alone gives.
+        aggregate = None if self.unit and sized and self.aggregate == "sum" else self.aggregate
+        design = Design(self.unit, aggregate, self.covariate)
+        design.check_rows(sized=sized, repeated=self.weights == "frequency")
+        return model.with_design(design)
 
     def roles(self, *, in_time_order: bool = False) -> Roles:
         model = self.model()
@@ -143,6 +159,8 @@ class ModelSettings(Sections):
             categorical=model.categorical,
             size=self.trials or self.exposure,
             weight=self.weight,
+            unit=self.unit,
+            covariate=self.covariate,
             by=self.by,
             time=self.time,
             time_format=self.time_format,

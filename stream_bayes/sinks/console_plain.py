@@ -49,6 +49,12 @@ class Console(RowSink):
                 _print_verdicts(final)
             if "alert" in self._selection.columns(final.layout):
                 _print_open_episodes(final)
+        if self._published and any("winner" in final.extras for final in self._finals):
+            from stream_bayes.analysis.comparison.readout import readouts
+
+            stages = (model.stages for model in self._run.models)
+            for readout in readouts(zip(self._finals, stages, strict=True)):
+                print(f"\n{readout.text}")
 
     def _print(self, final: Rows) -> None:
         columns = self._worth_showing(final.layout, final.frame)

@@ -71,9 +71,9 @@ class Selection:
         return list(dict.fromkeys([*typed, *chosen]))
 
     def start(self, state: State | None) -> None:
-        """An output that was begun without the robust columns goes on without them."""
+        """An output that was begun without the newer default columns goes on without them."""
         if state is not None and not self._settings.columns:
-            lacking = set(ROBUST_MEASURES) - set(state.get("columns", ()))
+            lacking = {*ROBUST_MEASURES, "beats_control"} - set(state.get("columns", ()))
             for name, columns in self._columns.items():
                 self._columns[name] = tuple(column for column in columns if column not in lacking)
         if len(self._models) > 1 or self._of_sources:

@@ -33,6 +33,8 @@ def refuse_unsupported(config: Config) -> None:
     reasons = [f"`{n}`: analyses run only in the embedded engine" for n in config.model.stages]
     if config.source_rules:
         reasons.append("`alerts`: rules on sources run only in the embedded engine")
+    if config.model.unit or config.model.covariate:
+        reasons.append("`unit` and `covariate`: a unit's rows would be on several executors")
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
     if config.model.count_per:

@@ -23,6 +23,7 @@ class AnomalySettings(StageSettings):
 
     title_in_messages = "`anomalies`"
     needs, tunable = (Averages,), ("threshold",)
+    row_by_row = True
 
     def open(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
         return Anomalies(self.threshold, table.layout)

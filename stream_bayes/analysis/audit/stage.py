@@ -31,6 +31,7 @@ class AuditSettings(StageSettings):
     """Check every other source against a trusted one, and fuse them all."""
 
     title_in_messages: ClassVar = "an audit"
+    row_by_row = True
     needs: ClassVar = (Averages,)
 
     anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")

@@ -17,6 +17,7 @@ from stream_bayes.table.rows import Layout, Rows
 class ChangeSettings(StageSettings):
     title_in_messages, needs = "`changes`", (Averages,)
     tunable = ("false_alarm_rows",)
+    row_by_row = True
 
     restart: bool = Field(
         False, description="At a change, keep only the rows since it began in the posterior."
