@@ -118,8 +118,7 @@ class Processor:
         if state and earlier:
             self.interleaver.restore(state["interleaver"], earlier)
         if self._counter:
-            counted = state["processor"].get("counter") if state else None
-            self._counter.restore(counted if earlier and earlier.unchanged else None)
+            self._counter.restore(state and state["processor"].get("counter"), earlier)
         if self._expiry and state and state["processor"]["expiry"]:
             self._expiry.restore(state["processor"]["expiry"])
         elif self._expiry:

@@ -229,6 +229,7 @@ class Runner:
             for intake in intakes:
                 intake.tick()
             caught_up = all(intake.caught_up or intake.feed.ended for intake in intakes)
+            caught_up &= not any(intake.feed.source.disconnected for intake in intakes)
             for processor in self._processors.values():
                 processor.tick(caught_up=caught_up and not self._stop.is_set())
         if self._checkpoint and self._checkpoint.is_gone:
