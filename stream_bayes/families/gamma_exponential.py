@@ -8,11 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stream_bayes.families.base import LARGEST
-from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MEAN, credibility
-from stream_bayes.families.mixing import blend_gammas, gamma_likelihood
-from stream_bayes.special.logs import count_deviance, log_gamma_gain, log_gamma_integral
-from stream_bayes.special.shapes.gamma import Gamma, gamma_moments, proper_beta
+from stream_bayes.families.gamma_rate import GammaRate
+from stream_bayes.special.logs import count_deviance
+from stream_bayes.special.shapes.gamma import gamma_moments, proper_beta
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
 
@@ -22,12 +21,11 @@ def _around(average: float, strength: float, noise: float, noise_rows: float) ->
     return (strength, strength * average)
 
 
-class GammaExponentialFamily(Pools, Predicts, Reverts):
-    name, quantity, shape = "gamma_exponential", "rate", Gamma()
+class GammaExponentialFamily(GammaRate):
+    name = "gamma_exponential"
     # Jeffreys' prior: the classical chi-squared interval, in any unit of time.
     defaults: ClassVar = {"alpha": 0.0, "beta": 0.0}
     statistics = ("n", "events", "waited", "log_constant")
-    takes_all_from = 0.0
 
     @staticmethod
     @jitable
@@ -41,12 +39,6 @@ class GammaExponentialFamily(Pools, Predicts, Reverts):
     @jitable
     def lift(value: float, size: float, weight: float) -> Stats:
         return (weight, weight, weight * value, 0.0)
-
-    @staticmethod
-    @jitable
-    def posterior(prior: Params, stats: Stats) -> Params:
-        (alpha, beta), (_, events, waited, _) = prior, stats
-        return (alpha + events, beta + waited)
 
     @staticmethod
     @jitable
@@ -91,8 +83,6 @@ class GammaExponentialFamily(Pools, Predicts, Reverts):
 
     continuous = True
     prior_around = staticmethod(_around)
-    likelihood = staticmethod(gamma_likelihood)
-    blend = staticmethod(blend_gammas)
 
     @staticmethod
     @jitable
@@ -100,17 +90,6 @@ class GammaExponentialFamily(Pools, Predicts, Reverts):
         return _around(total[MEAN], credibility(total, within, 0.0)[1] + 1.0, 0.0, 0.0)
 
     # Predicts
-
-    @staticmethod
-    @jitable
-    def log_normaliser(params: Params) -> float:
-        return log_gamma_integral(params[0], params[1])
-
-    @staticmethod
-    @jitable
-    def log_gain(params: Params, stats: Stats) -> float:
-        (alpha, beta), (_, events, waited, _) = params, stats
-        return log_gamma_gain(alpha, beta, events, waited)
 
     @staticmethod
     @jitable

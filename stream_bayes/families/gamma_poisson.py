@@ -8,17 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stream_bayes.families.base import LARGEST
-from stream_bayes.families.capabilities import Pools, Predicts, Reverts
 from stream_bayes.families.credibility import MASS, MEAN, credibility
-from stream_bayes.families.mixing import blend_gammas, gamma_likelihood
+from stream_bayes.families.gamma_rate import GammaRate
 from stream_bayes.special.counts import MOST_DRAWN, negative_binomial_quantile
 from stream_bayes.special.logs import (
     count_deviance,
     log_factorial,
-    log_gamma_gain,
-    log_gamma_integral,
 )
-from stream_bayes.special.shapes.gamma import Gamma, gamma_moments, proper_beta
+from stream_bayes.special.shapes.gamma import gamma_moments, proper_beta
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
 
@@ -28,13 +25,12 @@ def _around(average: float, strength: float, noise: float, noise_rows: float) ->
     return (strength * average, strength)
 
 
-class GammaPoissonFamily(Pools, Predicts, Reverts):
-    name, quantity, shape = "gamma_poisson", "rate", Gamma()
+class GammaPoissonFamily(GammaRate):
+    name = "gamma_poisson"
     # Jeffreys' prior, which is the same in any unit of exposure.
     defaults: ClassVar = {"alpha": 0.5, "beta": 0.0}
     statistics = ("n", "events", "exposure", "log_constant")
     size_name = size_statistic = "exposure"
-    takes_all_from = 0.0
 
     @staticmethod
     @jitable
@@ -54,12 +50,6 @@ class GammaPoissonFamily(Pools, Predicts, Reverts):
         if exposure != 1.0 and value > 0.0:
             log_constant += value * math.log(exposure)
         return (weight, weight * value, weight * exposure, weight * log_constant)
-
-    @staticmethod
-    @jitable
-    def posterior(prior: Params, stats: Stats) -> Params:
-        (alpha, beta), (_, events, exposure, _) = prior, stats
-        return (alpha + events, beta + exposure)
 
     @staticmethod
     @jitable
@@ -97,8 +87,6 @@ class GammaPoissonFamily(Pools, Predicts, Reverts):
     # Pools
 
     prior_around = staticmethod(_around)
-    likelihood = staticmethod(gamma_likelihood)
-    blend = staticmethod(blend_gammas)
 
     @staticmethod
     def vague_strength(average: float) -> float:
@@ -112,17 +100,6 @@ class GammaPoissonFamily(Pools, Predicts, Reverts):
         return _around(rate, strength, 0.0, 0.0)
 
     # Predicts
-
-    @staticmethod
-    @jitable
-    def log_normaliser(params: Params) -> float:
-        return log_gamma_integral(params[0], params[1])
-
-    @staticmethod
-    @jitable
-    def log_gain(params: Params, stats: Stats) -> float:
-        (alpha, beta), (_, events, exposure, _) = params, stats
-        return log_gamma_gain(alpha, beta, events, exposure)
 
     @staticmethod
     @jitable
