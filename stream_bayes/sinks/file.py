@@ -1,7 +1,6 @@
 """Posterior rows as CSV, JSON Lines or Parquet."""
 
 import logging
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,17 +9,15 @@ from pydantic import Field
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import RunInfo, Sink
-from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, json_frame
+from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, csv_frame, json_frame, typed_frame
 from stream_bayes.sinks.outputs import Format, Output, StandardOutput, format_of, open_output
-from stream_bayes.sinks.selection import RowSink, RowSinkSettings
+from stream_bayes.sinks.selection import Refreshes, RowSink, RowSinkSettings, in_parts
 from stream_bayes.support.files import despite_removal, set_aside, warn_of_rewriting
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
-_REFRESH_SECONDS = 5.0
-_FINAL_ROWS_AT_ONCE = 1 << 18
 
 
 class FileSinkSettings(RowSinkSettings):
@@ -46,7 +43,8 @@ class FileSink(RowSink):
         self._kind: Format = settings.format or ("csv" if piped else format_of(settings.path))
         if piped and self._kind == "parquet":
             raise ConfigError("Parquet cannot go to standard output")
-        self.reads_states = settings.rows != "all" or settings.every > 1
+        self.reads_states = settings.rows != "all" or settings.every != 1
+        self.takes_back = not piped
         self.appends = self._kind != "parquet"
         framer = CsvFrames if self._kind == "csv" else ParquetFrames
         self._framers = {model.layout.name: framer() for model in run.models}
@@ -95,6 +93,8 @@ class FileSink(RowSink):
     def _frame(self, rows: Rows) -> pl.DataFrame:
         if self._kind == "jsonl":
             return self._selection.frame(rows, json_frame)
+        if self._settings.period:  # each period's rows bring keys of their own
+            return self._selection.table(rows, csv_frame if self._kind == "csv" else typed_frame)
         return self._selection.table(rows, lambda r, names: self._framers[r.layout.name](r, names))
 
     def write(self, rows: Rows) -> None:
@@ -130,40 +130,33 @@ class FinalRows(FileSink):
     def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
         super().__init__(settings, run)
         self.appends = False
-        self._due, self._rows_shown = 0.0, 0
+        self._refreshes = Refreshes(run)
 
     def start(self, state: State | None) -> None:
         self._selection.start(state)
         self._open(in_place=False)
 
     def tick(self) -> None:
-        used, start = self._run.status.total.used, time.monotonic()
-        if start < self._due or self._settings.to_standard_output:
+        if self._settings.to_standard_output:
             return
-        if self._rows_shown and not self._settings.path.exists():
+        if self._refreshes.rows_shown and not self._settings.path.exists():
             warn_of_rewriting(self._settings.path)
-        elif used == self._rows_shown:
-            return
-        if not self._run.endless:  # a pipe may still fail, and this file would look whole
-            return
-        despite_removal(self._refresh)
-        end = time.monotonic()
-        self._due, self._rows_shown = end + max(_REFRESH_SECONDS, 20 * (end - start)), used
+            self._refreshes.rows_shown = 0
+        self._refreshes.run(lambda finals: despite_removal(lambda: self._refresh(finals)))
 
-    def _refresh(self) -> None:
+    def _refresh(self, finals: Sequence[Rows]) -> bool:
         try:
-            self.finish([model.final() for model in self._run.models])
+            self.finish(finals)
             self.publish()
         finally:
             self.close()
             self._open(in_place=False)
+        return True
 
     def commit(self) -> State:
         return self._selection.state()
 
     def finish(self, finals: Sequence[Rows]) -> None:
-        for final in finals:
-            for start in range(0, len(final), _FINAL_ROWS_AT_ONCE):
-                part = final.take(slice(start, start + _FINAL_ROWS_AT_ONCE))
-                self._output.write(self._frame(part))
+        for part in filter(len, in_parts(finals)):
+            self._output.write(self._frame(part))
         super().finish(finals)

@@ -49,6 +49,10 @@ def inert(frame: pl.DataFrame, known_safe: Sequence[str] = ()) -> pl.DataFrame:
     return frame.rename(dict(zip(frame.columns, quoted(pl.Series(frame.columns)), strict=True)))
 
 
+def csv_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
+    return inert(rows.frame(columns))
+
+
 class CsvFrames:
     """Makes rows inert, looking at each source's name and each key only once."""
 

@@ -1,12 +1,14 @@
 """Which rows and columns a sink passes on, and their one shape where it takes several models."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
@@ -15,11 +17,23 @@ from stream_bayes.sinks.source_alerts import ALERT_COLUMNS, SourceAlert, with_al
 from stream_bayes.support.events import Event
 from stream_bayes.support.settings import Count, Names
 from stream_bayes.support.types import State
+from stream_bayes.support.units import seconds
 from stream_bayes.table.measures import ROBUST_MEASURES, check_columns, line_of
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.rows import MODEL, Layout, Rows
 
 Framer = Callable[[Rows, Sequence[str]], pl.DataFrame]
+_ROWS_AT_ONCE = 1 << 18
+_REFRESH_SECONDS = 5.0
+
+
+def _count_or_duration(every: object) -> int | str:
+    with contextlib.suppress(ValueError):
+        return TypeAdapter(Count).validate_python(every)
+    with contextlib.suppress(ValueError):
+        seconds(str(every))
+        return str(every)
+    raise ConfigError("should be a whole number of at least 1, or a duration such as 1m")
 
 
 class RowSinkSettings(SinkSettings):
@@ -31,7 +45,16 @@ class RowSinkSettings(SinkSettings):
     rows: Literal["all", "final", "alerts"] = Field(
         "all", description="Every row, the last of each key, or those where an alert fires."
     )
-    every: Count = Field(1, description="With `rows: all`, keep every n-th step of each key.")
+    every: Annotated[int | str, BeforeValidator(_count_or_duration)] = Field(
+        1,
+        description="With `rows: all`, keep every n-th step of each key or, for a duration such "
+        "as `1m`, its last row of each such period.",
+    )
+
+    @property
+    def period(self) -> float | None:
+        """In seconds, if `every` is a duration that applies."""
+        return seconds(self.every) if isinstance(self.every, str) and self.rows == "all" else None
 
     @property
     def shown(self) -> tuple[str, ...] | None:
@@ -93,7 +116,7 @@ class Selection:
             return rows.take(np.flatnonzero(chosen.to_numpy()))
         if settings.rows != "all":
             return rows.take(slice(0))
-        if settings.every == 1:
+        if settings.every == 1 or isinstance(settings.every, str):  # `periods` sees to a duration
             return rows
         steps = rows.measure("step") if rows.fused else rows.states[:, STEP]
         return rows.take(np.flatnonzero(steps.astype(np.int64) % settings.every == 0))
@@ -141,7 +164,37 @@ def _with_alerts(model: ModelInfo) -> ModelInfo:
     return replace(model, columns=columns, default_columns=default_columns)
 
 
+def in_parts(finals: Sequence[Rows]) -> Iterator[Rows]:
+    """At least one part for each model, so that its columns show."""
+    for final in finals:
+        for start in range(0, max(len(final), 1), _ROWS_AT_ONCE):
+            yield final.take(slice(start, start + _ROWS_AT_ONCE))
+
+
+class Refreshes:
+    """Has final rows written again on a live feed: every few seconds, or less often if many."""
+
+    def __init__(self, run: RunInfo) -> None:
+        self._run, self._due, self.rows_shown = run, 0.0, 0
+
+    def run(self, write: Callable[[Sequence[Rows]], bool]) -> None:
+        """`write` says whether it succeeded."""
+        used, start = self._run.status.total.used, time.monotonic()
+        # A pipe may still fail, and its output would look whole.
+        if start < self._due or used == self.rows_shown or not self._run.endless:
+            return
+        if write([model.final() for model in self._run.models]):
+            self.rows_shown = used
+        end = time.monotonic()
+        self._due = end + max(_REFRESH_SECONDS, 20 * (end - start))
+
+
 class RowSink(Sink):
+    # Whether the next run takes out the rows that were written after the last checkpoint.
+    takes_back = False
+    passes_rows = True  # False if it only shows the latest of each key
+    also_reads: tuple[str, ...] = ()  # measures that it needs besides its columns
+
     def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
         self._run, self._selection = run, Selection(settings, run)
         self._only_final = settings.rows == "final"
