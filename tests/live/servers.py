@@ -6,10 +6,12 @@ import logging
 import os
 import select
 import shutil
+import signal
 import socket
 import socketserver
 import ssl
 import subprocess
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -165,6 +167,50 @@ class Mosquitto(Server):
     def send(self, payloads, topic="events", retain=False, **options):
         messages = [(topic, payload, 1, retain) for payload in payloads]
         self._publish.multiple(messages, "127.0.0.1", self.port, **options)
+
+
+class Postgres(Server):
+    """It refuses to run as root, and pytest's folders are closed to other users."""
+
+    PASSWORD = "s3cret:p@ss/w%rd"
+
+    def __init__(self):
+        self._psycopg = library("psycopg")
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        self._programs = Path(found[-1] if found else program("initdb")).resolve().parent
+        super().__init__(tempfile.mkdtemp())
+        self.url = f"postgresql://bayes@127.0.0.1:{self.port}/postgres"
+        self._options = {"cwd": self.folder, "stdout": subprocess.DEVNULL}
+        if not os.geteuid():
+            self._options["user"] = "nobody"
+            shutil.chown(self.folder, "nobody")
+        (self.folder / "password").write_text(self.PASSWORD)
+        (self.folder / "password").chmod(0o644)
+        options = "data -U bayes --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
+        subprocess.run([self._programs / "initdb", *options.split()], check=True, **self._options)
+
+    def start(self):
+        # Without fsync it still outlasts its own crash, though not the machine's.
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        command = [self._programs / "postgres", *options]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._options)
+        wait_until(self._answers)
+
+    def _answers(self):
+        assert self.process.poll() is None, "the server did not start"
+        return self._psycopg.pq.PGconn.ping(self.url.encode()) == self._psycopg.pq.Ping.OK
+
+    def stop(self):
+        """As a crash: transactions are cut off, and the next start has to recover."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def connect(self):
+        return self._psycopg.connect(self.url, password=self.PASSWORD, autocommit=True)
 
 
 class MockKafka:
