@@ -16,16 +16,26 @@ def show(
         typer.Option(help="Write every key to a .csv, .jsonl or .parquet file, or `-`."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="Only this one of several models.")] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Only this key. Repeat it for each `by` column, or write `column=value`."
+        ),
+    ] = None,
 ) -> None:
     """Show the posteriors that a checkpoint or a saved state holds, also while a run goes on."""
     from stream_bayes.config.paths import refuse_overwriting
     from stream_bayes.pipeline.saved import final_rows, show_rows
     from stream_bayes.storage import archive
+    from stream_bayes.table.lookup import rows_of_key
 
     refuse_overwriting([state], [output] if output else [])
     saved = archive.load_saved(state)
     models = {model: archive.model_in(saved, model)} if model else archive.models_in(saved)
     finals = [final_rows(each, name) for name, each in models.items()]
+    if key:
+        found = zip(rows_of_key([rows for rows, _ in finals], key), finals, strict=True)
+        finals = [(rows, shown) for rows, (_, shown) in found if len(rows)]
     show_rows(finals, output, columns.replace(",", " ").split() if columns else None)
 
 
