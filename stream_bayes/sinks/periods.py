@@ -14,6 +14,7 @@ import polars as pl
 
 from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
 from stream_bayes.sinks.selection import RowSink, RowSinkSettings
+from stream_bayes.support.events import Event
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.support.units import SECONDS
 from stream_bayes.table.rows import Layout, Rows
@@ -165,6 +166,9 @@ class Periodic(Sink):
             if not periods.room:
                 self._pass_on(periods, periods.sweep())
 
+    def notify(self, event: Event) -> None:
+        self._sink.notify(event)
+
     def tick(self) -> None:
         if (start := time.monotonic()) >= self._sweep_at:
             for periods in self._open.values():
@@ -186,6 +190,7 @@ class Periodic(Sink):
         """The next run may add to an open period, so a checkpoint keeps it where that is of use."""
         keeps = self._run.checkpointed and (self._sink.takes_back or self._run.endless)
         self._end(lambda layout: not (keeps and layout.time))
+        self._sink.flush()
 
     def finish(self, finals: Sequence[Rows]) -> None:
         self._end(lambda _: self._sink.takes_back)
