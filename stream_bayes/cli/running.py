@@ -126,7 +126,9 @@ def fit(
     rows: Annotated[
         Text, option("Output", "`all`, or `final`: the default with --learn-prior.")
     ] = None,
-    every: Annotated[Text, option("Output", "Write every n-th step of each key.")] = None,
+    every: Annotated[
+        Text, option("Output", "Keep every n-th step, or a row a period: `1m`.")
+    ] = None,
     rejects: Annotated[Text, option("Output", "The file for skipped rows.")] = None,
     save: Annotated[Text, option("Output", "Save the final state in this file.")] = None,
     start_from: Annotated[Text, option("Output", "Begin with a saved state.")] = None,

@@ -10,6 +10,7 @@ from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink
+from stream_bayes.sinks.periods import opened
 from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.text import digest, redact
 from stream_bayes.support.types import State
@@ -138,7 +139,8 @@ class Plan:
         self.sinks: list[Sink] = []
         for sink in config.sinks:
             taken = [model for model in models if sink.takes(model.name)]
-            self.sinks.append(sink.open(replace(self.info, models=tuple(m.info for m in taken))))
+            info = replace(self.info, models=tuple(model.info for model in taken))
+            self.sinks.append(opened(sink, info, max(s.max_delay for s in sources.values())))
             for model in taken:
                 model.sinks.append(self.sinks[-1])
 

@@ -98,7 +98,7 @@ class Runner:
     def _sink_names(self) -> list[str]:
         names: list[str] = []
         for sink in self._config.sinks:
-            content = sink.model_dump(include={"type", "rows", "format"})
+            content = sink.model_dump(include={"type", "rows", "format", "table"})
             name = output_name(self._config, sink.outputs(), content)
             names.append(f"{name}.{sum(other.startswith(name) for other in names)}")
         return names

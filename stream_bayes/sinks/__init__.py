@@ -12,5 +12,6 @@ SINKS = Registry[SinkSettings](
     dashboard="dashboard:DashboardSettings",
     webhook="webhook:WebhookSettings",
     kafka="kafka:KafkaSinkSettings",
+    sql="sql:SqlSettings",
     redis="redis:RedisSinkSettings",
 )

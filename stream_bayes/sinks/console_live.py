@@ -14,6 +14,7 @@ _WORK_PER_TABLE = 20
 
 
 class TerminalConsole(Console, ViewSink):
+    passes_rows = False
     lasting = False  # a restart may send the output to a pipe
 
     def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:

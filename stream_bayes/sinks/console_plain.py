@@ -21,6 +21,8 @@ _BURST, _END_OF_BURST = 1000, 3  # more rows at once than anybody reads, and tho
 class Console(RowSink):
     """Ends with a table of each model's final posteriors."""
 
+    also_reads = ("mean", "variance", "lower", "upper")  # they decide how many decimals are shown
+
     def __init__(self, settings: RowSinkSettings, run: RunInfo, max_rows: int) -> None:
         RowSink.__init__(self, settings, run)
         self._settings, self._max_rows = settings, max_rows

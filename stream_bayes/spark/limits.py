@@ -53,7 +53,9 @@ def refuse_unsupported(config: Config) -> None:
             reasons.append(f"the {sink.type} sink: only file and console sinks are supported")
         elif isinstance(sink, FileSinkSettings) and sink.to_standard_output:
             reasons.append("a file sink to standard output: executors write to files")
-        elif isinstance(sink, ConsoleSettings) and sink.every > 1:
+        elif isinstance(sink, FileSinkSettings) and sink.period:
+            reasons.append("`every` as a duration: it needs one clock for all keys. Use a number")
+        elif isinstance(sink, ConsoleSettings) and sink.every != 1:
             reasons.append("the console's `every`: the rows stay on the executors. Use a file sink")
     if reasons:
         listed = "".join(f"\n- {reason}" for reason in reasons)
