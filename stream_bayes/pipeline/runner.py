@@ -84,8 +84,13 @@ class Runner:
             )
         if waiting or config.endless or not all(intake.feed.exhausted for intake in intakes):
             return
-        for name, model in self._plan.models.items():
-            counts = {source: since(earlier[name][source], c) for source, c in model.counts.items()}
+        added = {
+            name: {source: since(earlier[name][source], now) for source, now in m.counts.items()}
+            for name, m in self._plan.models.items()
+        }
+        if had_rows and any(c.used for counts in added.values() for c in counts.values()):
+            return  # a few more rows may well hold nothing for one of several models
+        for name, counts in added.items():
             new = sum(counts.values(), Counts())
             resumed = had_rows or (config.start_from and not new.filtered)
             if new.used or (resumed and not new.missing and not new.refused):
@@ -93,7 +98,7 @@ class Runner:
             if resumed:  # so that the next run does not fail at the same rows
                 self._commit()
             self._rejects.publish()
-            raise no_row_used(counts if new.read else model.counts, config.rejects, name)
+            raise no_row_used(counts if new.read else earlier[name], config.rejects, name)
 
     def _sink_names(self) -> list[str]:
         names: list[str] = []

@@ -64,11 +64,15 @@ def test_a_row_that_one_model_refuses_still_counts_in_the_others():
     assert pl.read_ndjson("o.rejects.jsonl")["line"].to_list() == [3, 5]
 
 
-def test_a_model_with_no_row_is_an_error():
+def test_a_model_that_has_never_had_a_row_is_an_error():
     Path("in.csv").write_text("a,b\n1,\n")
     models = {name: {"type": "normal_gamma", "value": name} for name in "ab"}
     with pytest.raises(InputError, match="no row was used by the model 'b'"):
         run({"sources": SOURCES, "models": models})
+    for text in ("a,b\n1,2\n", "a,b\n1,2\n3,\n"):
+        Path("in.csv").write_text(text)
+        result = run({"sources": SOURCES, "models": models, "checkpoint": "state"})
+    assert result.final()["n"].to_list() == [2, 1]
 
 
 def test_an_analysis_at_the_top_is_for_each_model_that_does_not_decline_it():
