@@ -36,9 +36,9 @@ class TerminalConsole(Console, ViewSink):
             now >= self._table_due
             and (news := (self._progress(), self._terminal.size)) != self._shown
         ):
-            start, final = time.thread_time(), self._run.models[0].final()
-            chosen = self._selection.columns(final.layout) if self._settings.columns else None
-            self._terminal.lay_out(self._scene(final), final, chosen)
+            start, layouts = time.thread_time(), [model.layout for model in self._run.models]
+            chosen = [self._settings.columns and self._selection.columns(own) for own in layouts]
+            self._terminal.lay_out(self._board().scenes, chosen)
             # The lesser of two costs, since a first use makes one an outlier.
             earlier, self._cost = self._cost, time.thread_time() - start
             self._shown, self._table_due = news, now + _WORK_PER_TABLE * min(earlier, self._cost)

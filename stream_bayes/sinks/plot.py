@@ -9,7 +9,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.viewing import DrawingSettings, DrawingSink
 from stream_bayes.support.settings import ConfigPath
-from stream_bayes.views.scene import Scene
+from stream_bayes.views.board import Board
 
 
 class PlotSettings(DrawingSettings):
@@ -32,7 +32,7 @@ class PlotSink(DrawingSink):
             )
         super().__init__(settings, run)
 
-    def _draw(self, scene: Scene, path: Path) -> None:
+    def _draw(self, board: Board, path: Path) -> None:
         from stream_bayes.views.figure import save_figure
 
-        save_figure(scene, path, self._kind, self._title)
+        save_figure(board, path, self._kind, self._title)

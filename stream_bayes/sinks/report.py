@@ -8,12 +8,11 @@ from pydantic import Field
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.viewing import DrawingSettings, DrawingSink
 from stream_bayes.support.settings import ConfigPath
-from stream_bayes.views.page import save_report
-from stream_bayes.views.scene import Scene
+from stream_bayes.views.board import Board
 
 
 class ReportSettings(DrawingSettings):
-    """Charts, key search, events, the audit in words and the counts of rows, in one page."""
+    """Open alerts, findings in words, charts and a table to search, in one page."""
 
     type: Literal["report"] = "report"
     path: ConfigPath = Field(description="The `.html` file to write.")
@@ -23,5 +22,7 @@ class ReportSettings(DrawingSettings):
 
 
 class ReportSink(DrawingSink):
-    def _draw(self, scene: Scene, path: Path) -> None:
-        save_report(scene, path, self._title)
+    def _draw(self, board: Board, path: Path) -> None:
+        from stream_bayes.views.report import save_report
+
+        save_report(board, path, self._title or self._run.title)

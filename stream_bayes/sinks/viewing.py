@@ -3,25 +3,28 @@
 import copy
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
 
+from stream_bayes.analysis.alerts import Alerts
 from stream_bayes.errors import OutputError
-from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
+from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
 from stream_bayes.support.files import Replacement, despite_removal, warn_of_rewriting, writing
 from stream_bayes.support.settings import ConfigPath, Seconds
-from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.views.board import Board
 from stream_bayes.views.recorder import ViewRecorder
-from stream_bayes.views.scene import Scene, Setting
+from stream_bayes.views.scene import RuleLine, Setting
 
 _WORK_PER_DRAWING = 20  # so that drawing takes about a twentieth of a live run's time at most
 _FIRST_DRAWING_SECONDS = 1.0
+# The `when` of the rules whose line belongs on a chart of the estimate.
+_ON_THE_ESTIMATE = (None, "mean", "lower", "upper", "robust_lower", "robust_upper")
 _drawing = ThreadPoolExecutor(1)  # one for all, since Matplotlib is not safe in two threads
 
 
@@ -38,9 +41,7 @@ class ViewSink(Sink):
 
     def __init__(self, run: RunInfo, truth: float | None = None) -> None:
         self._run, self._truth = run, truth
-        self._history = _History(
-            {m.layout.name: ViewRecorder(m.layout, fused="bias" in m.columns) for m in run.models}
-        )
+        self._history = _History({model.layout.name: recorder_for(model) for model in run.models})
         self.models = tuple(self._history.recorders)
         self._keeps = True
 
@@ -51,9 +52,7 @@ class ViewSink(Sink):
         stored = (state or {}).get("models", {})
         for model in self._run.models:
             if own := stored.get(model.stored_as):
-                names = own["summary"]["rules"]  # of alerts, perhaps with a variable spelled out
-                names[:] = [name if redact(name) in names else redact(name) for name in names]
-                self._history.recorders[model.layout.name].restore(own)
+                self._history.recorders[model.layout.name].restore(own, model.earlier_sources)
         self._history.version += 1
 
     def write(self, rows: Rows) -> None:
@@ -70,16 +69,52 @@ class ViewSink(Sink):
         recorders = self._history.recorders.items() if self._keeps else ()
         return {"models": {name: recorder.state() for name, recorder in recorders}}
 
-    def _progress(self) -> tuple[int, int]:
+    def _progress(self) -> Hashable:
         """Differs whenever there is something new to show."""
-        return self._history.version, self._run.status.total.read
+        status = self._run.status
+        health = tuple(own.state for own in status.health.copy().values())
+        return self._history.version, status.total.read, health
 
-    def _scene(self, final: Rows) -> Scene:
-        run, layout = self._run, final.layout
-        truths = run.truths if self._truth is None else {}
-        counts = copy.deepcopy(run.status.counts)
-        setting = Setting(layout.time, layout.time_kind, truths, self._truth, counts)
-        return self._history.recorders[layout.name].scene(final, setting)
+    def _board(self, finals: Sequence[Rows] | None = None) -> Board:
+        """Of these final rows, or else of the latest."""
+        run, recorders = self._run, self._history.recorders
+        common = Setting(
+            truths=run.truths if self._truth is None else {}, truth=self._truth, moving=not finals
+        )
+        finals = finals or [model.final() for model in run.models]
+        scenes = (
+            recorders[model.layout.name].scene(final, setting_of(model, common))
+            for model, final in zip(run.models, finals, strict=True)
+        )
+        status = replace(run.status, counts=copy.deepcopy(run.status.counts))
+        return Board(tuple(scenes), status)
+
+
+def recorder_for(model: ModelInfo) -> ViewRecorder:
+    return ViewRecorder(model.layout, fused="bias" in model.columns, alerts=_alerts_of(model))
+
+
+def setting_of(model: ModelInfo, common: Setting) -> Setting:
+    layout, alerts = model.layout, _alerts_of(model)
+    rules = alerts.rules if alerts else ()
+    lines = (
+        RuleLine(rule.line, "above" if rule.sign > 0 else "below", rule.source)
+        for rule in rules
+        if rule.when in _ON_THE_ESTIMATE
+    )
+    return replace(
+        common,
+        name=layout.name,
+        observed=layout.observed,
+        time=layout.time,
+        time_kind=layout.time_kind,
+        lines=tuple(dict.fromkeys(lines)),
+        passing=tuple(rule.title for rule in rules if not rule.lasts),
+    )
+
+
+def _alerts_of(model: ModelInfo) -> Alerts | None:
+    return next((stage for stage in model.stages.values() if isinstance(stage, Alerts)), None)
 
 
 def share_summary(sinks: Iterable[Sink]) -> None:
@@ -92,7 +127,9 @@ def share_summary(sinks: Iterable[Sink]) -> None:
 
 
 class ViewSettings(SinkSettings):
-    title: str | None = Field(None, description="A heading.")
+    title: str | None = Field(
+        None, description="A heading. A page has the names of the config and its file by default."
+    )
     truth: float | None = Field(
         None, description="The true value, drawn as a line. Synthetic sources bring their own."
     )
@@ -116,10 +153,11 @@ class DrawingSink(ViewSink):
         self._path, self._refresh, self._title = settings.path, settings.refresh, settings.title
         self._file: Replacement | None = None
         self._busy: Future[None] | None = None
-        self._due, self._shown, self._drawn = 0.0, (0, 0), False
+        self._shown: Hashable = None
+        self._due, self._drawn = 0.0, False
 
     @abstractmethod
-    def _draw(self, scene: Scene, path: Path) -> None: ...
+    def _draw(self, board: Board, path: Path) -> None: ...
 
     def start(self, state: State | None) -> None:
         super().start(state)
@@ -138,12 +176,12 @@ class DrawingSink(ViewSink):
             warn_of_rewriting(self._path)
         if gone or self._shown != self._progress():
             self._shown, start = self._progress(), time.monotonic()
-            scene = self._thinned_scene(self._run.models[0].final())
-            self._busy = _drawing.submit(self._redraw, scene, time.monotonic() - start)
+            board = self._thinned_board()
+            self._busy = _drawing.submit(self._redraw, board, time.monotonic() - start)
 
     def finish(self, finals: Sequence[Rows]) -> None:
         self._wait()
-        _drawing.submit(self._draft, self._thinned_scene(finals[0])).result()
+        _drawing.submit(self._draft, self._thinned_board(finals)).result()
 
     def publish(self) -> None:
         assert self._file
@@ -155,19 +193,20 @@ class DrawingSink(ViewSink):
         if self._file:
             self._file.discard()
 
-    def _thinned_scene(self, final: Rows) -> Scene:
-        self._history.recorders[final.layout.name].summary.thin()
-        return self._scene(final)
+    def _thinned_board(self, finals: Sequence[Rows] | None = None) -> Board:
+        for recorder in self._history.recorders.values():
+            recorder.summary.thin()
+        return self._board(finals)
 
-    def _draft(self, scene: Scene) -> None:
+    def _draft(self, board: Board) -> None:
         assert self._file
         with writing(self._path):
             self._file.make_folder()
-            self._draw(scene, self._file.draft)
+            self._draw(board, self._file.draft)
 
-    def _redraw(self, scene: Scene, cost: float) -> None:
+    def _redraw(self, board: Board, cost: float) -> None:
         def draw() -> None:
-            self._draft(scene)
+            self._draft(board)
             self.publish()
 
         start = time.thread_time()

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_bayes.families.base import Family
 from stream_bayes.rules.times import DAY
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.scene import Scene, parameters_of
 from stream_bayes.views.summary import Points
 
@@ -99,29 +99,46 @@ def densities(
     scene: Scene, trace: Points, most: int = _MOST_DENSITIES, points: int = 200
 ) -> list[Density]:
     """A few posteriors along a trace that has its intervals, the latest last."""
-    with np.errstate(invalid="ignore"):
-        trace = trace[
-            np.isfinite(trace["upper"] - trace["lower"]) & (trace["upper"] > trace["lower"])
-        ]
-    if len(trace) > most:
-        last = trace["step"][-1]
-        if size_axis([trace])[0] == "n":
-            wanted = np.geomspace(last, max(last / _DENSITY_SPAN, trace["step"][0], 3), most)
-        else:
-            wanted = np.linspace(last, 0, most, endpoint=False)
-        trace = trace[np.unique(np.searchsorted(trace["step"], wanted).clip(max=len(trace) - 1))]
-        widths = trace["upper"] - trace["lower"]
-        trace = trace[widths <= _VAGUEST * np.quantile(widths, 0.25)]
-    if not len(trace):
-        return []
-    if scene.family and not np.isnan(trace["p0"]).any():
-        shape = scene.family.shape.frozen(parameters_of(scene.family, trace))
-    else:
-        from scipy import stats
-
-        shape = stats.norm(trace["mean"], (trace["upper"] - trace["lower"]) / (2 * Z))
-    x, y = curve(shape, trace["lower"], trace["upper"], points)
+    trace = stages(trace, most)
+    x, y = shapes(scene, trace, points)
     return [Density(int(step), x[:, i], y[:, i]) for i, step in enumerate(trace["step"])]
+
+
+def has_density(points: Points) -> Flags:
+    with np.errstate(invalid="ignore"):
+        widths = points["upper"] - points["lower"]
+    return np.asarray(np.isfinite(widths) & (widths > 0))
+
+
+def stages(trace: Points, most: int = _MOST_DENSITIES) -> Points:
+    """The latest point and a few before it; or none, since no earlier one may pass for it."""
+    if not has_density(trace[-1:]).all():
+        return trace[:0]
+    trace = trace[has_density(trace)]
+    if len(trace) <= most:
+        return trace
+    last = trace["step"][-1]
+    if size_axis([trace])[0] == "n":
+        wanted = np.geomspace(last, max(last / _DENSITY_SPAN, trace["step"][0], 3), most)
+    else:
+        wanted = np.linspace(last, 0, most, endpoint=False)
+    earlier = np.searchsorted(trace["step"], wanted[1:]).clip(max=len(trace) - 1)
+    trace = trace[np.union1d(earlier, [len(trace) - 1])]
+    widths = trace["upper"] - trace["lower"]
+    return trace[widths <= max(_VAGUEST * np.quantile(widths, 0.25), widths[-1])]
+
+
+def shapes(scene: Scene, posteriors: Points, points: int) -> tuple[Floats, Floats]:
+    """The densities' x and y, with a column for each. A normal curve stands in where only the
+    interval is known."""
+    from scipy import stats
+
+    lower, upper = posteriors["lower"], posteriors["upper"]
+    x, y = curve(stats.norm(posteriors["mean"], (upper - lower) / (2 * Z)), lower, upper, points)
+    if scene.family and (known := ~np.isnan(posteriors["p0"])).any():
+        shape = scene.family.shape.frozen(parameters_of(scene.family, posteriors[known]))
+        x[:, known], y[:, known] = curve(shape, lower[known], upper[known], points)
+    return x, y
 
 
 def curve(shape: Any, lower: Any, upper: Any, points: int) -> tuple[Floats, Floats]:
@@ -149,10 +166,10 @@ def prior_density(family: Family, around: Range, points: int = 200) -> Density |
     return Density(0, *curve(shape, around[0] + quarter, around[1] - quarter, points))
 
 
-def prior_for(scene: Scene, curves: Sequence[Density], points: int = 200) -> Density | None:
-    if not scene.family or scene.setting.caveat or not curves:
+def prior_for(scene: Scene, around: Range, points: int = 200) -> Density | None:
+    if not scene.family or scene.setting.caveat:
         return None
-    return prior_density(scene.family, span_of(curves), points)
+    return prior_density(scene.family, around, points)
 
 
 def span_of(curves: Sequence[Density]) -> Range:

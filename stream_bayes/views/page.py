@@ -1,62 +1,57 @@
-"""The one page behind the report and the dashboard. Plotly's script comes from its package."""
+"""The one page behind the report and the dashboard. It holds all its scripts and styles."""
 
+import base64
+import functools
+import hashlib
 import html
-import itertools
-from collections.abc import Iterable
-from importlib.resources import files
+import json
 from pathlib import Path
 from string import Template
-from typing import TypeVar
 
 from stream_bayes.support.text import printable, redact
-from stream_bayes.views import page_data
-from stream_bayes.views.scene import COLOURS, Scene
 
-T = TypeVar("T")
-
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; base-uri 'none'"
-_MOST_ROWS, _ROW_BYTES = 20_000, 2_000_000
-_MOST_CHARTS, _CHART_BYTES = 300, 1_500_000
 _FOLDER = Path(__file__).with_name("web")
+_VENDOR = _FOLDER / "vendor"
+_LIBRARIES = ("echarts/echarts.common.min.js", "table-core/index.production.js")
+_PACKAGES = {
+    "preact": "preact/preact.mjs",
+    "preact/hooks": "preact/hooks.mjs",
+    "htm": "htm/htm.mjs",
+}
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
 
 
-def scripts() -> dict[str, Path]:
-    """In the order in which the page needs them."""
-    plotly = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
-    return {path.name: path for path in (plotly, _FOLDER / "charts.js", _FOLDER / "page.js")}
-
-
-def render(title: str | None, policy: str, script_elements: Iterable[str]) -> str:
+def render(title: str, data: str | None = None) -> str:
+    """`data` are a report's elements. A page without them asks its server."""
+    scripts, allowed = _scripts()
     return Template((_FOLDER / "page.html").read_text("utf-8")).substitute(
-        title=html.escape(printable(redact(title or "Posteriors"))),
-        policy=policy,
+        title=html.escape(printable(redact(title))),
+        policy=f"{_POLICY}; script-src {allowed}" + "; connect-src 'self'" * (data is None),
         style=(_FOLDER / "page.css").read_text("utf-8"),
-        scripts="\n".join(script_elements),
+        data=data or "",
+        scripts=scripts,
     )
 
 
-def save_report(scene: Scene, path: Path, title: str | None = None) -> None:
-    """The size is bounded: past the limits, the series that matter least are left out."""
-    places = scene.foremost(_MOST_ROWS)[0]
-    listing = page_data.listing(scene, places)
-    axes, charts = page_data.charts(scene, places[:_MOST_CHARTS])
-    data = page_data.overview(scene) | {
-        "counts": page_data.counts_of(scene.setting.counts),
-        "columns": listing["columns"],
-        "rows": _within(listing["rows"], _ROW_BYTES),
-        "axes": axes,
-        "charts": dict(_within(charts, _CHART_BYTES)),
-        "picked": page_data.identities(scene, places[: len(COLOURS)]),
+@functools.cache
+def _scripts() -> tuple[str, str]:
+    """The script elements, and the sources that a policy must allow for them.
+
+    A browser loads no module from a file, so an import map gives each one's text as its address.
+    """
+    modules = {name: _VENDOR / path for name, path in _PACKAGES.items()}
+    modules |= {f"#{path.stem}": path for path in sorted((_FOLDER / "modules").glob("*.js"))}
+    imports = {
+        name: f"data:text/javascript;base64,{base64.b64encode(path.read_bytes()).decode()}"
+        for name, path in modules.items()
     }
-    elements = [
-        f'<script id="data" type="application/json">{page_data.as_json(data)}</script>',
-        *(f"<script>{script.read_text('utf-8')}</script>" for script in scripts().values()),
+    scripts = [
+        ("importmap", json.dumps({"imports": imports})),
+        *(("text/javascript", (_VENDOR / path).read_text("utf-8")) for path in _LIBRARIES),
+        ("module", 'import "#main";'),
     ]
-    path.write_text(render(title, f"{POLICY}; script-src 'unsafe-inline'", elements), "utf-8")
-
-
-def _within(items: Iterable[T], size: int) -> list[T]:
-    items, measured = itertools.tee(items)
-    totals = itertools.accumulate(len(page_data.as_json(item)) for item in measured)
-    fitting = itertools.takewhile(size.__ge__, totals)
-    return [item for _, item in zip(fitting, items, strict=False)]
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for _, text in scripts)
+    return (
+        "\n".join(f'<script type="{kind}">{text}</script>' for kind, text in scripts),
+        " ".join(["data:", *(f"'sha256-{digest.decode()}'" for digest in digests)]),
+    )

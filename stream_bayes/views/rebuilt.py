@@ -1,14 +1,12 @@
 """A saved trajectory names no family, so its posteriors are rebuilt from what it does hold."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from stream_bayes.families import FAMILIES
+from stream_bayes.families.base import Family
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.curves import Z
-from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import PARAMETERS, Points
 
 _CANDIDATES = ("beta_binomial", "gamma_poisson", "normal_gamma")
@@ -16,9 +14,9 @@ _SAMPLE = 500
 _TOLERANCE = 0.01  # of an interval's width
 
 
-def rebuilt(scene: Scene, fused: Flags) -> Scene:
-    """Take the family whose shape, given each mean and variance, gives the saved intervals."""
-    history, latest = scene.history.points, scene.latest
+def rebuild(history: Points, latest: Points, fused: Flags) -> tuple[Family | None, str]:
+    """Fill in the points by the family whose shape, given each mean and variance, gives the saved
+    intervals. Returns it, and a sentence on what is approximate."""
     own = history[~fused[history["series"].astype(np.int64)]]
     sample = own[:: len(own) // _SAMPLE + 1]
     misfits = {name: _misfit(name, sample) for name in _CANDIDATES}
@@ -32,14 +30,11 @@ def rebuilt(scene: Scene, fused: Flags) -> Scene:
         for points in (history, latest):
             half = Z * np.sqrt(points["variance"])
             points["lower"], points["upper"] = points["mean"] - half, points["mean"] + half
-    if scene.names.columns[-1] == "category":
-        caveat += " Each category stands as of its own last row."
     for points in (history, latest) if known else ():
         usable = ~fused[points["series"].astype(np.int64)]
         for name, values in zip(PARAMETERS, _parameters(best, points), strict=False):
             points[name] = np.where(usable, values, np.nan)
-    family = FAMILIES[best].from_terms({}) if known else None
-    return replace(scene, family=family, setting=replace(scene.setting, caveat=caveat))
+    return FAMILIES[best].from_terms({}) if known else None, caveat
 
 
 def _parameters(family: str, points: Points) -> Floats:

@@ -1,11 +1,18 @@
 """Feeds a run's rows to the summary, and joins it with the latest posteriors."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import polars as pl
 
+from stream_bayes.analysis.alerts import Alerts
+from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.keys import KeyIndex
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.views.events import EventLog
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import PARAMETERS, Points, Summary, blank_points
 
@@ -32,10 +39,14 @@ def _texts(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
+def _places_in(kept: Ids, ids: Ids) -> Ids:
+    return np.where(np.isin(ids, kept), np.searchsorted(kept, ids), -1)
+
+
 class ViewRecorder:
-    def __init__(self, layout: Layout, *, fused: bool) -> None:
-        self.summary = Summary()
-        self._layout = layout
+    def __init__(self, layout: Layout, *, fused: bool, alerts: Alerts | None = None) -> None:
+        self.summary, self._log = Summary(), EventLog()
+        self._layout, self._alerts = layout, alerts
         self._per_key = len(layout.sources) + fused
         self._cells = KeyIndex()  # the series, where a key has several
 
@@ -45,40 +56,82 @@ class ViewRecorder:
             series = self._cells.ids(
                 pl.DataFrame({"slot": series, "category": _texts(rows.categories)})
             )
-        events = rows.extras.get("changed"), rows.extras.get("alert")
-        self.summary.add(series, rows.measure("mean"), *events, lambda at: points_of(rows.take(at)))
+
+        def describe(at: Ids) -> Points:
+            return points_of(rows.take(at))
+
+        def tell(at: Ids) -> dict[tuple[int, str], str]:
+            events = self._alerts.events(rows.take(at)) if self._alerts else []
+            return {(int(at[i]), e.rule): redact(e.words) for i, e in events if not e.ended}
+
+        self.summary.add(series, rows.measure("mean"), describe)
+        self._log = self._log.after(series, rows.extras, describe, tell)
 
     def retain(self, kept: Ids) -> None:
-        slots = (kept[:, None] * self._per_key + np.arange(self._per_key)).ravel()
-        if not len(self._cells):
-            self.summary.retain(slots)
-            return
-        cells = np.flatnonzero(np.isin(self._cells.keys["slot"].to_numpy(), slots))
-        pairs = self._cells.keys[cells]
-        self._cells.restore(pairs.with_columns(slot=np.searchsorted(slots, pairs["slot"])))
-        self.summary.retain(cells)
+        """Keep only these keys, given in order; the first gets id 0."""
+
+        def moved(slots: Ids) -> Ids:
+            keys, sources = np.divmod(slots, self._per_key)
+            keys = _places_in(kept, keys)
+            return np.where(keys < 0, -1, keys * self._per_key + sources)
+
+        self._move_slots(moved)
 
     def state(self) -> State:
-        return {"summary": self.summary.state(), "cells": self._cells.keys}
+        parts = {"summary": self.summary.state(), "log": self._log.state()}
+        return parts | {"cells": self._cells.keys, "per_key": self._per_key}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, sources: EarlierSources | None = None) -> None:
+        """`sources` are those that the state was stored with, if they may have changed."""
         self.summary.restore(state["summary"])
+        self._log = EventLog.from_state(state["log"])
         self._cells.restore(state["cells"])
+        per_key = state["per_key"]
+        earlier = list(sources.with_fused.ids[: self._per_key] if sources else range(per_key))
+        now = np.array([earlier.index(s) if s in earlier else -1 for s in range(per_key)])
+
+        def moved(slots: Ids) -> Ids:
+            keys, sources = np.divmod(slots, per_key)
+            return np.where(now[sources] < 0, -1, keys * self._per_key + now[sources])
+
+        if earlier != list(range(per_key)):
+            self._move_slots(moved)
+
+    def _move_slots(self, moved: Callable[[Ids], Ids]) -> None:
+        number_of = moved
+        if len(self._cells):
+            pairs = self._cells.keys.with_columns(slot=moved(self._cells.keys["slot"].to_numpy()))
+            self._cells.restore(pairs.remove(slot=-1))
+            number_of = partial(_places_in, np.flatnonzero(pairs["slot"] >= 0))
+        self.summary.renumber(number_of)
+        self._log = self._log.renumbered(number_of)
 
     def scene(self, final: Rows, setting: Setting) -> Scene:
-        latest, series = points_of(final), self._slots(final)
-        if final.categories is None:
-            latest["series"] = series
-        elif len(self._cells):
-            pairs = pl.DataFrame({"slot": series, "category": _texts(final.categories)})
-            cells = self._cells.keys.with_row_index()
-            found = pairs.join(cells, on=["slot", "category"], how="left", maintain_order="left")
-            latest["series"] = found["index"].to_numpy()
         names = final.frame([]).drop([self._layout.time] if self._layout.time else [], strict=False)
-        names = pl.DataFrame(map(_texts, names))
-        extras = pl.DataFrame(dict(final.extras))
-        history = self.summary.history()
-        return Scene(names, latest, extras, history, final.model.family, setting, final)
+        sizes, means = (column.cast(float).to_numpy() for column in final.columns(["n", "mean"]))
+        return Scene(
+            pl.DataFrame(_texts(column).fill_null("") for column in names),
+            self._known_series(final),
+            sizes,
+            means,
+            pl.DataFrame({n: column for n, column in final.extras.items() if n[0] != "_"}),
+            lambda places: points_of(final.take(places)),
+            self.summary.points,
+            self._log,
+            final.model.family,
+            setting,
+            final,
+        )
+
+    def _known_series(self, final: Rows) -> Ids:
+        if final.categories is None:
+            return self._slots(final)
+        if not len(self._cells):
+            return np.full(len(final), -1)
+        pairs = pl.DataFrame({"slot": self._slots(final), "category": _texts(final.categories)})
+        cells = self._cells.keys.with_row_index()
+        found = pairs.join(cells, on=["slot", "category"], how="left", maintain_order="left")
+        return found["index"].cast(pl.Int64).fill_null(-1).to_numpy()
 
     def _slots(self, rows: Rows) -> Ids:
         return rows.slots if self._per_key == 1 else rows.key_ids * self._per_key + rows.source_ids

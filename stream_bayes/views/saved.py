@@ -1,21 +1,25 @@
-"""A scene from a trajectory that a file sink wrote, read in bounded memory."""
+"""Scenes from a trajectory that a file sink wrote, read in bounded memory."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
+from stream_bayes.analysis.alerts import SEPARATOR
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.families import FAMILIES
 from stream_bayes.rules.times import TimeParser
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.keys import KeyIndex
-from stream_bayes.table.measures import DEFAULT_MEASURES, EXACT_MEASURES, measure_names
-from stream_bayes.table.rows import FUSED
-from stream_bayes.views.rebuilt import rebuilt
+from stream_bayes.table.measures import DEFAULT_MEASURES, EXACT_MEASURES, line_of, measure_names
+from stream_bayes.table.rows import FUSED, MODEL
+from stream_bayes.views.events import EventLog
+from stream_bayes.views.rebuilt import rebuild
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import POINT, Points, Summary, blank_points
 
@@ -27,30 +31,76 @@ _FIGURES = (
     *("prob_best", "lift", "lift_lower", "lift_upper", "expected_loss"),
 )
 _FLAGS = ("anomaly", "biased", "changed", "decided", "winner")
+_FACETS = ("category", "q")
+_FLAG_RULE = r"(^| )(anomaly|changed|decided|winner)$"
+_TEXTS = ("alert", "alert_ended")
 _NUMBERS = frozenset((*DEFAULT_MEASURES, *_FIGURES))
 
 
-def saved_scene(
-    header: Sequence[str], read: Reader, time: str | None, truth: float | None
-) -> Scene:
-    """`time` names the time column, is "" if there is none, and is None to let the rows tell."""
-    if "source" not in header[:1] or "mean" not in header:
+def saved_scenes(
+    headers: Sequence[Sequence[str]], read: Reader, time: str | None, truth: float | None
+) -> tuple[Scene, ...]:
+    """One for each model. JSON Lines have a header for each, and other formats one for all.
+    `time` names the time column, is "" if there is none, and is None to let the rows tell."""
+    named, header = list(headers[0][:2]) == [MODEL, "source"], [*itertools.chain(*headers)]
+    if "source" not in header[: 1 + named] or "mean" not in header:
         raise InputError(
             "this is not a trajectory: one starts with the column `source`, and has `mean`. "
             "A file sink or `stream-bayes fit --output` writes one."
         )
     measures = _NUMBERS.union(*(measure_names(FAMILIES[n].from_terms({})) for n in FAMILIES.names))
-    first = next(place for place, name in enumerate(header) if name in measures)
-    leading, rest = list(header[:first]), header[first:]
-    if time is None:
-        time = _time_column(leading, rest, read)
-    elif time and time not in leading[1:]:
+    measures |= {*_FLAGS, *_TEXTS, *filter(line_of, header)}
+    starts = (itertools.takewhile(lambda n: n not in measures, own[named:]) for own in headers)
+    leading = list(dict.fromkeys(itertools.chain(*starts)))
+    wanted = [name for name in (*DEFAULT_MEASURES, *_FIGURES, *_FLAGS, *_TEXTS) if name in header]
+    if time and time not in leading[1:]:
         raise InputError(f"the time cannot be {time!r}. {suggestion(time, leading[1:])}")
-    wanted = [name for name in rest if name in {*_NUMBERS, *_FLAGS, "alert"}]
-    gatherer = _Gatherer([name for name in leading if name != time], time, wanted)
-    for frame in read([*leading, *wanted], _NUMBERS.intersection(wanted)):
-        gatherer.add(frame)
-    return gatherer.scene(truth)
+    scenes = []
+    for model, own in (_leading_by_model(leading, read) if named else {"": leading}).items():
+        rows = partial(_rows_of, model, read) if named else read
+        its_time = _time_column(own, wanted, rows) if time is None else time * (time in own)
+        gatherer = _Gatherer([name for name in own if name != its_time], its_time, wanted)
+        for frame in rows([*own, *wanted], _NUMBERS.intersection(wanted)):
+            gatherer.add(frame)
+        scenes.append(gatherer.scene(model, truth))
+    if not scenes:
+        raise InputError("this trajectory has no rows")
+    return tuple(scenes)
+
+
+def with_unended_alerts(scene: Scene) -> Scene:
+    """Where the rules are not at hand, an alert counts as open until the log has its end."""
+    if not len(alerts := scene.events.filter(kind="alert")):
+        return scene
+    # A rule has no end if it is named for a flag, names a winner, or fires again with no end.
+    alerts = alerts.with_columns(won=scene.flags["winner"][alerts["place"].to_numpy()])
+    unending = pl.col("end_step").is_null() & (pl.col("won") | pl.col("again"))
+    is_news = pl.col("rule").str.contains(_FLAG_RULE) | unending.any().over("rule")
+    has_ended = pl.col("end_step").is_not_null().any().over("rule")
+    passing = alerts.filter(is_news & ~has_ended)["rule"].unique(maintain_order=True)
+    unended = alerts.filter("last").group_by("place").agg(pl.col("rule").str.join(SEPARATOR))
+    column = pl.Series("alert", dtype=pl.String).clear(len(scene))
+    extras = pl.DataFrame([*scene.extras, column.scatter(unended["place"], unended["rule"])])
+    return replace(scene, extras=extras, setting=replace(scene.setting, passing=tuple(passing)))
+
+
+def _leading_by_model(leading: list[str], read: Reader) -> dict[str, list[str]]:
+    """Several models' rows have the keys of them all. Each leaves the others' empty."""
+    used: dict[str, set[str]] = {}
+    for frame in read([MODEL, *leading], frozenset()):
+        filled = _texts(frame, [MODEL, *leading]).group_by(MODEL, maintain_order=True)
+        for model, *flags in filled.agg((pl.all() != "").any()).rows():
+            used.setdefault(model, {"source"}).update(itertools.compress(leading, flags))
+    leading = sorted(leading, key=_FACETS.__contains__)
+    return {model: [name for name in leading if name in own] for model, own in used.items()}
+
+
+def _rows_of(
+    model: str, read: Reader, columns: Sequence[str], numeric: frozenset[str]
+) -> Iterator[pl.DataFrame]:
+    for frame in read([MODEL, *columns], numeric):
+        if len(own := frame.filter(pl.col(MODEL).cast(pl.String) == model)):
+            yield own
 
 
 def _time_column(leading: list[str], rest: Sequence[str], read: Reader) -> str:
@@ -103,7 +153,7 @@ class _Gatherer:
     def __init__(self, keys: list[str], time: str, columns: list[str]) -> None:
         self._keys, self._time, self._columns = keys, time, columns
         self._index, self._times, self._summary = KeyIndex(), TimeParser(), Summary()
-        self._latest = KeyedArray(dtype=POINT)
+        self._latest, self._log = KeyedArray(dtype=POINT), EventLog()
         self._extras: list[pl.DataFrame] = []
 
     def add(self, frame: pl.DataFrame) -> None:
@@ -118,8 +168,8 @@ class _Gatherer:
         if values["step"].has_nulls():
             raise InputError("a row of this trajectory has no `step`")
         describe = partial(self._points, frame, values)
-        changed, alerts = (values.get_column(n, default=None) for n in ("changed", "alert"))
-        self._summary.add(series, values["mean"].to_numpy(), changed, alerts, describe)
+        self._summary.add(series, values["mean"].to_numpy(), describe)
+        self._log = self._log.after(series, values.to_dict(), describe)
 
         last = np.flatnonzero(pl.Series(series).is_last_distinct().to_numpy())
         latest[series[last]] = describe(last)
@@ -129,19 +179,27 @@ class _Gatherer:
             if sum(map(len, self._extras)) > 2 * len(self._index):
                 self._extras = [self._latest_extras()]
 
-    def scene(self, truth: float | None) -> Scene:
+    def scene(self, name: str, truth: float | None) -> Scene:
         if not len(self._index):
             raise InputError("this trajectory has no rows")
         self._summary.thin()
-        latest = self._latest.used
-        latest["series"] = np.arange(len(latest))
+        history, latest = self._summary.points, self._latest.used
+        latest["series"] = series = np.arange(len(latest))
         # A CSV has an apostrophe before any key that a spreadsheet would take for a formula.
         names = self._index.keys.select(pl.all().str.replace(r"^'([=+\-@\t\r])", "$1"))
+        family, caveat = rebuild(history, latest, fused=(names["source"] == FUSED).to_numpy())
+        if names.columns[-1] == "category":
+            caveat += " Each category stands as of its own last row."
         extras = self._latest_extras().drop("series") if self._extras else pl.DataFrame()
-        extras = extras.drop("alert", strict=False)  # a file does not say whether one still holds
-        setting = Setting(self._time or None, self._times.kind, truth=truth)
-        scene = Scene(names, latest, extras, self._summary.history(), None, setting)
-        return rebuilt(scene, fused=(names["source"] == FUSED).to_numpy())
+        extras = extras.drop(_TEXTS, strict=False)
+        extras = pl.DataFrame([column for column in extras if column.count()])
+        setting = Setting(
+            name, "", self._time or None, self._times.kind, truth=truth, caveat=caveat
+        )
+        figures = latest["n"], latest["mean"], extras, latest.take
+        scene = Scene(names, series, *figures, history, self._log, family, setting)
+        # Without that column, the file does not say which alerts still hold.
+        return with_unended_alerts(scene) if "alert_ended" in self._columns else scene
 
     def _points(self, frame: pl.DataFrame, values: pl.DataFrame, at: Ids) -> Points:
         points = blank_points(len(at))

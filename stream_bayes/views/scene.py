@@ -1,6 +1,6 @@
-"""All that a view can show at one moment, whether it comes from a run or from a saved file."""
+"""All that a view can show of one model at one moment, from a run or from a saved file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -10,45 +10,63 @@ import polars as pl
 
 from stream_bayes.families.base import Family
 from stream_bayes.special.shapes.base import TAIL
-from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.rows import Rows
-from stream_bayes.views.summary import PARAMETERS, History, Points
+from stream_bayes.views.events import EventLog, rules_in
+from stream_bayes.views.summary import PARAMETERS, Points
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _LONGEST_LABEL = 80
-_STILL_ROWS = 20
+_FEW = 20  # so few series keep their own order, whatever their sizes
+_EVENT_FLAGS = {"alerted": "alert", "anomaly": "anomaly", "changed": "change"}
+
+
+@dataclass(frozen=True)
+class RuleLine:
+    """Where an alert's rule watches the estimate."""
+
+    value: float
+    side: Literal["above", "below"]
+    source: str | None
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What is known of the run as a whole."""
+    """What is known of the model as a whole."""
 
+    name: str = ""  # under `models:`
+    observed: str = ""  # its `value`
     time: str | None = None
     time_kind: Literal["number", "moment"] | None = None
     truths: Mapping[str, float] = field(default_factory=dict)  # by source
     truth: float | None = None  # for the other sources
-    counts: Mapping[str, Counts] = field(default_factory=dict)
+    lines: tuple[RuleLine, ...] = ()
+    passing: tuple[str, ...] = ()  # the rules whose alerts are news, and have no end
+    moving: bool = False  # more rows are to come
     # Set where the prior is unknown and the posteriors' shapes were rebuilt: it says how.
     caveat: str = ""
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`names`, `latest` and `extras` have a row for each series. A series' place is its row."""
+    """The first five fields have a row for each series. A series' place is its row."""
 
     names: pl.DataFrame  # source, the keys and any category
-    latest: Points
+    series: Ids  # its number in `history` and `log`, or -1
+    sizes: Floats  # its `n`
+    means: Floats
     extras: pl.DataFrame  # the analyses' columns
-    history: History
+    latest: Callable[[Ids], Points]  # worked out only for the places that are shown
+    history: Points
+    log: EventLog
     family: Family | None
     setting: Setting
-    final: Rows | None = None  # unless it comes from a file
+    final: Rows | None = None  # unless it comes from a trajectory
 
     def __len__(self) -> int:
-        return len(self.latest)
+        return len(self.series)
 
     @property
     def quantity(self) -> str:
@@ -65,7 +83,7 @@ class Scene:
         )
 
     def labels(self, places: Ids) -> list[str]:
-        parts = self.names[places].select(self.names[name][places] for name in self.telling)
+        parts = pl.DataFrame([self.names[name][places] for name in self.telling])
         joined = (" / ".join(part or "(blank)" for part in row) for row in parts.rows())
         return [printable(label, _LONGEST_LABEL) for label in joined]
 
@@ -84,91 +102,97 @@ class Scene:
 
     def traces(self, places: Ids) -> list[Points]:
         """Each series' history up to its latest posterior, with no intervals yet."""
-        points, latest = self.history.points, self.latest[places]
-        owners = self._owners
-        points = points.compress(
-            np.isin(owners, latest["series"][latest["series"] >= 0].astype(int))
-        )
-        traces = []
-        for last in latest:
-            trace = points.compress(points["series"] == last["series"])
-            if not len(trace) or last["step"] != trace["step"][-1]:
-                trace = np.append(trace, last)
-            traces.append(trace)
-        return traces
+        points, ends = self.joined_traces(places)
+        return np.split(points, ends[:-1]) if len(places) else []
+
+    def joined_traces(self, places: Ids) -> tuple[Points, Ids]:
+        """The same in one array, and where each series ends in it. No place may be given twice."""
+        latest, turns = self.latest(places), np.arange(len(places))
+        owners = self._lookup(self.series[places])[self._owners]
+        at = np.flatnonzero(owners >= 0)
+        at = at[self.history["step"][at] != latest["step"][owners[at]]]
+        owners = np.concatenate([owners[at], turns])
+        points = np.concatenate([self.history.take(at), latest])
+        return points.take(np.argsort(owners, kind="stable")), np.cumsum(np.bincount(owners))
 
     @cached_property
-    def events(self) -> tuple[Points, Ids]:
-        """The change points and alerts, newest first, and their series' places."""
-        points = self.history.points
-        points = points[np.flatnonzero((points["changed"] > 0) | (points["alert"] >= 0))[::-1]]
-        if not len(points) or not len(self):
-            return points[:0], np.empty(0, np.int64)
-        order = np.argsort(self.latest["series"], kind="stable")
-        places = order.take(
-            np.searchsorted(self.latest["series"][order], points["series"]), mode="clip"
-        )
-        found = self.latest["series"][places] == points["series"]
-        return points[found], places[found]
+    def open_alerts(self) -> pl.DataFrame:
+        """The `place` and the `rule` of each episode that has not ended."""
+        names = self.extras.get_column("alert", default=pl.Series(dtype=pl.String))
+        alerts = rules_in(names).select(place=pl.col("row").cast(pl.Int64), rule="rule")
+        return alerts.remove(pl.col("rule").is_in(self.setting.passing))
+
+    @cached_property
+    def events(self) -> pl.DataFrame:
+        """The log's episodes, newest first, each with its `place` and whether it is `open`."""
+        events = self.log.episodes
+        places = self._lookup(self.series)[events["series"].to_numpy()] if len(events) else []
+        events = events.with_columns(place=pl.Series(places, dtype=pl.Int64)).remove(place=-1)
+        still = self.open_alerts.with_columns(open=True)
+        events = events.join(still, on=["place", "rule"], how="left", maintain_order="left")
+        return events.with_columns(open=pl.col("open").fill_null(False) & pl.col("last"))
+
+    def dated(self, events: pl.DataFrame) -> pl.DataFrame:
+        """With `began_time`, read off the history between the nearest rows that it has kept."""
+        steps, owners = events["began"].to_numpy(), events["place"].to_numpy()
+        times, places = np.full(len(events), np.nan), np.unique(owners[~np.isnan(steps)])
+        for place, trace in zip(places, self.traces(places), strict=True):
+            own = owners == place
+            times[own] = np.interp(steps[own], trace["step"], trace["time"])
+        return events.with_columns(pl.Series("began_time", times, nan_to_null=True))
 
     @cached_property
     def flags(self) -> dict[str, Flags]:
         """Which series each word applies to."""
-        points, places = self.events
-        words = ("alert", "biased", "winner", "alerted", "changed")
+        words = ("alert", "biased", "winner", *_EVENT_FLAGS)
         flags = {word: np.zeros(len(self), np.bool_) for word in words}
-        flags["alerted"][places[points["alert"] >= 0]] = True
-        flags["changed"][places[points["changed"] > 0]] = True
+        for word, kind in _EVENT_FLAGS.items():
+            flags[word][self.events.filter(kind=kind)["place"].to_numpy()] = True
         for word in {"biased", "winner"} & set(self.extras.columns):
             flags[word] = self.extras[word].fill_null(False).to_numpy()
-        if "alert" in self.extras.columns:  # a final row names the rules that still hold
-            flags["alert"] = self.extras["alert"].is_not_null().to_numpy()
-            flags["alerted"] &= ~flags["alert"]
+        flags["alert"][self.open_alerts["place"].to_numpy()] = True
+        flags["alerted"] &= ~flags["alert"]
         return flags
 
     def words(self, place: int) -> list[str]:
         return [word for word, flags in self.flags.items() if flags[place]]
 
-    def foremost(self, limit: int, search: str = "") -> tuple[Ids, int]:
-        """The places of the series that matter most among those that match, and how many match.
+    def foremost(self, limit: int, among: Ids | None = None) -> Ids:
+        """The places of the series that matter most.
 
         Open alerts come first, then verdicts, then events from the newest, then most data.
-        A few keep their own order, so that a live table holds still.
         """
-        places = self._matching(search) if search else np.arange(len(self))
-        return self.highest(places, limit), len(places)
+        places = np.arange(len(self)) if among is None else among
+        return highest(self._merits, places, limit)
 
-    def highest(self, places: Ids, limit: int) -> Ids:
-        few = len(places) <= min(limit, _STILL_ROWS)
-        return places if few else _highest(self._merits, places, limit)
+    def _lookup(self, series: Ids) -> Ids:
+        """By a series' number: where it is among these, or -1."""
+        found = np.full(max(self._series_count, self.series.max(initial=0) + 1) + 1, -1, np.int32)
+        found[series] = np.arange(len(series))
+        return found
+
+    @cached_property
+    def _series_count(self) -> int:
+        logged = self.log.episodes["series"].to_numpy()
+        return int(max(self._owners.max(initial=0), logged.max(initial=0))) + 1
 
     @cached_property
     def _owners(self) -> Ids:
-        return self.history.points["series"].astype(np.int64)
+        return self.history["series"].astype(np.int64)
 
     @cached_property
     def _merits(self) -> Floats:
-        sizes = np.nan_to_num(self.latest["n"])
+        sizes = np.nan_to_num(self.sizes)
         if self.names.columns[-1] == "category":
-            sizes = sizes * np.nan_to_num(self.latest["mean"])
-        # Sizes count only roughly. Ties go to the earlier series, whose history is the fuller,
-        # and a live table's rows don't swap places at every update.
-        merits: Floats = np.floor(np.log2(sizes / (sizes.max(initial=0) + 1) + 1e-300)) / 1000
-        _, places = self.events
+            sizes = sizes * np.nan_to_num(self.means)
+        merits: Floats = sizes / (sizes.max(initial=0) + 1) * (len(self) > _FEW)
+        if self.setting.moving:  # sizes count only roughly, so that rows don't keep swapping places
+            merits = np.frexp(merits + 1e-300)[1] / 1000
+        places = self.events["place"].to_numpy()
         np.maximum.at(merits, places, np.linspace(2, 1, len(places)))
         merits[self.flags["biased"] | self.flags["winner"]] += 4
         merits[self.flags["alert"]] += 8
         return merits
-
-    def _matching(self, search: str) -> Ids:
-        matches = np.ones(len(self), np.bool_)
-        for word in search.lower().split():
-            found = (
-                self.names[name].str.to_lowercase().str.contains(word, literal=True).to_numpy()
-                for name in self.telling
-            )
-            matches &= np.logical_or.reduce(list(found)) | (word == "/")
-        return np.flatnonzero(matches)
 
 
 def quantity_of(family: Family | None) -> str:
@@ -183,8 +207,8 @@ def parameters_of(family: Family, points: Points) -> Floats:
     return np.array([points[name] for name in PARAMETERS[: len(family.defaults)]])
 
 
-def _highest(merits: Floats, places: Ids, limit: int) -> Ids:
-    """Ties go to the earlier place."""
+def highest(merits: Floats, places: Ids, limit: int) -> Ids:
+    """The places with most merit, in order. Ties go to the earlier place."""
     merits = merits[places]
     if len(places) > limit:
         least = np.partition(merits, -limit)[-limit]

@@ -1,33 +1,34 @@
 """The dashboard's HTTP server, in a thread of its own. Every route only reads."""
 
 import asyncio
+import contextlib
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import TypeAdapter, ValidationError
 
-from stream_bayes.errors import OutputError
+from stream_bayes.errors import InputError, OutputError
 from stream_bayes.support.status import Status
 from stream_bayes.views import page, page_data
-from stream_bayes.views.metrics import Metrics
-from stream_bayes.views.page_data import Json
-from stream_bayes.views.scene import COLOURS, Scene
+from stream_bayes.views.board import Board
+from stream_bayes.views.findings import Json
+from stream_bayes.views.health import health_answer
+from stream_bayes.views.metrics import metrics_text
 from stream_bayes.views.snapshots import Snapshots
 
-_POLICY = f"{page.POLICY}; script-src 'self'; connect-src 'self'"
 _HEADERS = {
     "Cache-Control": "no-cache",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_MOST_ROWS = 100
-_STALLED_SECONDS = 60.0
+_KEY = TypeAdapter(list[str])
+_LONGEST_ADDRESS = 1 << 20  # it holds the ticked keys, which may be long
 
 
 class Server:
@@ -36,11 +37,13 @@ class Server:
         snapshots: Snapshots,
         status: Status,
         *,
-        title: str | None,
+        title: str,
         hosts: Iterable[str],
         most_series: int,
+        look_up: Callable[[Board, Sequence[str]], list[str]],
     ) -> None:
-        self._snapshots, self._status = snapshots, status
+        """`look_up` gives a key's rows, each as a JSON object."""
+        self._snapshots, self._status, self._look_up = snapshots, status, look_up
         self._title, self._most_series = title, most_series
         self._hosts = {_host_name(host) for host in ("localhost", "127.0.0.1", "::1", *hosts)}
         self._running: tuple[asyncio.AbstractEventLoop, web.AppRunner, threading.Thread] | None = (
@@ -53,10 +56,13 @@ class Server:
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/", self._page)
         app.router.add_get("/view", self._view)
+        app.router.add_get("/rows", self._rows)
+        app.router.add_get("/key", self._key)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._health)
-        app.router.add_get("/scripts/{name}", self._script)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.1, max_line_size=_LONGEST_ADDRESS
+        )
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, name="dashboard", daemon=True)
         thread.start()
@@ -93,41 +99,50 @@ class Server:
         return response
 
     async def _page(self, _: web.Request) -> web.Response:
-        scripts = (f'<script src="scripts/{name}"></script>' for name in page.scripts())
-        return web.Response(
-            text=page.render(self._title, _POLICY, scripts), content_type="text/html"
-        )
-
-    async def _script(self, request: web.Request) -> web.FileResponse:
-        if not (path := page.scripts().get(request.match_info["name"])):
-            raise web.HTTPNotFound
-        return web.FileResponse(path, headers={"Content-Type": "text/javascript; charset=utf-8"})
+        return web.Response(text=page.render(self._title), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
-        query = request.query
-        version, scene = await self._snapshots.fresh(query.get("seen", ""))
-        news: Json = {"version": version, "status": self._status_now()}
+        question, seen = _question_of(request), request.query.get("seen", "")
+        version, board = await self._snapshots.fresh(seen)
+        news: Json = {"version": version, "feed": self._feed()}
         with self._snapshots.counted():
-            if scene is not None and version != query.get("seen"):
-                news["view"] = _view_of(scene, query.get("search", ""), query.get("pick"))
+            if board and version != seen:
+                news["view"] = page_data.overview(board) | page_data.answer(board, question)
             return web.json_response(news, dumps=page_data.as_json)
 
+    async def _rows(self, request: web.Request) -> web.Response:
+        rows = page_data.all_rows(await self._board(), _question_of(request))
+        return web.json_response(rows.to_dict(as_series=False), dumps=page_data.as_json)
+
+    async def _key(self, request: web.Request) -> web.Response:
+        if not (typed := request.query.getall("key", [])):
+            return web.json_response({"error": "name a key, as in /key?key=checkout"}, status=400)
+        try:
+            rows = self._look_up(await self._board(), typed)
+        except InputError as error:
+            return web.json_response({"error": str(error)}, status=404)
+        return web.json_response(text=f"[{','.join(rows)}]\n")
+
     async def _metrics(self, _: web.Request) -> web.Response:
-        _version, scene = await self._snapshots.fresh()
-        text = generate_latest(Metrics(self._status, scene, self._most_series))
+        _version, board = await self._snapshots.fresh()
+        text = metrics_text(self._status, board.scenes if board else (), self._most_series)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _health(self, _: web.Request) -> web.Response:
-        if (idle := time.time() - self._status.active_at) > _STALLED_SECONDS:
-            return web.Response(status=503, text=f"stalled for {idle:.0f} s\n")
-        return web.Response(text="ok\n")
+        status, text = health_answer(self._status)
+        return web.Response(status=status, text=text)
 
-    def _status_now(self) -> Json:
+    async def _board(self) -> Board:
+        _version, board = await self._snapshots.fresh()
+        if not board:
+            raise web.HTTPServiceUnavailable(text="The run is still starting. Ask again.\n")
+        return board
+
+    def _feed(self) -> Json:
         status, now = self._status, time.time()
         self._readings.append((now, status.total.read))
         (then, before), (_, read) = self._readings[0], self._readings[-1]
-        return {
-            "counts": page_data.counts_of(status.counts),
+        return page_data.feed_of(status) | {
             "speed": (read - before) / (now - then) if now > then else 0,
             "lag": status.lag_seconds,
             "checkpointAge": status.checkpointed_at and now - status.checkpointed_at,
@@ -141,17 +156,24 @@ def _host_name(host: str) -> str:
     return (host.partition(":")[0] if host.count(":") == 1 else host).lower()
 
 
-def _view_of(scene: Scene, search: str, pick: str | None) -> Json:
-    listed, matching = scene.foremost(_MOST_ROWS, search)
-    picked = listed[: len(COLOURS)]
-    if pick is not None:
-        picked = page_data.places_of(scene, pick.split(",")[: len(COLOURS)])
-    axes, charts = page_data.charts(scene, picked)
-    return {
-        **page_data.overview(scene),
-        **page_data.listing(scene, listed),
-        "matching": matching,
-        "axes": axes,
-        "charts": dict(charts),
-        "picked": page_data.identities(scene, picked),
-    }
+def _question_of(request: web.Request) -> page_data.Question:
+    """It comes from a link that anyone may have edited, so what makes no sense is passed over."""
+    query = request.query
+    return page_data.Question(
+        model=query.get("model", ""),
+        search=query.get("search", ""),
+        sort=query.get("sort", ""),
+        page=_page_number(query.get("page", "")),
+        events=_page_number(query.get("events", "")),
+        picks=[_pick(text) for text in query.getall("pick", [])],
+    )
+
+
+def _page_number(text: str) -> int:
+    return int(text[:12]) if text.isdecimal() else 1
+
+
+def _pick(text: str) -> list[str]:
+    with contextlib.suppress(ValidationError):
+        return _KEY.validate_json(text)
+    return []

@@ -1,4 +1,4 @@
-"""Hands scenes from the run's thread to the server's. The run never waits for the server."""
+"""Hands boards from the run's thread to the server's. The run never waits for the server."""
 
 import asyncio
 import contextlib
@@ -6,26 +6,26 @@ import secrets
 import time
 from collections.abc import Callable, Hashable, Iterator
 
-from stream_bayes.views.scene import Scene
+from stream_bayes.views.board import Board
 
-_SHORTEST_SECONDS = 0.2  # between two scenes
-_WORK_PER_SCENE = 14  # so that making and serving scenes takes a fourteenth of the time at most
+_SHORTEST_SECONDS = 0.2  # between two boards
+_WORK_PER_BOARD = 14  # so that making and serving boards takes a fourteenth of the time at most
 _PATIENCE_SECONDS = 1.0
 
 
 class Snapshots:
-    """A scene is made only while somebody waits for one."""
+    """A board is made only while somebody waits for one."""
 
     def __init__(self, progress: Callable[[], Hashable]) -> None:
         self._progress = progress
-        self._latest: tuple[str, Hashable, Scene | None] = ("none", None, None)
+        self._latest: tuple[str, Hashable, Board | None] = ("none", None, None)
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._made_at, self._cost, self._usual_cost = 0.0, 0.0, 0.0
 
-    def offer(self, scene: Callable[[], Scene]) -> None:
-        """In the run's thread, at any moment when a scene can be made."""
+    def offer(self, board: Callable[[], Board]) -> None:
+        """In the run's thread, at any moment when a board can be made."""
         # The lesser of two costs, since a first use or a busy machine makes one an outlier.
-        rest = max(_SHORTEST_SECONDS, _WORK_PER_SCENE * min(self._cost, self._usual_cost))
+        rest = max(_SHORTEST_SECONDS, _WORK_PER_BOARD * min(self._cost, self._usual_cost))
         progress = self._progress()
         if (
             not self._waiting
@@ -35,12 +35,12 @@ class Snapshots:
             return
         self._made_at, self._cost, self._usual_cost = time.monotonic(), 0.0, self._cost
         with self.counted():
-            self._latest = (secrets.token_hex(6), progress, scene())
+            self._latest = (secrets.token_hex(6), progress, board())
         for event, loop in self._waiting.copy().items():
             loop.call_soon_threadsafe(event.set)
 
-    async def fresh(self, seen: str = "") -> tuple[str, Scene | None]:
-        """A version and its scene. Waits a little if the one at hand is stale, or already seen."""
+    async def fresh(self, seen: str = "") -> tuple[str, Board | None]:
+        """A version and its board. Waits a little if the one at hand is stale, or already seen."""
         event = asyncio.Event()
         self._waiting[event] = asyncio.get_running_loop()
         try:
@@ -49,12 +49,12 @@ class Snapshots:
                     await asyncio.wait_for(event.wait(), _PATIENCE_SECONDS)
         finally:
             del self._waiting[event]
-        version, _, scene = self._latest
-        return version, scene
+        version, _, board = self._latest
+        return version, board
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
-        """Work on a scene, which puts off the next one."""
+        """Work on a board, which puts off the next one."""
         start = time.thread_time()
         yield
         self._cost += time.thread_time() - start

@@ -1,18 +1,15 @@
-"""A bounded, thinned history of every series, which keeps spikes and change points.
+"""A bounded, thinned history of every series, which keeps spikes and the latest rows.
 
 A series is one source's posterior for one key, or for one of its categories. Its rows fall into
-buckets, and each bucket keeps its lowest mean, its highest mean and its first change point.
-Buckets are aligned powers of two that only ever merge, so what is kept in the end does not depend
-on where batches ended.
+buckets, and each bucket keeps its lowest and its highest mean. Buckets are aligned powers of two
+that only ever merge, so what is kept in the end does not depend on where batches ended.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.support.compiled import Kernel, jitable
@@ -20,28 +17,26 @@ from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 
 PARAMETERS = ("p0", "p1", "p2", "p3")
-_FIELDS = (
-    *("series", "position", "step", "time", "n", "mean", "variance", "lower", "upper"),
-    *(*PARAMETERS, "changed", "alert"),  # `alert` is a place in the list of rules' names
-)
-POINT = np.dtype([(name, np.float64) for name in _FIELDS])
+_FIELDS = ("series", "position", "step", "time", "n", "mean", "variance", "lower", "upper")
+POINT = np.dtype([(name, np.float64) for name in (*_FIELDS, *PARAMETERS)])
 Points: TypeAlias = NDArray[Any]  # of POINT, with NaN for what is absent or not worked out yet
 
 MOST_SERIES = 1 << 17  # later series keep only their events
-MOST_EVENTS = 2000  # of each kind; a change point also stays as its bucket's first
 _BUCKETS = 256  # for each of the first series, and for all while they are few
 _FIRST_SERIES = 32
 _SHARED_BUCKETS = 1 << 17  # split evenly among the series
 _BUSY_BUCKETS = 1 << 15  # split by their numbers of rows
+_RECENT = 128  # a bucket must lie this many times its own width before the latest row
+_SHARED_RECENT = 1 << 13  # in place of that for later series, split evenly
 _SLACK = 4096
 
 # What is known of each series' latest bucket, in one cache line.
-_COUNT, _END, _LOW, _HIGH, _LOW_AT, _HIGH_AT, _HAS_CHANGE, _OPEN_WIDTH = 0, 1, 2, 3, 4, 5, 6, 8
-_IS_LOW, _IS_HIGH, _IS_CHANGE = 1, 2, 4
+_COUNT, _END, _LOW, _HIGH, _LOW_AT, _HIGH_AT, _OPEN_WIDTH = 0, 1, 2, 3, 4, 5, 8
+_IS_LOW, _IS_HIGH = 1, 2
 
 
 def blank_points(count: int) -> Points:
-    return np.full(count * len(_FIELDS), np.nan).view(POINT)
+    return np.full(count * len(POINT), np.nan).view(POINT)
 
 
 @jitable
@@ -53,6 +48,9 @@ def _bucket_end(series: int, position: int, count: int, series_count: int, total
     # A posterior moves most at its start, so buckets there are narrower.
     while 4 * buckets >= _BUCKETS and width > 1 and 4 * width > position:
         width //= 2
+    recent = _RECENT if series < _FIRST_SERIES else min(_SHARED_RECENT // series_count, _RECENT)
+    while recent and width > 1 and (position | (width - 1)) + recent * width >= count:
+        width //= 2
     return (position | (width - 1)) + 1
 
 
@@ -60,7 +58,6 @@ def _mark_rows(
     opened: Floats,
     series: Ids,
     means: Floats,
-    changed: Flags,
     positions: Ids,
     counting: bool,
     base: int,
@@ -69,81 +66,56 @@ def _mark_rows(
 ) -> None:
     """Mark each row that leads its bucket. `base` numbers the first, so that one which it beats
     can be unmarked. If `counting`, these are new rows, and their positions are filled in."""
+    for i in range(len(series) if counting else 0):
+        if series[i] < len(opened):
+            positions[i] = int(opened[series[i], _COUNT])
+            opened[series[i], _COUNT] += 1.0
     for i in range(len(series)):
         s = series[i]
         if s >= len(opened):
             continue
-        if counting:
-            positions[i] = int(opened[s, _COUNT])
-            opened[s, _COUNT] += 1.0
         if positions[i] >= opened[s, _END]:
             count = int(opened[s, _COUNT])
             opened[s, _END] = _bucket_end(s, positions[i], count, len(opened), total)
-            opened[s, _LOW], opened[s, _HIGH], opened[s, _HAS_CHANGE] = math.inf, -math.inf, 0.0
+            opened[s, _LOW], opened[s, _HIGH] = math.inf, -math.inf
             opened[s, _LOW_AT] = opened[s, _HIGH_AT] = -1.0
         if means[i] < opened[s, _LOW]:
             if opened[s, _LOW_AT] >= base:
                 marks[int(opened[s, _LOW_AT]) - base] -= _IS_LOW
             opened[s, _LOW], opened[s, _LOW_AT] = means[i], base + i
             marks[i] += _IS_LOW
-        if means[i] > opened[s, _HIGH]:
+        if means[i] >= opened[s, _HIGH]:  # of equal rows the last, as the lowest is the first
             if opened[s, _HIGH_AT] >= base:
                 marks[int(opened[s, _HIGH_AT]) - base] -= _IS_HIGH
             opened[s, _HIGH], opened[s, _HIGH_AT] = means[i], base + i
             marks[i] += _IS_HIGH
-        if len(changed) and changed[i] and not opened[s, _HAS_CHANGE]:
-            opened[s, _HAS_CHANGE] = 1.0
-            marks[i] += _IS_CHANGE
 
 
 _mark = Kernel(_mark_rows)
-
-
-@dataclass(frozen=True)
-class History:
-    """A summary at one moment. It never changes, so any thread may read it."""
-
-    points: Points  # in order of arrival
-    rules: tuple[str, ...] = ()
 
 
 class Summary:
     def __init__(self) -> None:
         self._opened = KeyedArray(_OPEN_WIDTH)
         self._points = KeyedArray(dtype=POINT)
-        self._rules: list[str] = []
         self._total = 0
         self._thin_at = _SLACK
 
-    def add(
-        self,
-        series: Ids,
-        means: Floats,
-        changed: pl.Series | None,
-        alerts: pl.Series | None,
-        describe: Callable[[Ids], Points],
-    ) -> None:
+    @property
+    def points(self) -> Points:
+        """In order of arrival. They never change, so any thread may read them."""
+        return self._points.used
+
+    def add(self, series: Ids, means: Floats, describe: Callable[[Ids], Points]) -> None:
         """Take in a batch. `describe` is asked only about the rows that may be kept."""
         self._opened.grow(min(int(series.max(initial=-1)) + 1, MOST_SERIES))
-        changes = None if changed is None else changed.fill_null(False).to_numpy()
         positions, base = np.zeros(len(series), np.int64), self._total
         self._total += len(series)
-        wanted = self._leaders(self._opened.used, series, means, changes, positions, base)
-        if changes is not None:
-            wanted |= changes
-        if alerts is not None:
-            wanted |= alerts.is_not_null().to_numpy()
-        if not len(kept := np.flatnonzero(wanted)):
+        kept = np.flatnonzero(self._leaders(self._opened.used, series, means, positions, base))
+        if not len(kept):
             return
         points = describe(kept)
         points["series"], points["position"] = series[kept], positions[kept]
-        if changes is not None:
-            points["changed"][changes[kept]] = 1.0
-        if alerts is not None and alerts.count():
-            names = alerts[kept].cast(pl.String)
-            new = names.drop_nulls().unique(maintain_order=True)
-            self._rules += [name for name in new if name not in self._rules]
-            points["alert"] = names.cast(pl.Enum(self._rules)).to_physical().to_numpy()
         start = self._points.size
         self._points.grow(start + len(points))[start : start + len(points)] = points
         if self._points.size > self._thin_at:
@@ -154,48 +126,37 @@ class Summary:
         points, opened = self._points.used, np.zeros_like(self._opened.used)
         opened[:, _COUNT] = self._opened.used[:, _COUNT]
         series, positions = (points[name].astype(np.int64) for name in ("series", "position"))
-        kept = self._leaders(opened, series, points["mean"], points["changed"] > 0, positions)
-        for event in ("changed", "alert"):
-            kept[np.flatnonzero(~np.isnan(points[event]))[-MOST_EVENTS:]] = True
-        self._keep(points.compress(kept))
+        self._keep(points.compress(self._leaders(opened, series, points["mean"], positions)))
 
-    def history(self) -> History:
-        return History(self._points.used, tuple(self._rules))
-
-    def retain(self, kept: Ids) -> None:
-        """Keep only these series, given in order; the first becomes series 0."""
-        points = self._points.used
-        points = points.compress(np.isin(points["series"], kept))
-        points["series"] = np.searchsorted(kept, points["series"])
-        counts, known = np.zeros(len(kept)), kept < self._opened.size
-        counts[known] = self._opened.used[kept[known], _COUNT]
-        self._reopen(counts[:MOST_SERIES])
+    def renumber(self, number_of: Callable[[Ids], Ids]) -> None:
+        """Give each series a new number, and forget those that get -1."""
+        numbers = number_of(np.arange(self._opened.size))
+        numbers[numbers >= MOST_SERIES] = -1
+        owners = numbers[self._points.used["series"].astype(np.int64)]
+        points = self._points.used.compress(owners >= 0)
+        points["series"] = owners[owners >= 0]
+        counts = np.zeros(numbers.max(initial=-1) + 1)
+        counts[numbers[numbers >= 0]] = self._opened.used[numbers >= 0, _COUNT]
+        self._reopen(counts)
         self._keep(points)
 
     def state(self) -> State:
         return {
             "points": self._points.used.view(np.float64),
             "counts": self._opened.used[:, _COUNT].copy(),
-            "rules": list(self._rules),
             "total": self._total,
         }
 
     def restore(self, state: State) -> None:
-        self._rules, self._total = list(state["rules"]), state["total"]
+        self._total = state["total"]
         self._reopen(state["counts"])
         self._keep(state["points"].view(POINT))
 
     def _leaders(
-        self,
-        opened: Floats,
-        series: Ids,
-        means: Floats,
-        changed: Flags | None,
-        positions: Ids,
-        base: int | None = None,
+        self, opened: Floats, series: Ids, means: Floats, positions: Ids, base: int | None = None
     ) -> Flags:
         marks = np.zeros(len(series), np.uint8)
-        rows = (frozen(series, np.int64), frozen(means), frozen(changed, np.bool_), positions)
+        rows = (frozen(series, np.int64), frozen(means), positions)
         _mark.for_rows(len(series))(opened, *rows, base is not None, base or 0, self._total, marks)
         return marks > 0
 
@@ -205,7 +166,7 @@ class Summary:
         self._opened.restore(opened)
 
     def _keep(self, points: Points) -> None:
-        """In a new array, since a `History` may hold the old one."""
+        """In a new array, since a scene may hold the old one."""
         self._points = KeyedArray(dtype=POINT)
         self._points.rows, self._points.size = points, len(points)
         self._thin_at = 2 * len(points) + _SLACK

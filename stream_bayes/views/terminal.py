@@ -1,5 +1,6 @@
 """The table that updates in place while a live feed runs."""
 
+import itertools
 import sys
 import time
 from collections import deque
@@ -14,7 +15,7 @@ from rich.text import Text
 
 from stream_bayes.support.status import Status
 from stream_bayes.support.text import printable
-from stream_bayes.table.rows import Rows
+from stream_bayes.support.types import Ids
 from stream_bayes.views import table
 from stream_bayes.views.scene import Scene
 from stream_bayes.views.summary import Points
@@ -23,6 +24,7 @@ _BARS = "▁▂▃▄▅▆▇"  # a full block would touch the row above
 _TREND_WIDTH = 10
 _NARROWEST_KEY = 12
 _GAP = 2
+_OTHER_LINES = 4  # the footer, and room for messages
 _SPEED_SECONDS = 5.0
 
 
@@ -57,17 +59,23 @@ class Terminal:
     def size(self) -> tuple[int, int]:
         return self._console.size
 
-    def lay_out(self, scene: Scene, final: Rows, chosen: Sequence[str] | None) -> None:
-        """`chosen` are the user's own columns, if any."""
-        width, height = self.size
-        places, _ = scene.foremost(max(min(self._most_rows, height - 5), 1))
-        self._note = f"{len(places)} of {len(scene):,} shown" if len(places) < len(scene) else ""
-        if not len(places):
-            self._table = [Text("Waiting for rows.", "dim")]
-            return
+    def lay_out(self, scenes: Sequence[Scene], chosen: Sequence[Sequence[str] | None]) -> None:
+        """A table for each model that fits. `chosen` are the user's own columns of each, if any."""
+        total, named = sum(map(len, scenes)), bool(scenes[0].setting.name)
+        room = self.size[1] - _OTHER_LINES
+        counts = _shares(scenes, room, heading=1 + named, most=self._most_rows)
+        self._note = f"{sum(counts)} of {total:,} shown" if sum(counts) < total else ""
+        self._table = [] if total else [Text("Waiting for rows.", "dim")]
+        for scene, own, count in zip(scenes, chosen, counts, strict=True):
+            if count:
+                self._table += [Text(f"{printable(scene.setting.name)}:", "bold cyan")] * named
+                self._table += self._table_of(scene, scene.foremost(count), own)
+
+    def _table_of(self, scene: Scene, places: Ids, chosen: Sequence[str] | None) -> list[Text]:
+        assert scene.final is not None
         cells = table.cells_of(
             table.framed(
-                final.take(places), chosen or ("mean", "robust_lower", "robust_upper", "n")
+                scene.final.take(places), chosen or ("mean", "robust_lower", "robust_upper", "n")
             )
         )
         if chosen:
@@ -85,7 +93,7 @@ class Terminal:
         trends = _Column(["trend", *map(trend, traces)], style="cyan")
         flags = _Column(["flags", *(" ".join(scene.words(p)) for p in places)], style="bold yellow")
         columns += [trends] * bool(traces) + [flags] * any(flags.cells[1:])
-        self._table = _lines(_fitted(columns, width, spare=trends))
+        return _lines(_fitted(columns, self.size[0], spare=trends))
 
     def show(self) -> None:
         lines = [*self._table, Text(self._footer(), "dim")]
@@ -108,6 +116,18 @@ class Terminal:
         parts = [f"{total.read:,} rows", f"{speed:,.{int(0 < speed < 10)}f}/s"]
         parts += [f"{total.missing:,} missing", f"{total.refused:,} refused", self._note]
         return ", ".join(filter(None, parts))
+
+
+def _shares(scenes: Sequence[Scene], room: int, heading: int, most: int) -> list[int]:
+    """How many rows each model gets of these lines: one in turn, those with open alerts first."""
+    counts = [0] * len(scenes)
+    order = sorted(range(len(scenes)), key=lambda at: not len(scenes[at].open_alerts))
+    for turn, at in itertools.product(range(min(most, max(room, 1))), order):
+        lines = 1 if turn else 1 + heading
+        if counts[at] == turn < len(scenes[at]) and (lines <= room or not any(counts)):
+            counts[at] += 1
+            room -= lines
+    return counts
 
 
 def trend(trace: Points) -> str:

@@ -1,7 +1,9 @@
 from xml.etree import ElementTree
 
 import numpy as np
+import polars as pl
 import pytest
+from matplotlib import dates
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
@@ -9,14 +11,24 @@ from scipy import stats
 
 from stream_bayes import BetaBinomial, DirichletCategorical, Grid, NormalGamma, run
 from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.views.board import Board
 from stream_bayes.views.figure import draw
-from tests.views.support import TRICKY_KEYS, append, config_of, eventually, running, scene_of
+from tests.views.support import (
+    ERROR_RATE,
+    TRICKY_KEYS,
+    append,
+    config_of,
+    eventually,
+    running,
+    scene_of,
+    services,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def panels(scene):
-    return [ax for part in draw(scene).subfigs for ax in part.axes]
+    return [ax for part in draw(Board((scene,))).subfigs for ax in part.axes]
 
 
 def plot_to(path, **settings):
@@ -61,6 +73,38 @@ def test_a_spike_in_a_long_run_is_on_the_plot(tmp_path):
 def test_time_is_the_axis_only_when_rows_follow_it(tmp_path, days, label):
     scene = scene_of(tmp_path, {"day": days, "x": [1, 3, 2, 5]}, model={"time": "day"})
     assert panels(scene)[0].get_xlabel() == label
+
+
+def test_an_incident_has_its_line_its_start_and_the_latest_density(tmp_path):
+    table = pl.DataFrame(services(310)).filter(service="checkout").to_dict()
+    scene = scene_of(tmp_path, table, model=ERROR_RATE | {"window": 5})
+    means, _, densities = panels(scene)
+    legend = {text.get_text() for text in means.get_legend().texts}
+    assert {"alert", "alert's line", "change began"} <= legend
+    (change,) = (line for line in means.lines if line.get_marker() == "X")
+    assert list(change.get_xdata()) == [np.datetime64("2026-03-02T10:00")]
+    episode = means.collections[-1].get_paths()[0].vertices[:, 0]
+    assert episode.max() == pytest.approx(
+        dates.date2num(np.datetime64("2026-03-02T10:09")), abs=1e-6
+    )
+    x, y = densities.lines[-1].get_data()
+    assert x[y.argmax()] == pytest.approx(scene.means[0], abs=0.01)
+
+
+def test_every_model_has_its_panels(tmp_path):
+    config = config_of(tmp_path, services(20), plot_to(tmp_path / "a.svg"))
+    del config["model"]
+    run(
+        config
+        | {
+            "models": {
+                "failing": ERROR_RATE,
+                "size": {"type": "quantile", "q": 0.5, "value": "errors"},
+            }
+        }
+    )
+    shown = set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+    assert {"failing: posterior rate, for 6 of 12 series", "size: posterior 0.5 quantile"} <= shown
 
 
 def test_keys_and_titles_stay_text_among_a_thousand_keys(tmp_path):

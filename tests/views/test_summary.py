@@ -10,10 +10,18 @@ from hypothesis import strategies as st
 from stream_bayes import run
 from stream_bayes.views import summary as module
 from stream_bayes.views.summary import Summary, blank_points
-from tests.views.support import append, config_of, data_of, scene_of
+from tests.views.support import (
+    ERROR_RATE,
+    append,
+    config_of,
+    data_of,
+    report_to,
+    scene_of,
+    services,
+)
 
 
-def summarised(series, means, cuts=(), changed=None, alerts=None, *, restarting=False):
+def summarised(series, means, cuts=(), *, restarting=False):
     summary = Summary()
     for start, end in itertools.pairwise([0, *sorted(cuts), len(series)]):
 
@@ -22,13 +30,12 @@ def summarised(series, means, cuts=(), changed=None, alerts=None, *, restarting=
             points["mean"], points["step"] = means[start + at], start + at
             return points
 
-        events = (None if e is None else pl.Series(e)[start:end] for e in (changed, alerts))
-        summary.add(series[start:end], means[start:end], *events, describe)
+        summary.add(series[start:end], means[start:end], describe)
         if restarting:
             state, summary = summary.state(), Summary()
             summary.restore(state)
     summary.thin()
-    return summary.history()
+    return summary.points
 
 
 @given(st.integers(0, 99), st.sampled_from([1, 3, 700]), st.lists(st.integers(0, 30_000)))
@@ -36,39 +43,34 @@ def test_batches_and_restarts_change_nothing(seed, count, cuts):
     random = np.random.default_rng(seed)
     series = (random.random(30_000) ** 3 * count).astype(np.int64)
     means = random.normal(size=30_000).round(1)  # with ties
-    changed = random.random(30_000) < 0.1  # more than are kept
-    whole = summarised(series, means, changed=changed).points
-    parts = summarised(series, means, cuts, changed, restarting=seed % 2).points
-    assert whole.tobytes() == parts.tobytes()
+    whole = summarised(series, means)
+    assert whole.tobytes() == summarised(series, means, cuts, restarting=seed % 2).tobytes()
 
 
-def test_a_million_rows_keep_their_spikes_and_events_in_few_points():
+def test_a_million_rows_keep_their_spikes_and_the_latest_in_few_points():
     means = np.random.default_rng(0).normal(size=1_000_000)
     spikes = np.arange(7, 1_000_000, 50_000)
     means[spikes] = 100.0 * (-1) ** np.arange(len(spikes))
-    changed = np.arange(len(means)) == 654_321
-    alerts = pl.Series([None] * len(means), dtype=pl.String).scatter(123_456, "high")
-    cuts = range(0, len(means), 33_333)
-    history = summarised(np.zeros(len(means), np.int64), means, cuts, changed, alerts)
-    assert 256 < len(history.points) < 700
-    assert {*spikes, 0, 654_321, 123_456} <= set(history.points["step"])
-    assert history.rules == ("high",)
+    steps = summarised(np.zeros(len(means), np.int64), means, range(0, len(means), 33_333))["step"]
+    assert len(steps) < 4000
+    assert {*spikes, 0, *range(len(means) - 512, len(means))} <= set(steps)
+    ages = len(means) - steps[:-1]  # however far one zooms in on the end, there is detail
+    assert (np.diff(steps) <= np.maximum(ages / 64, 1)).all()
 
 
 def test_many_series_share_a_budget_and_a_late_busy_one_gets_detail():
     random = np.random.default_rng(0)
     series = np.concatenate([np.arange(1_000_000) % 50_000, np.full(500_000, 50_000)])
-    points = summarised(series, random.normal(size=len(series)), [400_000, 1_200_000]).points
+    points = summarised(series, random.normal(size=len(series)), [400_000, 1_200_000])
     kept = np.bincount(points["series"].astype(int))
     assert len(points) < 250_000
     assert kept.min() >= 2
     assert kept[50_000] > 400
 
 
-def test_series_past_the_limit_keep_only_their_events():
-    series = np.repeat([0, module.MOST_SERIES], 5)
-    points = summarised(series, np.arange(10.0), changed=np.arange(10) == 7).points
-    assert list(points["step"][points["series"] > 0]) == [7]
+def test_series_past_the_limit_keep_no_history():
+    points = summarised(np.repeat([0, module.MOST_SERIES], 5), np.arange(10.0))
+    assert list(points["step"]) == [0, 1, 2, 3, 4]
 
 
 def test_kept_points_are_the_trajectory_s_own(tmp_path):
@@ -79,7 +81,7 @@ def test_kept_points_are_the_trajectory_s_own(tmp_path):
     rows = pl.read_parquet(tmp_path / "rows.parquet").cast({"key": pl.String})
     for label, trace in zip(scene.labels([0, 1]), scene.traces(np.arange(2)), strict=True):
         own, trace = rows.filter(key=label), scene.bounded(trace)[1:]
-        assert len(trace) < len(own) / 3
+        assert len(trace) < len(own) / 2
         assert trace["step"][-1] == len(own)
         for name in ("n", "mean", "variance", "lower", "upper"):
             assert trace[name] == pytest.approx(own[name][trace["step"].astype(int) - 1].to_numpy())
@@ -111,3 +113,35 @@ def test_histories_follow_their_keys_when_others_expire(tmp_path, family):
     stays, new = scene.traces(np.arange(2))
     assert list(stays["step"]) == list(range(1, 41))
     assert list(new["step"]) == [1, 2]
+
+
+def test_a_model_that_is_added_leaves_the_others_their_history(tmp_path):
+    table, path = pl.DataFrame(services(330)), tmp_path / "report.html"
+    config = config_of(tmp_path, table[:3800].to_dict(), [report_to(path)])
+    del config["model"]
+    config |= {"checkpoint": str(tmp_path / "state")}
+    run(config | {"models": {"errors": ERROR_RATE}})
+    append(tmp_path, table[3800:].write_csv(include_header=False))
+    run(
+        config
+        | {"models": {"new": {"type": "normal_gamma", "value": "errors"}, "errors": ERROR_RATE}}
+    )
+    new, errors = data_of(path, 0), data_of(path, 1)
+    assert new["charts"][0]["history"]["step"] == list(range(1, 161))
+    assert errors["charts"][0]["history"]["step"] == list(range(1, 331))
+    assert [(event["kind"], event["open"]) for event in errors["events"]][:1] == [("alert", True)]
+
+
+@pytest.mark.parametrize("family", ["normal_gamma", "dirichlet_categorical"])
+def test_histories_follow_their_sources_when_those_change(tmp_path, family):
+    path, sizes = tmp_path / "report.html", {"gone": 3, "stays": 5, "new": 7}
+    for name, size in sizes.items():
+        pl.DataFrame({"key": ["a", "b"] * size, "x": 1}).write_csv(tmp_path / f"{name}.csv")
+    config = config_of(tmp_path, {"key": ["a"]}, [report_to(path)], model={"type": family})
+    for names in (["gone", "stays"], ["stays", "new"]):
+        sources = {name: {"type": "file", "path": str(tmp_path / f"{name}.csv")} for name in names}
+        run(config | {"sources": sources, "checkpoint": str(tmp_path / "state")})
+    data = data_of(path)
+    assert len(data["rows"]) == 4
+    for row, chart in zip(data["rows"], data["charts"], strict=True):
+        assert chart["history"]["step"] == list(range(1, sizes[row["key"][0]] + 1))

@@ -1,0 +1,97 @@
+"""What a page opens on: the open alerts, and in sentences what the analyses have found."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from stream_bayes.support.types import Ids
+from stream_bayes.views import listing, numbers
+from stream_bayes.views.scene import Scene
+
+Json: TypeAlias = dict[str, Any]
+
+_MOST_ALERTS = 50
+_MOST_FINDINGS = 50  # of each kind
+# For each kind of event: its topic, and the words for one, for several and for its start.
+_EVENT_WORDS = {
+    "alert": ("Earlier alert", "“{rule}”", "alerts", "fired"),
+    "anomaly": ("Anomaly", "an anomaly", "anomalies", "was seen"),
+    "change": ("Change", "a change", "changes", "began"),
+}
+
+
+def open_alerts(scene: Scene) -> list[Json]:
+    """The newest ones, each with its start and the estimate `now`. The table has all."""
+    if not len(scene.open_alerts):
+        return []
+    logged = scene.events.filter("open").select("place", "rule", "words", "step", "time")
+    # An episode that has outlived the log's memory has no start.
+    alerts = logged.join(
+        scene.open_alerts, on=["place", "rule"], how="right", maintain_order="left_right"
+    )
+    alerts = alerts.sort(pl.col("step").is_null(), maintain_order=True).head(_MOST_ALERTS)
+    rows = listing.rows_of(scene, alerts["place"].to_numpy()).to_dicts()
+    return [
+        alert | {"key": row["key"], "now": row}
+        for alert, row in zip(alerts.drop("place").to_dicts(), rows, strict=True)
+    ]
+
+
+def findings(scene: Scene) -> Iterator[Json]:
+    """Each has a `topic` and a `text`, and may have a `tone` and its series' `key`."""
+    if "bias" in scene.extras.columns:
+        yield from _audit(scene)
+    if "lift" in scene.extras.columns and len(scene):
+        yield from _comparison(scene)
+    yield from _latest_events(scene)
+
+
+def _latest_events(scene: Scene) -> Iterator[Json]:
+    """The page adds the `event`'s time to the text. Open alerts are told of already."""
+    closed = scene.events.remove("open")
+    for kind, (topic, one, several, verb) in _EVENT_WORDS.items():
+        if len(events := closed.filter(kind=kind)):
+            (event,) = listing.events_of(scene, events.head(1)).to_dicts()
+            among = f", the latest of {len(events):,} {several}," * (len(events) > 1)
+            text = f"{one.format_map(event)}{among} {verb} at"
+            yield {"topic": topic, "key": event["key"], "text": text, "event": event}
+
+
+def _foremost_rows(scene: Scene, places: Ids) -> Iterator[Json]:
+    """With the analyses' columns as they are."""
+    places = scene.foremost(_MOST_FINDINGS, places)
+    for place, key in zip(places.tolist(), listing.keys_of(scene, places).to_list(), strict=True):
+        yield scene.extras.row(place, named=True) | {"key": key, "n": scene.sizes[place]}
+
+
+def _audit(scene: Scene) -> Iterator[Json]:
+    from stream_bayes.analysis.audit import verdict
+
+    audited = np.flatnonzero(scene.extras["bias"].is_not_null())
+    for row in _foremost_rows(scene, audited):
+        tone = "grave" if row.get("biased") else ""
+        yield {"topic": "Audit", "tone": tone, "key": row["key"], "text": verdict(row)}
+    if (more := len(audited) - _MOST_FINDINGS) > 0:
+        yield {"topic": "Audit", "text": f"{more:,} more are in the table"}
+
+
+def _comparison(scene: Scene) -> Iterator[Json]:
+    """From the columns alone, as a saved trajectory or a model that forgets has no readout."""
+    arms = np.flatnonzero(scene.extras["lift"].is_not_null().to_numpy() | scene.flags["winner"])
+    for row in _foremost_rows(scene, arms):
+        lift, lower, upper = (row.get(name) for name in ("lift", "lift_lower", "lift_upper"))
+        said = []
+        if lift is not None and lower is not None and upper is not None:
+            scale, unit = (100, "%") if listing.lift_is_relative(scene) else (1, "")
+            lift, lower, upper = numbers.estimate(scale * lift, scale * lower, scale * upper)
+            said.append(f"a lift of {lift}{unit} over the control ({lower}{unit} to {upper}{unit})")
+        if row.get("decided") is not None:
+            lost = "another arm is the best" if row["decided"] else "no winner is decided yet"
+            said.append("it is the best, so the test can stop" if row.get("winner") else lost)
+        tone = "good" if row.get("winner") else ""
+        if said:
+            yield {"topic": "Comparison", "tone": tone, "key": row["key"], "text": "; ".join(said)}
+    if not len(arms):
+        yield {"topic": "Comparison", "text": "There is too little to compare yet"}

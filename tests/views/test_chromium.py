@@ -1,0 +1,37 @@
+"""The stories of every browser, and those that need a touch screen or a theme."""
+
+import numpy as np
+
+from tests.views.browsers import PHONE
+from tests.views.live_stories import *  # noqa: F403
+from tests.views.stories import *  # noqa: F403
+from tests.views.stories import CHARTED, ROW, option_of, ranges_of
+from tests.views.support import eventually
+
+BROWSER = "chromium"
+
+
+def test_a_finger_charts_a_row_and_zooms(browser, reports):
+    browser.use_screen(PHONE, touch=True)
+    browser.open(reports("open"))
+    browser.click(f"{ROW} .name", "payments")
+    assert browser.texts(CHARTED) == ["payments"]
+    assert browser.run("return document.querySelector('#history').getBoundingClientRect().top") > 0
+    first = ranges_of(browser)
+    browser.drag("#history .chart", 0.5, 0.9)
+    assert np.ptp(ranges_of(browser)[0]) < np.ptp(first[0]) / 1.5
+    browser.click("#reset")
+    assert ranges_of(browser) == first
+    browser.click("[aria-label='Compare auth']")
+    assert browser.texts("#side .label") == ["payments", "auth"]
+
+
+def test_the_page_and_its_charts_follow_the_system_s_theme(browser, reports):
+    def colours():
+        page = browser.run("return getComputedStyle(document.body).backgroundColor")
+        return page, option_of(browser, "#history")["xAxis"][0]["axisLabel"]["color"]
+
+    browser.open(reports("open"))
+    assert colours() == ("rgb(244, 245, 247)", "#565e69")
+    browser.use_screen(PHONE, dark=True)
+    eventually(lambda: colours() == ("rgb(17, 20, 24)", "#a3abb6"))
