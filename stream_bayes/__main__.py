@@ -1,4 +1,4 @@
-from stream_bayes.cli import main
+from stream_bayes.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

@@ -1,5 +1,6 @@
 """The `stream-bayes` command. Each command imports what it needs only when it runs."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -83,3 +84,15 @@ def main() -> None:
         except OSError:  # already reported, or the reader has seen enough, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         gc.freeze()  # spares the exit a walk over every object
+
+
+def program() -> None:
+    """`main` as a whole process. After a success it ends without freeing each module, which
+    would take a twentieth of a short run."""
+    atexit.register(os._exit, 0)  # the libraries register theirs later, and so those run first
+    try:
+        main()
+    except BaseException as ending:
+        if not isinstance(ending, SystemExit) or ending.code:
+            atexit.unregister(os._exit)
+        raise
