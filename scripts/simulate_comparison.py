@@ -1,10 +1,13 @@
-"""How often `decided` names a winner. Run: python -m scripts.simulate_comparison"""
+"""The error rates of a comparison. Run: python -m scripts.simulate_comparison [cdnow.csv.gz]"""
+
+import sys
 
 import numpy as np
 import polars as pl
 from scipy import signal
 
 from scripts.simulation import long_form, print_table, replay
+from stream_bayes import BetaBinomial, NormalGamma, PosteriorTable, read_out
 
 TESTS, LOOKS = 1000, 200
 RATE = {"type": "beta_binomial", "value": "x", "trials": "size"}
@@ -88,7 +91,150 @@ def simulate(case, tests=TESTS):
     return ever.drop("test").mean().row(0)
 
 
+def customers(count=2000, seed=0):
+    """Made-up purchases: many for a few customers, each of whom has a usual amount."""
+    g = np.random.default_rng(seed)
+    who = np.arange(count).repeat(g.negative_binomial(0.4, 0.15, count) + 1)
+    amounts = g.lognormal(3, 0.5, count)[who] * g.lognormal(0, 0.4, len(who))
+    days = g.integers(0, 546, len(who)).astype("m8[D]") + np.datetime64("1997-01-01")
+    return pl.DataFrame({"customer_id": who, "date": days, "dollar_value": amounts})
+
+
+ORDERS = {
+    "customer": lambda log: log.sort("customer_id", "date"),
+    "date": lambda log: log.sort("date", maintain_order=True),
+    "chance": lambda log: log.sample(fraction=1.0, shuffle=True, seed=0),
+}
+AMOUNT = {"type": "normal_gamma", "value": "dollar_value"}
+LARGE = {"type": "beta_binomial", "value": "dollar_value > 50"}
+UNIT = {"unit": "customer_id"}
+METRICS = {
+    "Amount of a purchase, without `unit`": AMOUNT,
+    "Amount of a purchase": AMOUNT | UNIT,
+    "Share of purchases above 50": LARGE | UNIT,
+    "Revenue per customer": AMOUNT | UNIT | {"aggregate": "sum"},
+    "Ever bought above 50": LARGE | UNIT | {"aggregate": "max"},
+    "Revenue per customer, with a covariate": AMOUNT
+    | UNIT
+    | {"aggregate": "sum", "covariate": "past"},
+}
+
+
+def with_past(log):
+    """The purchases from July 1997 on, each with what its customer had spent before."""
+    earlier = pl.col("date").cast(pl.Date) < pl.date(1997, 7, 1)
+    past = (pl.col("dollar_value") * earlier).sum().over("customer_id")
+    return log.with_columns(past=past).remove(earlier)
+
+
+def random_splits(log, metric, order, tests=TESTS):
+    """A/A tests of the log's customers. The shares in which an arm ever won, the anytime interval
+    ever left out 0, and the last interval of the lift did."""
+    model, g, found = METRICS[metric] | {"by": ["test", "arm"]}, np.random.default_rng(1), []
+    log = ORDERS[order](with_past(log) if "covariate" in model else log).drop("date")
+    who = log["customer_id"].to_numpy()
+    columns = ["decided", "anytime_lower", "anytime_upper", "lift_lower", "lift_upper"]
+    for start in range(0, tests, 20):
+        frame = pl.concat(
+            log.with_columns(test=test, arm=g.integers(0, 2, who.max() + 1)[who])
+            for test in range(start, min(start + 20, tests))
+        )
+        rows = replay(frame, model, columns, compare={"arms": "arm"})
+        found += [
+            rows.group_by("test").agg(
+                pl.col("decided").any(),
+                (pl.col("anytime_lower") * pl.col("anytime_upper") > 0).any(),
+                (pl.col("lift_lower") * pl.col("lift_upper") > 0).drop_nulls().last(),
+            )
+        ]
+    return pl.concat(found).drop("test").mean().row(0)
+
+
+def ever(condition, frame, model, tests, **settings):
+    """The share of tests in which the condition held on some row."""
+    model, columns = (
+        model | {"by": ["test", "arm"]},
+        sorted(set(condition.meta.root_names()) - {"arm"}),
+    )
+    rows = replay(frame, model, columns, compare={"arms": "arm"} | settings)
+    return rows.group_by("test").agg(held=condition.any())["held"].sum() / tests
+
+
+def beaten(rates, tests):
+    values = np.random.default_rng(1).binomial(100, rates, (LOOKS, tests, len(rates)))
+    return ever(pl.col("beats_control"), long_form(values, "test", "arm", size=100), RATE, tests)
+
+
+def missed(case, lift, tests):
+    model, draw = CASES[case]
+    values, sizes = draw(np.random.default_rng(1), (LOOKS, tests))
+    outside = (pl.col("anytime_lower") > lift) | (pl.col("anytime_upper") < lift)
+    return ever(outside, long_form(values, "test", "arm", size=sizes), model, tests)
+
+
+def mismatched(share, split, tests, rows=10_000):
+    g = np.random.default_rng(1)
+    frame = long_form(g.random((rows, tests)) < 0.1, "test", size=1)
+    frame = frame.with_columns(arm=(g.random(len(frame)) < share).astype(int))
+    return ever(pl.col("split_mismatch"), frame, RATE, tests, split=split)
+
+
+def endings(lift, tests, looks=40, rows=2000):
+    """Reads out three metrics after every so many rows for each arm, and acts on the first
+    conclusion. The shares of the tests that shipped, and that stopped."""
+    g, decisions = np.random.default_rng(1), []
+    for _ in range(tests):
+        tables = {name: PosteriorTable(BetaBinomial(), by="arm") for name in ("first", "second")}
+        tables["third"] = PosteriorTable(NormalGamma(), by="arm")
+        for _ in range(looks):
+            counts = [g.binomial(rows, rates) for rates in ([0.3, 0.3 * (1 + lift)], [0.4, 0.4])]
+            for name, pair in zip(("first", "second"), counts, strict=True):
+                for arm, count in enumerate(pair):
+                    tables[name].update(arm, count, trials=rows)
+            tables["third"].update_many(long_form(g.normal(5, 2, (rows, 2)), "arm"), "x")
+            if (decision := read_out(tables)[0].decision) != "go on":
+                break
+        decisions.append(decision)
+    return decisions.count("ship") / tests, decisions.count("stop") / tests
+
+
+PROMISES = {
+    "Some arm ever `beats_control`, of four equal to it": lambda n: beaten([0.05] * 5, n),
+    "Anytime interval ever misses a lift of 20% in a rate": lambda n: missed(
+        "5% against 6%, 100 trials a look", 0.2, n
+    ),
+    "Anytime interval ever misses a gap of 0.4 sd": lambda n: missed("Means 0.4 sd apart", 0.4, n),
+    "Ever `split_mismatch` in 10,000 rows, at 50% as intended": lambda n: mismatched(
+        0.5, "equal", n
+    ),
+    "The same at 10% as intended": lambda n: mismatched(0.1, {0: 9, 1: 1}, n),
+    "The same at 53% in place of 50%": lambda n: mismatched(0.53, "equal", n),
+}
+
+
+def percentages(shares):
+    return [f"{share:.1%}" for share in shares]
+
+
+def print_experiments(log, splits=300):
+    header = [
+        "Metric",
+        "Order",
+        "Ever `decided`",
+        "Anytime interval ever leaves out 0",
+        "Last lift leaves out 0",
+    ]
+    cases = [(metric, order) for metric in METRICS for order in ORDERS]
+    print_table(
+        header, ([*case, *percentages(random_splits(log, *case, splits))] for case in cases)
+    )
+    print_table(
+        ["Event", "Tests"], ([name, f"{share(TESTS):.1%}"] for name, share in PROMISES.items())
+    )
+    print_table(["Lift", "Ship", "Stop"], (percentages([x, *endings(x, 200)]) for x in (0, 0.05)))
+
+
 if __name__ == "__main__":
-    lines = ([case, *(f"{share:.1%}" for share in simulate(case))] for case in CASES)
     header = ["Arms", "Ever `decided`", "`prob_best` ever above 0.95", "Last lift leaves out 0"]
-    print_table(header, lines)
+    print_table(header, ([case, *percentages(simulate(case))] for case in CASES))
+    print_experiments(pl.read_csv(sys.argv[1]) if sys.argv[1:] else customers())

@@ -163,7 +163,10 @@ def _from_saved(
     for name in [name for name in models if name in stated | stored] or models:
         state, settings = models[name], (stored | stated).get(name, {}) | chosen
         stage = _stage(PosteriorTable.from_state(state["posteriors"]), settings)
-        if name in stored and CompareSettings(**settings) == CompareSettings(**stored[name]):
+        tuned = {key: value for key, value in settings.items() if key in CompareSettings.tunable}
+        if name in stored and CompareSettings(**settings) == CompareSettings(
+            **stored[name] | tuned
+        ):
             stage.restore(state["stages"]["compare"])
         state["analyses"] = {k: v for k, v in analyses[name].items() if k == "learn_prior"}
         compared.append((final_rows(state, name)[0], stage))

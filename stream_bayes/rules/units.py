@@ -16,25 +16,25 @@ from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Ids
 
 NO_UNIT_ID = 0
-_ODD = 0x2545F4914F6CDD1D
+_ODD, _ZERO = np.uint64(0x2545F4914F6CDD1D), np.uint64(ord("0"))
 _MOST_DIGITS = 18
-_ZERO = ord("0")
 _MISSING = ["NaN", *(case(w) for w in MISSING_WORDS for case in (str.lower, str.upper, str.title))]
 
 
-def _number_names(text: NDArray[np.uint8], lengths: Ids, numbers: Ids) -> None:
-    """A whole number stands for itself, as it does in a column of integers. Others are hashed."""
-    start = 0
+def _number_names(text: NDArray[np.uint8], lengths: Ids, numbers: NDArray[np.uint64]) -> None:
+    """A whole number stands for itself, as it does in a column of integers. Others are hashed.
+    The integers are unsigned, because compiled code assumes that signed ones never overflow."""
+    start, (one, ten, shift) = 0, (np.uint64(1), np.uint64(10), np.uint64(29))
     for row in range(len(lengths)):
         length = lengths[row]
         is_whole = 0 < length <= _MOST_DIGITS and (length == 1 or text[start] != _ZERO)
-        whole, hashed = np.int64(0), length
+        whole, hashed = np.uint64(0), np.uint64(length)
         for at in range(start, start + length):
-            code = np.int64(text[at])
-            is_whole &= _ZERO <= code < _ZERO + 10
-            whole = 10 * whole + code - _ZERO
-            hashed = (hashed + (hashed >> 29) + code) * _ODD
-        numbers[row] = whole + 1 if is_whole else hashed
+            digit = np.uint64(text[at]) - _ZERO
+            is_whole &= digit < ten
+            whole = ten * whole + digit
+            hashed = ((hashed ^ (hashed >> shift)) + np.uint64(text[at])) * _ODD
+        numbers[row] = whole + one if is_whole else hashed
         start += length
 
 
@@ -50,13 +50,13 @@ def unit_ids(column: pl.Series) -> Ids:
     ([True, True, False, False], 0)
     """
     if column.dtype.is_integer() and _is_short(column):
-        numbers = (column.cast(pl.Int64) + 1).fill_null(NO_UNIT_ID).to_numpy()
+        numbers = (column.cast(pl.Int64) + 1).fill_null(NO_UNIT_ID).to_numpy().view(np.uint64)
     else:
         names = to_keys(column)
         numbers = _numbers_of(names)
         numbers[names.is_in(_MISSING).to_numpy()] = NO_UNIT_ID
     scrambled = numbers * _ODD
-    return scrambled ^ (scrambled.view(np.uint64) >> np.uint64(32)).view(np.int64)
+    return (scrambled ^ (scrambled >> np.uint64(32))).view(np.int64)
 
 
 def _is_short(integers: pl.Series) -> bool:
@@ -64,10 +64,10 @@ def _is_short(integers: pl.Series) -> bool:
     return bool(ends[0] >= 0 and ends[1] < 10**_MOST_DIGITS)
 
 
-def _numbers_of(names: pl.Series) -> Ids:
+def _numbers_of(names: pl.Series) -> NDArray[np.uint64]:
     lengths = names.str.len_bytes().to_numpy().astype(np.int64)
     text = np.frombuffer(names.str.join().cast(pl.Binary).item(), np.uint8)
-    numbers = np.empty(len(names), np.int64)
+    numbers = np.empty(len(names), np.uint64)
     with np.errstate(over="ignore"):
         _NUMBER_NAMES.for_rows(len(names))(text, lengths, numbers)
     return numbers

@@ -14,6 +14,7 @@ from stream_bayes.analysis.comparison.arms import (
     COUNT,
     FIGURES,
     GROUP_WIDTH,
+    JUDGED_AMONG,
     MEAN,
     MISMATCH,
     PARAMS,
@@ -39,6 +40,7 @@ from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
 from stream_bayes.table.posteriors import PosteriorTable
+from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
 from stream_bayes.table.units.store import Units
 from stream_bayes.table.units.sums import UNITS
@@ -49,6 +51,7 @@ _MOST_NAMED = 5  # arms in one kind of message
 
 class CompareSettings(CompareOptions, StageSettings):
     title_in_messages, needs = "a comparison", (Averages,)
+    tunable = ("split", "margin", "refresh_sd")
 
     def open(self, posteriors: PosteriorTable, columns: Sequence[str]) -> "Comparison":
         return Comparison(self, posteriors)
@@ -254,14 +257,26 @@ class Comparison(Stage):
         return super().key_bytes + self._roster.key_bytes
 
     def retain(self, kept: Ids) -> None:
-        """Link the remaining arms anew. A winner that remains has still beaten the rest."""
-        winners = self.keyed["groups"].used[..., WINNER] - 1
-        winners = np.flatnonzero(np.isin(self._posteriors.slots_of(kept), winners))
+        self._relink(self.state(), self._posteriors.slots_of(kept))
+
+    def carry(self, state: State, earlier: EarlierSources) -> bool:
+        if self._arm_column is not None:  # each source's arms are compared among themselves
+            self._relink(state, earlier.slots(self._posteriors.key_count))
+        return self._arm_column is not None
+
+    def _relink(self, state: State, earlier_slots: Ids) -> None:
+        """Link the arms anew, in new slots. A winner that remains has still beaten the rest."""
         self.keyed = self._nothing_kept()
         self._roster.forget_keys()
-        arrays = self._kept()
+        arms, _, groups = arrays = self._kept()
         self._catch_up(self._posteriors.final(), arrays)
-        arrays[-1][self._roster.group_of[winners], WINNER] = winners + 1
+        winners = state["groups"][..., WINNER]
+        winners = np.flatnonzero(np.isin(earlier_slots, winners[winners > 0] - 1))
+        groups[self._roster.group_of[winners], WINNER] = winners + 1
+        earlier = state["arms"].reshape(-1, arms.shape[1])
+        known = np.flatnonzero(earlier_slots < len(earlier))
+        for place in (VERDICT, JUDGED_AMONG):
+            arms[known, place] = earlier[earlier_slots[known], place]
 
     def state(self) -> State:
         return super().state() | {"started": self._started}

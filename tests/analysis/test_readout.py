@@ -1,0 +1,162 @@
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from scripts import simulate_comparison
+from scripts.simulation import long_form
+from stream_bayes import BetaBinomial, NormalGamma, PosteriorTable, read_out, run
+from stream_bayes.cli import app
+from stream_bayes.errors import ConfigError
+from tests.pipeline.making import append, as_file, config
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rates(trials, **arms):
+    table = PosteriorTable(BetaBinomial(), by="arm")
+    for arm, rate in arms.items():
+        table.update(arm, rate * trials, trials=trials)
+    return table
+
+
+def one(metrics, **settings):
+    (readout,) = read_out(metrics, **settings)
+    return readout
+
+
+UP, FLAT = rates(1e6, old=0.1, new=0.11), rates(1e6, old=0.1, new=0.1)
+UNSURE = rates(1000, old=0.1, new=0.1)
+
+
+@pytest.mark.parametrize(
+    ("second", "best", "decision", "words"),
+    [
+        (FLAT, "highest", "ship", "Ship new: it is better on sales."),
+        (UP, "highest", "ship", "better on sales and errors."),
+        (UNSURE, "lowest", "ship", "better on sales, and at worst +"),
+        (UP, "lowest", "stop", "keep old: new is worse on errors, though better on sales."),
+    ],
+)
+def test_each_metric_has_its_direction(second, best, decision, words):
+    found = one({"sales": UP, "errors": second}, best={"errors": best})
+    assert (found.decision, found.arm) == (decision, "new" if decision == "ship" else None)
+    assert words in found.sentence
+    assert found.text.endswith(found.sentence)
+
+
+def test_equal_arms_end_once_the_margin_is_ruled_out():
+    found = one({"sales": FLAT})
+    assert found.decision == "stop"
+    assert (
+        f"no difference larger than {100 * found.effects[0].upper:.3g}% in sales" in found.sentence
+    )
+    assert one(FLAT, margin="1%").decision == one(FLAT, margin=0.01).decision == "go on"
+    assert one({"sales": FLAT, "errors": UNSURE}).decision == "go on"
+    # 5% of 99.9% would let the failures grow fifty-fold.
+    assert one(rates(1e5, old=0.999, new=0.9989)).decision == "go on"
+
+
+@pytest.mark.parametrize(("mean", "margin"), [(0, 0.05), (0.5, 0.025), (1000, 0.05)])
+def test_the_usual_margin_of_a_mean_heeds_its_noise(mean, margin):
+    table = PosteriorTable(NormalGamma(), by="arm")
+    table.update_many(long_form(np.random.default_rng(0).normal(mean, 1, (2000, 2)), "arm"), "x")
+    assert one(table).effects[0].margin == pytest.approx(margin, rel=0.1)
+    assert one(table, margin=0.3).decision == "stop"
+
+
+@pytest.mark.parametrize(("new", "ending"), [(0.11, "ship"), (0.09, "stop"), (0.1005, "stop")])
+def test_the_rows_to_come_are_about_those_that_it_takes(new, ending):
+    found = one(rates(3000, old=0.1, new=new))
+    more = int(found.sentence.split()[4].replace(",", "")) / 2
+    assert one(rates(3000 + 0.75 * more, old=0.1, new=new)).decision == found.decision == "go on"
+    assert one(rates(3000 + 1.33 * more, old=0.1, new=new)).decision == ending
+
+
+def test_the_metrics_share_the_error_rate():
+    narrow = rates(4000, old=0.05, new=0.0685)
+    assert one(narrow).decision == "ship"
+    found = one({"sales": narrow} | dict.fromkeys("abcd", UNSURE))
+    assert found.decision == "go on"
+    assert "verdict on sales" in found.warnings[0]
+
+
+def test_the_best_harmless_arm_ships():
+    sales = rates(1e6, old=0.1, a=0.11, b=0.12, c=0.13)
+    errors = rates(1e6, old=0.1, a=0.1, b=0.1, c=0.2)
+    found = one({"sales": sales, "errors": errors}, best={"errors": "lowest"})
+    assert found.sentence == "Ship b: it is better on sales; a also beats the control."
+
+
+def test_a_mismatch_is_said_first_and_nothing_ships():
+    found = one({"sales": UP, "errors": FLAT}, split={"old": 3, "new": 1})
+    assert (found.decision, found.arm) == ("mismatch", None)
+    assert found.text.startswith("Split mismatch in sales: old has 1,000,000 (50.0%, not 75.0%)")
+    assert "better" not in found.text
+
+
+def test_a_lead_that_has_faded_does_not_ship():
+    frame = pl.DataFrame({"key": ["old", "new"] * 2, "x": [100, 200, 1500, 1450]})
+    append("in.csv", frame.with_columns(n=pl.Series([1000, 1000, 9000, 9000])))
+    result = run(config({"type": "beta_binomial", "trials": "n"}, compare=True))
+    assert result.final()["winner"].any()
+    assert result.readouts()[0].decision == "go on"
+    assert "rests on an earlier look" in result.readouts()[0].text
+
+
+def test_acting_on_the_first_conclusion_rarely_ships_an_equal_arm():
+    shipped, stopped = simulate_comparison.endings(0.0, 20, rows=4000)
+    assert shipped <= 0.05 < 0.9 <= stopped
+    assert simulate_comparison.endings(0.05, 5, rows=4000)[0] >= 0.8
+
+
+def test_few_rows_one_arm_and_groups():
+    table = PosteriorTable(NormalGamma(), by=["shop", "arm"])
+    assert read_out(table, arms="arm") == []
+    for key in ("Xa", "Xb", "Ya", "Z\x1b", "Za"):
+        table.update(tuple(key), 1.0)
+    found = read_out(table, arms="arm")
+    assert [each.group for each in found] == ["shop X", "shop Z"]
+    assert "too few rows" in found[0].sentence
+    assert "\x1b" not in found[1].text
+    with pytest.raises(ConfigError, match="no metric is called 'sale'"):
+        read_out({"sales": UP}, best={"sale": "lowest"})
+
+
+def test_a_run_the_command_and_the_checkpoint_end_alike(capsys):
+    g, user = np.random.default_rng(0), np.arange(1200) % 400
+    frame = pl.DataFrame({"user": user, "arm": np.where(user % 2, "new", "old"), "past": user % 7})
+    append(
+        "in.csv",
+        frame.with_columns(spent=g.normal(9 + user % 2 + user % 7), wait=g.normal(5, 1, 1200)),
+    )
+    model = {"type": "normal_gamma", "by": "arm", "unit": "user"}
+    models = {
+        "spent": model | {"value": "spent", "aggregate": "sum", "covariate": "past"},
+        "wait": model | {"value": "wait", "compare": {"best": "lowest"}},
+        "overall": {"type": "normal_gamma", "value": "wait", "compare": False},
+    }
+    settings = {"sources": config()["sources"], "models": models, "compare": {"split": "equal"}}
+    (found,) = run(as_file(settings | {"checkpoint": "state"})).readouts()
+    assert found.sentence.startswith("Ship new: it is better on spent, and at worst +0.")
+    assert capsys.readouterr().out.endswith(found.text + "\n")
+
+    def printed(arguments):
+        done = CliRunner().invoke(app, arguments.split())
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    for given in ("run.yaml", "state"):
+        assert printed(f"compare {given}").endswith(found.text + "\n")
+    options = (
+        "--model normal_gamma --value spent --by arm --unit user --aggregate sum --covariate past"
+    )
+    printed(f"fit in.csv {options} --save spent.state")
+    for given in (f"in.csv {options}", "spent.state"):
+        assert f"new is better, {found.effects[0].change.split()[0]} (" in printed(
+            f"compare {given}"
+        )
+    assert "Split mismatch" in printed("compare state --split old=1,new=3")
