@@ -73,11 +73,12 @@ class Database(ABC):
     def marks(self, count: int) -> str:
         return ", ".join(f"{self.mark}{place + 1}" for place in range(count))
 
-    def provide(self, table: str, schema: dict[str, Any]) -> None:
+    def provide(self, table: str, schema: dict[str, Any], key: str = "") -> None:
         """Make the table, or add the columns that it lacks."""
         declared = {name: f"{quoted(name)} {self.types[kind]}" for name, kind in schema.items()}
         if not (present := self.columns(table)):
-            self.run(f"CREATE TABLE {quoted(table)} ({', '.join(declared.values())})")
+            parts = [*declared.values(), *[f"PRIMARY KEY ({quoted(key)})"] * bool(key)]
+            self.run(f"CREATE TABLE {quoted(table)} ({', '.join(parts)})")
         elif lacking := self._lacking(list(declared), present):
             for name in lacking:
                 self.run(f"ALTER TABLE {quoted(table)} ADD COLUMN {declared[name]}")
@@ -228,9 +229,7 @@ class Postgres(Database):
 
     def may_pass(self, error: Exception) -> bool:
         kinds = self._library.errors
-        # The last two come from another run that makes the same table at the same moment.
+        if isinstance(error, kinds.UniqueViolation):  # two made one table, or one line, at once
+            return (error.diag.table_name or "").startswith(("pg_", "stream_bayes_"))
         passing = (kinds.OperationalError, kinds.ReadOnlySqlTransaction, kinds.DuplicateTable)
-        at_once = (
-            isinstance(error, kinds.UniqueViolation) and error.diag.schema_name == "pg_catalog"
-        )
-        return isinstance(error, passing) or at_once
+        return isinstance(error, passing) and not isinstance(error, kinds.ProgramLimitExceeded)

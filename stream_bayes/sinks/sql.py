@@ -148,7 +148,7 @@ class StreamedSqlRows(SqlSink):
 
     def __init__(self, settings: SqlSettings, run: RunInfo) -> None:
         super().__init__(settings, run)
-        self._sent = 0
+        self._sent, self._has_table = 0, False
         self._uncovered: list[pl.DataFrame] = []  # by any checkpoint
         self._due = pl.DataFrame()
 
@@ -163,20 +163,25 @@ class StreamedSqlRows(SqlSink):
         self._uncovered.append(self._selection.table(rows))
         if not self._run.checkpointed:
             self._cover()
-            self.tick()
+            self._send_due()
         elif self._settings.rows == "alerts" or _size(self._uncovered) > _CHECKPOINT_BYTES:
             self._run.checkpoint_soon.set()
 
     def tick(self) -> None:
-        if len(self._due):
-            self._send(wait=not self._run.endless or _size([self._due]) > _MOST_WAITING_BYTES)
+        """Makes the table once the type of its time is known, though an alert may be days away."""
+        models = self._run.models
+        if not self._has_table and all(m.layout.time_kind or not m.layout.time for m in models):
+            self._has_table = True
+            if not len(self._due):
+                self._due = self._blank([models[0].final()])
+        self._send_due()
 
     def commit(self) -> State:
         self._cover()
         return super().commit() | {"sent": self._sent, "due": self._due}
 
     def committed(self) -> None:
-        self.tick()
+        self._send_due()
 
     def finish(self, finals: Sequence[Rows]) -> None:
         if not len(self._due):
@@ -187,6 +192,10 @@ class StreamedSqlRows(SqlSink):
         if self._uncovered:
             frames = [self._due] * bool(len(self._due)) + self._uncovered
             self._due, self._uncovered = pl.concat(frames, how="diagonal_relaxed"), []
+
+    def _send_due(self) -> None:
+        if self._due.width:
+            self._send(wait=not self._run.endless or _size([self._due]) > _MOST_WAITING_BYTES)
 
     def _send(self, provisional: Sequence[pl.DataFrame] = (), *, wait: bool = True) -> None:
         if self._transact(

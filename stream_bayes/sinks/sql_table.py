@@ -37,7 +37,7 @@ class SqlTable:
         self.writer = ""
 
     def check(self) -> None:
-        self._database.provide(LEDGER, _LEDGER_COLUMNS)
+        self._database.provide(LEDGER, _LEDGER_COLUMNS, key="writer")
 
     def append(
         self, frames: Iterable[pl.DataFrame], sent: int, provisional: Sequence[pl.DataFrame] = ()

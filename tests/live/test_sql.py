@@ -273,6 +273,15 @@ def test_a_live_run_refreshes_final_rows_and_outlasts_a_dropped_table(db, monkey
         wait_until(lambda: db.count() == 5 and db.rows("latest")["n"].sum() == 15)
 
 
+def test_a_live_table_of_alerts_is_there_before_the_first(sqlite):
+    append("in.csv", answers(10))
+    settings = config({"time": "day"}, sinks=[sqlite.sink(rows="alerts")], alerts=[{"above": 99}])
+    with running(followed(settings)):
+        wait_until(Path("m.db-wal").exists)
+        wait_until(lambda: "posteriors" in sqlite.rows("sqlite_master")["name"].to_list())
+    assert "alert" in sqlite.rows().columns
+
+
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg2"])
 def test_a_password_in_the_url_works_and_is_not_stored(postgres, server, scheme, caplog):
     caplog.set_level(logging.DEBUG, "stream_bayes")
