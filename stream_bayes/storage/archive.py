@@ -4,6 +4,7 @@
 Each array, frame or byte string in the tree is a member of its own, which the zip checksums.
 """
 
+import contextlib
 import io
 import json
 import zipfile
@@ -82,6 +83,13 @@ def load(file: Path | IO[bytes], *kinds: str) -> State:
 
         return format1.upgraded(state)
     return state
+
+
+def kind_of(path: Path) -> str | None:
+    """None if `load` would refuse the file."""
+    with contextlib.suppress(*_DAMAGE, TypeError), zipfile.ZipFile(path) as archive:
+        return str(json.loads(archive.read("state.json"))["kind"])
+    return None
 
 
 def load_saved(path: Path) -> State:

@@ -8,7 +8,7 @@ import pytest
 from river import bandit, checks
 from scipy import stats
 
-from stream_bayes import LinearThompson
+from stream_bayes import LinearThompson, load
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.estimators.steps import arms
 from stream_bayes.estimators.steps.least_squares import DIAGONAL, MEANS, WEIGHT
@@ -151,7 +151,7 @@ def test_it_goes_on_alike_after_a_pickle_or_a_save(rounds, tmp_path):
     policy, (contexts, _, rewards) = LinearThompson(half_life=200, seed=0), world(6, rounds=300)
     pulls(policy, contexts[:rounds], rewards[:rounds])
     policy.save(tmp_path / "state")
-    twins = [pickle.loads(pickle.dumps(policy)), LinearThompson.load(tmp_path / "state")]
+    twins = [pickle.loads(pickle.dumps(policy)), load(tmp_path / "state")]
     later = pulls(policy, contexts, rewards)
     for twin in twins:
         assert pulls(twin, contexts, rewards) == later and repr(twin) == repr(policy)
