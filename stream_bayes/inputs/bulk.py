@@ -37,7 +37,7 @@ _MARK_START = "\ufeff".encode()[0]
 _STEM = tuple(LABEL_STEM.encode())
 _STEP = WINDOW - len(_STEM) + 1  # so that the stem lies whole in some window
 _CASE_BIT = 0x20
-_LINES_WORTH_LOADING = 250_000  # of 100 bytes
+_LINES_WORTH_LOADING = 30_000  # of 100 bytes. For so many, the table loads Numba anyway.
 
 
 def split_lines(text: bytes, rules: RowRules, places: list[int]) -> "PolarsLines | ScannedLines":
