@@ -92,7 +92,7 @@ def whole_inputs(config: Config, resumed: State) -> list[Split]:
 
 
 def cut(config: Config, inputs: list[Split], size: int) -> list[Split]:
-    """Each split but a source's first guesses that times and units are as in its first rows."""
+    """Cut files into splits, which guess that times and units are as in the source's first rows."""
     splits: list[Split] = []
     for source, settings in config.sources.items():
         wholes, own = [each for each in inputs if each.source == source], list[Split]()
@@ -189,7 +189,7 @@ class Backfill:
         partitions: list[int],
         done: float,
     ) -> list[T]:
-        """Run one half of the work, and meanwhile show progress and listen for a stop."""
+        """Run the reading or the buckets, and meanwhile show progress and listen for a stop."""
         group = uuid.uuid4().hex
 
         def work() -> list[T]:

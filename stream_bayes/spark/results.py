@@ -171,7 +171,7 @@ class Results:
 
 def keep_earlier_columns(plan: Plan, ledger: State) -> None:
     """A file that was begun without the robust columns goes on without them. The ledger lists such
-    files. One that has outputs and no list is older than those columns, and so are its files."""
+    files as `exact_only`. A ledger of 0.1.0 has no such list, and all its files lack them."""
     config = plan.config
     files = {
         place: (output_name(config, [sink.path]), sink)

@@ -147,7 +147,7 @@ class Stream:
         writer = results.writeStream.foreachBatch(self._on_batch)
         writer = writer.option("checkpointLocation", f"file:{self._folder / 'query'}")
         trigger: State = {"processingTime": _TRIGGER} if config.live else {"availableNow": True}
-        # The query keeps this number for good. Several buckets to each evens out their hashes.
+        # Spark fixes the number of partitions for good. Several buckets in each even out the load.
         partitions = math.ceil(buckets / _BUCKETS_PER_CORE)
         before = spark.conf.get("spark.sql.shuffle.partitions")
         spark.conf.set("spark.sql.shuffle.partitions", partitions)

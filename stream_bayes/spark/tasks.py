@@ -54,7 +54,7 @@ _ROWS_AT_ONCE = 1 << 17
 
 
 def executor_sinks(config: Config) -> list[FileSinkSettings]:
-    """A stream's final rows are not among them: the driver writes those, as they fall due."""
+    """The file sinks that executors write. In a stream, the driver writes final rows."""
     files = [sink for sink in config.sinks if isinstance(sink, FileSinkSettings)]
     return [sink for sink in files if sink.rows != "final" or not streams(config)]
 
@@ -64,10 +64,10 @@ class Job:
     config: Config
     layout: Layout
     scratch: Path  # absolute, and on the shared file system
-    buckets: int  # reports travel as the parcels of one more
+    buckets: int  # the shuffle has one more, which carries the reports
     start_from: Path | None = None
     returns_rows: bool = False  # for the console, when they are few
-    final_columns: tuple[str, ...] = ()  # of the run's result, which no sink may be asking for
+    final_columns: tuple[str, ...] = ()  # for `RunResult.final`, even if no sink has them
 
     @property
     def summarises(self) -> bool:
@@ -86,7 +86,7 @@ class Job:
 
 @dataclass
 class Report:
-    """What reading one split found. Its line numbers count on from the split's own guess."""
+    """What reading one split found. Its line numbers start from a guess, which `Chain` mends."""
 
     split: Split
     counts: Counts = field(default_factory=Counts)
@@ -95,7 +95,7 @@ class Report:
     earliest: float = math.inf  # no row before the split may be later, given the `max_delay`
     refusals: Path | None = None
     warnings: list[str] = field(default_factory=list)
-    # Not raised here: whether it is the first, or a fault at all, depends on the splits before.
+    # The driver raises it, since an earlier split may have a fault too, or show this to be none.
     fault: InputError | ConfigError | Refusal | None = None
 
     def refused(self) -> Iterator[list[Refusal]]:
