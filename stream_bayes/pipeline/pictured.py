@@ -1,7 +1,7 @@
 """A saved state or a checkpoint as the views draw it."""
 
 from stream_bayes.pipeline.saved import stored_model
-from stream_bayes.sinks.viewing import recorder_for, setting_of
+from stream_bayes.sinks.viewing import readouts_of, recorder_for, setting_of
 from stream_bayes.storage import archive
 from stream_bayes.support.types import State
 from stream_bayes.views.board import Board
@@ -17,12 +17,12 @@ def board_of(state: State, truth: float | None) -> Board:
         for name, own in sink.get("models", {}).items()
         if "summary" in own
     }
-    scenes = []
-    for name, stored in archive.models_in(state).items():
-        model = stored_model(stored, name)
+    models = [stored_model(own, name) for name, own in archive.models_in(state).items()]
+    finals, scenes = [model.final() for model in models], []
+    for model, final in zip(models, finals, strict=True):
         recorder = recorder_for(model)
-        if name in histories:
-            recorder.restore(histories[name])
-        scene = recorder.scene(model.final(), setting_of(model, Setting(truth=truth)))
+        if model.layout.name in histories:
+            recorder.restore(histories[model.layout.name])
+        scene = recorder.scene(final, setting_of(model, Setting(truth=truth)))
         scenes.append(with_unended_alerts(scene))
-    return Board(tuple(scenes))
+    return Board(tuple(scenes), readouts=readouts_of(models, finals))

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -17,9 +18,12 @@ from stream_bayes.support.files import Replacement, despite_removal, warn_of_rew
 from stream_bayes.support.settings import ConfigPath, Seconds
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Layout, Rows
-from stream_bayes.views.board import Board
+from stream_bayes.views.board import MOST_FINDINGS, Board
 from stream_bayes.views.recorder import ViewRecorder
 from stream_bayes.views.scene import RuleLine, Setting
+
+if TYPE_CHECKING:
+    from stream_bayes.analysis.comparison.readout import Readout
 
 _WORK_PER_DRAWING = 20  # so that drawing takes about a twentieth of a live run's time at most
 _FIRST_DRAWING_SECONDS = 1.0
@@ -87,7 +91,7 @@ class ViewSink(Sink):
             for model, final in zip(run.models, finals, strict=True)
         )
         status = replace(run.status, counts=copy.deepcopy(run.status.counts))
-        return Board(tuple(scenes), status)
+        return Board(tuple(scenes), status, readouts_of(run.models, finals))
 
 
 def recorder_for(model: ModelInfo) -> ViewRecorder:
@@ -111,6 +115,15 @@ def setting_of(model: ModelInfo, common: Setting) -> Setting:
         lines=tuple(dict.fromkeys(lines)),
         passing=tuple(rule.title for rule in rules if not rule.lasts),
     )
+
+
+def readouts_of(models: Sequence[ModelInfo], finals: Sequence[Rows]) -> "list[Readout]":
+    """One more than a page shows, so that it can tell if there are others."""
+    if not any("decided" in final.extras for final in finals):
+        return []
+    from stream_bayes.analysis.comparison.readout import readouts
+
+    return readouts(zip(finals, (m.stages for m in models), strict=True), MOST_FINDINGS + 1)
 
 
 def _alerts_of(model: ModelInfo) -> Alerts | None:

@@ -6,14 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids
 from stream_bayes.views import listing, numbers
+from stream_bayes.views.board import MOST_FINDINGS, Board
 from stream_bayes.views.scene import Scene
 
 Json: TypeAlias = dict[str, Any]
 
 _MOST_ALERTS = 50
-_MOST_FINDINGS = 50  # of each kind
+_TONES = {"mismatch": "grave", "ship": "good"}  # of an experiment's decisions
 # For each kind of event: its topic, and the words for one, for several and for its start.
 _EVENT_WORDS = {
     "alert": ("Earlier alert", "“{rule}”", "alerts", "fired"),
@@ -39,13 +41,27 @@ def open_alerts(scene: Scene) -> list[Json]:
     ]
 
 
-def findings(scene: Scene) -> Iterator[Json]:
-    """Each has a `topic` and a `text`, and may have a `tone` and its series' `key`."""
-    if "bias" in scene.extras.columns:
-        yield from _audit(scene)
-    if "lift" in scene.extras.columns and len(scene):
-        yield from _comparison(scene)
-    yield from _latest_events(scene)
+def findings(board: Board) -> list[Json]:
+    """The gravest first. Each has a `topic` and a `text`. It may have a `tone`, `lines` that lead
+    up to the text, and the `model` and `key` that it is about."""
+    found = list(_experiment(board))
+    for model, scene in enumerate(board.scenes):
+        parts = [_latest_events(scene)]
+        if "bias" in scene.extras.columns:
+            parts.insert(0, _audit(scene))
+        if "lift" in scene.extras.columns and not (board.readouts and "decided" in scene.extras):
+            parts.insert(0, _comparison(scene))
+        found += (finding | {"model": model} for part in parts for finding in part)
+    return sorted(found, key=lambda finding: finding.get("tone") != "grave")
+
+
+def _experiment(board: Board) -> Iterator[Json]:
+    for readout in board.readouts[:MOST_FINDINGS]:
+        *lines, sentence = (line.strip() for line in redact(readout.text).split("\n"))
+        tone = _TONES.get(readout.decision, "")
+        yield {"topic": "Experiment", "tone": tone, "lines": lines, "text": sentence.rstrip(".")}
+    if len(board.readouts) > MOST_FINDINGS:
+        yield {"topic": "Experiment", "text": "The table has the other groups"}
 
 
 def _latest_events(scene: Scene) -> Iterator[Json]:
@@ -61,7 +77,7 @@ def _latest_events(scene: Scene) -> Iterator[Json]:
 
 def _foremost_rows(scene: Scene, places: Ids) -> Iterator[Json]:
     """With the analyses' columns as they are."""
-    places = scene.foremost(_MOST_FINDINGS, places)
+    places = scene.foremost(MOST_FINDINGS, places)
     for place, key in zip(places.tolist(), listing.keys_of(scene, places).to_list(), strict=True):
         yield scene.extras.row(place, named=True) | {"key": key, "n": scene.sizes[place]}
 
@@ -73,25 +89,29 @@ def _audit(scene: Scene) -> Iterator[Json]:
     for row in _foremost_rows(scene, audited):
         tone = "grave" if row.get("biased") else ""
         yield {"topic": "Audit", "tone": tone, "key": row["key"], "text": verdict(row)}
-    if (more := len(audited) - _MOST_FINDINGS) > 0:
+    if (more := len(audited) - MOST_FINDINGS) > 0:
         yield {"topic": "Audit", "text": f"{more:,} more are in the table"}
 
 
 def _comparison(scene: Scene) -> Iterator[Json]:
     """From the columns alone, as a saved trajectory or a model that forgets has no readout."""
     arms = np.flatnonzero(scene.extras["lift"].is_not_null().to_numpy() | scene.flags["winner"])
+    controls = set(scene.labels(np.flatnonzero(listing.controls(scene))[:2]))
+    control = f"the control, {controls.pop()}" if len(controls) == 1 else "its control"
     for row in _foremost_rows(scene, arms):
         lift, lower, upper = (row.get(name) for name in ("lift", "lift_lower", "lift_upper"))
         said = []
         if lift is not None and lower is not None and upper is not None:
             scale, unit = (100, "%") if listing.lift_is_relative(scene) else (1, "")
             lift, lower, upper = numbers.estimate(scale * lift, scale * lower, scale * upper)
-            said.append(f"a lift of {lift}{unit} over the control ({lower}{unit} to {upper}{unit})")
+            said.append(f"a lift of {lift}{unit} ({lower}{unit} to {upper}{unit}) over {control}")
         if row.get("decided") is not None:
             lost = "another arm is the best" if row["decided"] else "no winner is decided yet"
             said.append("it is the best, so the test can stop" if row.get("winner") else lost)
         tone = "good" if row.get("winner") else ""
         if said:
             yield {"topic": "Comparison", "tone": tone, "key": row["key"], "text": "; ".join(said)}
+    if (more := len(arms) - MOST_FINDINGS) > 0:
+        yield {"topic": "Comparison", "text": f"{more:,} more are in the table"}
     if not len(arms):
         yield {"topic": "Comparison", "text": "There is too little to compare yet"}

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from stream_bayes.support.types import Floats, Ids
+from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.rows import FUSED
 from stream_bayes.views.scene import Scene, highest
 
@@ -62,7 +62,8 @@ def rows_of(scene: Scene, places: Ids) -> pl.DataFrame:
     latest = scene.bounded(scene.latest(places))
     with np.errstate(invalid="ignore"):
         widths = latest["upper"] - latest["lower"]
-    flags = (pl.when(pl.Series(f[places])).then(pl.lit(word)) for word, f in scene.flags.items())
+    words = scene.flags | {"control": controls(scene)}
+    flags = (pl.when(pl.Series(f[places])).then(pl.lit(word)) for word, f in words.items())
     figures = {
         name: scene.extras[name][places].cast(float).to_numpy() for name in figures_of(scene)
     }
@@ -133,6 +134,13 @@ def events_of(scene: Scene, events: pl.DataFrame) -> pl.DataFrame:
     keys = keys_of(scene, events["place"].to_numpy())
     events = scene.dated(events).drop("series", "place", "last", "again").with_columns(keys)
     return events.with_columns(pl.when(cs.float().is_finite()).then(cs.float()))
+
+
+def controls(scene: Scene) -> Flags:
+    """The arms that take part in a comparison and have no lift, since it is measured from them."""
+    if not {"prob_best", "lift"} <= set(scene.extras.columns):
+        return np.zeros(len(scene), np.bool_)
+    return (scene.extras["prob_best"].is_not_null() & scene.extras["lift"].is_null()).to_numpy()
 
 
 def lift_is_relative(scene: Scene) -> bool:

@@ -45,7 +45,7 @@ def overview(board: Board) -> Json:
         "models": list(map(_model, board.scenes)),
         "first": board.first,
         "alerts": [a | {"model": at} for at, scene in scenes for a in findings.open_alerts(scene)],
-        "findings": [f | {"model": at} for at, scene in scenes for f in findings.findings(scene)],
+        "findings": findings.findings(board),
     }
 
 

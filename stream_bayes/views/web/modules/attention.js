@@ -42,14 +42,17 @@ function Alert({ view, alert, chart }) {
 }
 
 function Finding({ view, finding, chart }) {
-  const { topic, tone, text, event } = finding;
+  const { topic, tone, text, event, lines } = finding;
   const model = view.models[finding.model];
   const outcome = event?.kind === "alert" && outcomeOf(model, event);
   const when = event ? ` ${startOf(model, event)}${outcome ? `. ${outcome}` : ""}` : "";
   return html`<li>
     <span class="tag ${tone}">${topic}</span>
-    <span><${Subject} view=${view} about=${finding} chart=${chart} />
-      ${printable(text)}${when}.</span>
+    <span>
+      ${lines?.map((line) => html`<span class="line">${`${line} `}</span>`)}
+      ${model && html`<${Subject} view=${view} about=${finding} chart=${chart} />`}
+      <span class=${lines && "verdict"}>${printable(text)}${when}.</span>
+    </span>
   </li>`;
 }
 
