@@ -98,8 +98,8 @@ class OpenPeriods:
 
     def _held(self) -> pl.DataFrame:
         if len(self._frames) > 1:
-            held, layout = pl.concat(self._frames, how="diagonal_relaxed"), self.layout
-            group = filter(None, ("source", *layout.by, layout.model.facet, _PERIOD))
+            held = pl.concat(self._frames, how="diagonal_relaxed")
+            group = [name for name in (*self._leading, _PERIOD) if name != self.layout.time]
             self._frames = [held.filter(pl.struct(group).is_last_distinct()).rechunk()]
         return self._frames[0] if self._frames else pl.DataFrame()
 

@@ -122,6 +122,8 @@ class SqlTable:
             return None
         sources = sorted({name for layout in self._layouts for name in layout.source_names})
         clause = f"FROM {quoted(self._name)} WHERE source IN ({self._database.marks(len(sources))})"
+        if any("source" in layout.by for layout in self._layouts):  # a column names the sources
+            clause, sources = f"FROM {quoted(self._name)} WHERE source IS NOT NULL", []
         if MODEL in present and MODEL not in self._layouts[0].by:
             marks = ", ".join(f"{mark}{len(sources) + n + 1}" for n in range(len(models)))
             clause += f" AND {MODEL} " + (f"IN ({marks})" if models else "IS NULL")
