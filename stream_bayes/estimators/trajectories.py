@@ -133,7 +133,9 @@ def _trace(
     shown = _shown_categories(table, store, keys, rows) if isinstance(store, Categories) else None
     seconds = rows.times if model.depends_on_order else None
     leeway = None if seconds is None else Leeway().of(seconds, kind)
-    starts, each = deque(range(0, count, CACHED_ROWS)), model.rows_each
+    # The threads wait for each other at every chunk, so a long frame has longer ones.
+    length = min(max(count // 16, CACHED_ROWS), 4 * CACHED_ROWS)
+    starts, each = deque(range(0, count, length)), model.rows_each
     placing, taking = threading.Lock(), threading.Lock()
 
     def take(slots: Ids, part: Observed, chunk: slice, trace: Trace) -> None:
@@ -153,12 +155,10 @@ def _trace(
                     start = starts.popleft()
                 except IndexError:  # the other thread took the last, or failed
                     return
-                chunk = slice(start, start + CACHED_ROWS)
+                chunk = slice(start, start + length)
                 with _stopping_at(start, starts):
                     part = checked_rows(model.family, rows.part(chunk))
-                    slots = table.index.ids_of_rows(
-                        keys.slice(start, CACHED_ROWS), len(part.values)
-                    )
+                    slots = table.index.ids_of_rows(keys.slice(start, length), len(part.values))
                 turn.enter_context(taking)
             trace = room.first(len(slots) * each)
             with _stopping_at(start, starts):
@@ -170,7 +170,7 @@ def _trace(
         Measurer(model, trace.after, effects=trace.effects, odds=trace.odds).fill(columns)
 
     def work() -> None:
-        room = store.trace(min(count, CACHED_ROWS), out.keys())
+        room = store.trace(min(count, length), out.keys())
         while starts:
             step(room)
 

@@ -33,6 +33,7 @@ from stream_bayes.table.slots import Slots
 from stream_bayes.table.store import Latest, Store, Trace
 
 MOST_CATEGORIES = 1_000_000
+_FEWEST_FOR_A_GRID, _LARGEST_GRID = 4096, 1 << 21
 # A cell's entry: its slot and category, the slot's previous cell plus 1, its prior count, and 1 if
 # it is declared.
 SLOT, CATEGORY, PREVIOUS, PRIOR, DECLARED, _ENTRY_WIDTH = range(6)
@@ -159,6 +160,7 @@ class Categories(Store):
         self._scores = array.array("d")  # by category, for the design effect
         self._totals, self._counts = Slots(model), Slots(replace(model, timed=True))
         self._pairs = Numbering()
+        self._grid = np.empty((0, 0), np.int32)  # cells by slot and category: quicker than a hash
         self._entries, self._heads = KeyedArray(_ENTRY_WIDTH), KeyedArray(2)
 
     def value_of(self, name: str | None) -> float:
@@ -204,6 +206,19 @@ class Categories(Store):
 
     def cells_of(self, slots: Ids, categories: Ids) -> Ids:
         """New pairs get cells, which are numbered in the order of opening."""
+        height, width = (1 << int(ids.max(initial=0)).bit_length() for ids in (slots, categories))
+        shape = max(height, len(self._grid)), max(width, self._grid.shape[1])
+        if len(slots) < _FEWEST_FOR_A_GRID or shape[0] * shape[1] > _LARGEST_GRID:
+            return self._hashed_cells(slots, categories)
+        if shape != self._grid.shape:
+            self._grid = np.full(shape, -1, np.int32)
+        grid, places = self._grid.ravel(), slots * shape[1] + categories
+        cells = grid.take(places).astype(np.int64)
+        if len(new := np.flatnonzero(cells < 0)):
+            cells[new] = grid[places[new]] = self._hashed_cells(slots[new], categories[new])
+        return cells
+
+    def _hashed_cells(self, slots: Ids, categories: Ids) -> Ids:
         start = self._entries.size
         cells, new = self._pairs(hash_pairs(slots, categories))
         if len(new):

@@ -265,3 +265,17 @@ def test_categories_keep_their_type(by_row):
     for each in (table, load("codes.state")):
         assert each["a"].mean == alone.mean
         assert each.to_frame("mean").rows() == [("a", *item) for item in alone.mean.items()]
+
+
+def test_long_batches_of_categories_count_as_a_group_by_does():
+    generator, table = np.random.default_rng(0), PosteriorTable(DirichletCategorical(), by="key")
+    parts = [
+        pl.DataFrame({"key": generator.integers(keys, size=5000)}).with_columns(
+            x=generator.integers(kinds, size=5000)
+        )
+        for keys, kinds in [(5, 2), (5, 2), (40, 9)]
+    ]
+    for part in parts:
+        table.update_many(part, "x")
+    expected = pl.concat(parts).group_by("key", "x").agg(pl.len() + 1)
+    assert sorted(table.to_frame(["alpha"]).rows()) == sorted(expected.rows())
