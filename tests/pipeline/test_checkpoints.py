@@ -20,6 +20,7 @@ from tests.support import COMMAND, cli
 MODELS = [
     {},
     {"window": 5, "time": "day"},
+    {"type": "quantile", "window": "9d", "time": "day"},
     {"type": "gamma_poisson", "half_life": "9d", "time": "day", "exposure": "day"},
     {"type": "dirichlet_categorical", "value": "x > 5", "half_life": 9},
 ]

@@ -55,9 +55,10 @@ def test_trajectories_in_every_format(large, tmp_path, memory):
     run_both(tmp_path, from_file(large, sinks, **memory))
 
 
-def test_statistics_that_fade_in_time_merge_in_any_order(tmp_path):
+@pytest.mark.parametrize("memory", [{"half_life": "90d"}, {"window": "90d"}])
+def test_statistics_that_forget_in_time_merge_in_any_order(tmp_path, memory):
     readings(130_000).sample(fraction=1, shuffle=True, seed=1).write_csv(tmp_path / "mixed.csv")
-    run_both(tmp_path, from_file(tmp_path / "mixed.csv", half_life="90d"))
+    run_both(tmp_path, from_file(tmp_path / "mixed.csv", **memory))
 
 
 @pytest.mark.parametrize("rows", ["all", "final"])
