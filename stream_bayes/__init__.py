@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from stream_bayes.analysis.comparison import compare as compare
     from stream_bayes.analysis.comparison import prob_greater as prob_greater
     from stream_bayes.analysis.comparison import read_out as read_out
+    from stream_bayes.analysis.poststratify.stage import poststratify as poststratify
     from stream_bayes.analysis.priors import learn_prior as learn_prior
     from stream_bayes.api import run as run
     from stream_bayes.estimators.anomaly_detector import AnomalyDetector as AnomalyDetector
@@ -53,6 +54,7 @@ _HOMES = {
     "compare": "analysis.comparison",
     "learn_prior": "analysis.priors",
     "load": "estimators.saved",
+    "poststratify": "analysis.poststratify.stage",
     "prob_greater": "analysis.comparison",
     "read_out": "analysis.comparison",
     "run": "api",

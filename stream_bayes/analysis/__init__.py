@@ -11,5 +11,6 @@ STAGES = Registry[StageSettings](
     anomalies="anomalies.stage:AnomalySettings",
     compare="comparison.stage:CompareSettings",
     audit="audit:AuditSettings",
+    poststratify="poststratify.stage:PoststratifySettings",
     alerts="alerts:AlertSettings",
 )

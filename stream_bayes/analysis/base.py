@@ -1,9 +1,12 @@
 """The contract of an analysis that runs inside the pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import ClassVar
+
+import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
@@ -14,6 +17,9 @@ from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
+
+# Given a file and its column of counts: the model's key columns in it, and the counts.
+CountReader = Callable[[Path, str], tuple[pl.DataFrame, Floats]]
 
 
 class Stage(ABC):
@@ -36,6 +42,12 @@ class Stage(ABC):
     # What it keeps for each key, with one row per key id. These are stored and expired for it.
     keyed: Mapping[str, KeyedArray] = MappingProxyType({})
     by_source = False  # whether that is all its state, with the sources apart along the second axis
+
+    def read_files(self, read: CountReader) -> None:  # noqa: B027
+        """Read what its settings name, before the first row."""
+
+    def conclude(self) -> None:  # noqa: B027
+        """A replay that no run will go on from has ended. Raise if it lacked what this needs."""
 
     def room(self) -> int | None:
         """The most rows that the next batch may have, if it must act at an exact row."""
@@ -94,6 +106,10 @@ class StageSettings(Settings):
     # The settings that may change between runs without making its stored state invalid.
     tunable: ClassVar[tuple[str, ...]] = ()
     row_by_row: ClassVar[bool] = False  # it weighs each row's own value, and knows of no units
+
+    def inputs(self) -> list[Path]:
+        """The files that it reads, which no output may overwrite."""
+        return []
 
     def stage_for(self, table: PosteriorTable, columns: Sequence[str]) -> Stage:
         for capability in self.needs:

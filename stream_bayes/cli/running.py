@@ -79,6 +79,7 @@ def fit(
     ] = None,
     count_per: Annotated[Text, option("Model", "Count the rows in each period: `1m`.")] = None,
     q: Annotated[Texts, option("Model", "Which quantile: `0.99`, or `0.5,0.99`.", "--q")] = None,
+    split_on: Annotated[Text, option("Model", "The mark between a cell's options: `';'`.")] = None,
     trials: Annotated[Text, option("Model", "A column of trials, or one number.")] = None,
     exposure: Annotated[Text, option("Model", "A column of exposures, or one number.")] = None,
     by: Annotated[
@@ -96,6 +97,13 @@ def fit(
     weights: Annotated[Text, option("Model", "`frequency` or `survey`.")] = None,
     half_life: Annotated[Text, option("Model", "In rows, or a duration such as `7d`.")] = None,
     window: Annotated[Text, option("Model", "Keep the last so many rows, or `5m`.")] = None,
+    source_column: Annotated[Text, option("Survey", "Each of its values is a source.")] = None,
+    anchor: Annotated[
+        Text, option("Survey", "Audit the sources against this one, or against `all` rows.")
+    ] = None,
+    anchor_error: Annotated[Text, option("Survey", "The sd of the anchor's own bias.")] = None,
+    population: Annotated[Text, option("Survey", "A file of cells to weight the keys by.")] = None,
+    count: Annotated[Text, option("Survey", "Its column of each cell's size.")] = None,
     where: Annotated[Texts, option("Input", "Keep rows that meet a condition. Repeatable.")] = None,
     missing: Annotated[Texts, option("Input", "More words for a missing value: `a,b`.")] = None,
     skip_rows: Annotated[Text, option("Input", "Rows under the header that are not data.")] = None,
@@ -124,7 +132,7 @@ def fit(
     ] = None,
     columns: Annotated[Text, option("Output", "Such as `n,mean,variance`.")] = None,
     rows: Annotated[
-        Text, option("Output", "`all`, or `final`: the default with --learn-prior.")
+        Text, option("Output", "`all`, or `final`: the default with --learn-prior or --population.")
     ] = None,
     every: Annotated[
         Text, option("Output", "Keep every n-th step, or a row a period: `1m`.")
@@ -153,19 +161,24 @@ def fit(
     settings |= given(weight=weight, weights=weights, half_life=half_life, window=window)
     settings |= given(count_per=count_per, time_format=time_format, prior=prior_terms(prior))
     settings |= given(unit=unit, aggregate=aggregate, covariate=covariate)
+    settings |= given(split_on=split_on)
     if levels := listed(q):
         settings["q"] = levels if len(levels) > 1 else levels[0]
 
     shown = given(columns=columns and [name.strip() for name in columns.split(",")])
-    if learn_prior and not (rows or every or follow):
+    if (learn_prior or population) and not (rows or every or follow):
         rows = "final"  # a trajectory's early rows have had too few keys to learn from
     thinned = given(rows=rows, every=every)
     sinks = [_sink(path, shown | thinned) for path in output or []]
     if not output or not (follow or "-" in output):
         sinks.append({"type": "console"} | shown | ({} if output else thinned))
     name = "stdin" if file == "-" else Path(file).name.split(".")[0].strip("*?-_") or "data"
-    config = given(sources={"data": source}, model=settings, sinks=sinks, on_error=on_error)
+    sources = {"all": source} if anchor == "all" else {}
+    sources["data"] = source | given(source_column=source_column)
+    config = given(sources=sources, model=settings, sinks=sinks, on_error=on_error)
     config |= given(rejects=rejects, save=save, checkpoint=checkpoint, learn_prior=learn_prior)
+    config |= given(audit=given(anchor=anchor, anchor_error=anchor_error) or None)
+    config |= given(poststratify=given(population=population, count=count) or None)
     _execute(load_config(config | given(start_from=start_from), home=name))
 
 

@@ -28,6 +28,7 @@ class Sections(Settings):
     anomalies: Section = Field(None, description="Score each row, and flag unusual episodes.")
     compare: Section = Field(None, description="Compare keys or sources with each other.")
     audit: Section = Field(None, description="Audit the sources against a trusted one.")
+    poststratify: Section = Field(None, description="Weight the keys by a population.")
     alerts: Section = Field(None, description="Rules that fire once per episode.")
 
     @property

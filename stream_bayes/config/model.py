@@ -43,6 +43,11 @@ class ModelSettings(Sections):
     count_per: Seconds | None = Field(
         None, description="For `gamma_poisson`: observe the number of rows in each such period."
     )
+    split_on: str | None = Field(
+        None,
+        description="For `dirichlet_categorical`: the mark between the options in a cell, such as "
+        "`;`. Each option's share is then of the respondents.",
+    )
     value: str = Field(
         "",
         validate_default=True,
@@ -138,7 +143,7 @@ class ModelSettings(Sections):
         return f"{self.value or 'rows'}{per}"
 
     def model(self) -> Model:
-        options = {} if self.q is None else {"q": self.q}
+        options = self.model_dump(include={"q", "split_on"}, exclude_none=True)
         for name in options.keys() - set(FAMILIES[self.type].options):
             raise ConfigError(f"{self.type} takes no `{name}`")
         family = FAMILIES[self.type].from_terms(self.prior | options)

@@ -184,7 +184,13 @@ class Config(Sections):
 
     @property
     def inputs(self) -> list[Path]:
-        return [path for source in self.sources.values() for path in source.inputs()]
+        stages = (stage for model in self.each_model.values() for stage in model.stages.values())
+        paths = [path for source in self.sources.values() for path in source.inputs()]
+        return paths + [path for stage in stages for path in stage.inputs()]
+
+    @property
+    def source_is_key(self) -> bool:
+        return any(source.source_column for source in self.sources.values())
 
     @property
     def outputs(self) -> list[Path]:

@@ -29,7 +29,7 @@ from stream_bayes.table.measures import CACHED_ROWS, EXACT_MEASURES, ROBUST_MEAS
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import FUSED, Layout, Rows
 
-_MOST_SOURCES = 255
+_MOST_SOURCES = 10_000
 _PARTS = (names.VALUE, names.SIZE, names.WEIGHT, names.TIME)
 _COLUMNS = (*EXACT_MEASURES, *AUDITED, *ROBUST_MEASURES)
 _FUSED_COLUMNS = {f"{FUSED}_{name}": name for name in ("mean", "variance", "lower", "upper")}

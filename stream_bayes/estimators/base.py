@@ -13,6 +13,7 @@ import numpy as np
 from stream_bayes.errors import ConfigError, InputError, StateError, suggestion
 from stream_bayes.estimators.posterior import Posterior, tail
 from stream_bayes.families.base import Family
+from stream_bayes.inputs.frames import listed
 from stream_bayes.rules.clocks import Clock
 from stream_bayes.rules.rows import Row, RowReader
 from stream_bayes.storage import archive
@@ -300,6 +301,8 @@ def open_saved(path: str | os.PathLike[str], key: Any, source: str | None, name:
         return template
     template._stream, template._copies = options.get("stream"), options.get("copies", 0)
     table.learn_prior = "learn_prior" in state.get("analyses", {})
+    if table.layout.source_is_key:
+        key, source = (*listed(key), source) if source else key, sources[0]
     if source not in sources and (source or len(sources) > 1):
         raise StateError(f"name one of the state's sources. {suggestion(source or '', sources)}")
     if key is None and (table.layout.by or "table" in state):

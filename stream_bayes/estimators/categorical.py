@@ -29,6 +29,7 @@ class DirichletCategorical(Estimator):
     """The shares of categories, which may appear as the stream runs. Measures are by category.
 
     `categories` declares names, or prior counts by name. Any other has the prior count `alpha`.
+    With `split_on`, a value lists options, and each share is of the respondents who chose it.
 
     >>> votes = DirichletCategorical(categories=["red", "blue"])
     >>> votes.update_many(["red", "red", "green", "red", "red"])
@@ -38,12 +39,14 @@ class DirichletCategorical(Estimator):
 
     family = DirichletCategoricalFamily
     _store: Categories
+    split_on: str | None = None
 
     def __init__(
         self,
         alpha: float | Mapping[Any, float] = 1.0,
         categories: Iterable[Any] | Mapping[Any, float] | None = None,
         *,
+        split_on: str | None = None,
         half_life: Span = None,
         window: Span = None,
         weights: str = "frequency",
@@ -51,7 +54,7 @@ class DirichletCategorical(Estimator):
     ) -> None:
         if values.is_column(categories) and not isinstance(categories, Mapping):
             categories = list(values.to_column(categories))
-        prior = {"alpha": alpha, "categories": categories}
+        prior = {"alpha": alpha, "categories": categories, "split_on": split_on}
         # A category is known by its text, and shown as the value that it first came as.
         self._labels: dict[str, Any] = {}
         super().__init__(**prior, half_life=half_life, window=window, weights=weights, seed=seed)
@@ -182,6 +185,7 @@ class DirichletCategorical(Estimator):
 
     def predictive_interval(self, level: float = 0.95) -> list[Any]:
         """The fewest categories that together come next with at least this probability."""
+        self._refuse_several()
         shares, left = self.mean, 1 - 2 * tail(level)
         likeliest = sorted(shares, key=shares.__getitem__, reverse=True)
         covered = np.cumsum([shares[label] for label in likeliest])
@@ -189,6 +193,7 @@ class DirichletCategorical(Estimator):
 
     def sample_predictive(self) -> Any:
         """Draw the next category from among the known ones."""
+        self._refuse_several()
         counts = self.params
         return self._rng.choices(list(counts), list(counts.values()))[0] if counts else None
 
@@ -205,10 +210,15 @@ class DirichletCategorical(Estimator):
 
     def _counts(self) -> tuple[list[Any], Floats]:
         """A lone category is set against one that has not come yet."""
+        self._refuse_several()
         labels, states = self._states()
         if not labels:
             raise InputError("there are no categories yet")
         return labels, states[0, [COUNT, REST]] if len(labels) == 1 else states[:, COUNT]
+
+    def _refuse_several(self) -> None:
+        if self.split_on:
+            raise ConfigError("with `split_on`, each option has a posterior of its own: name one")
 
     def _measure(self, name: str) -> Shares:
         labels, states = self._states()
@@ -222,7 +232,8 @@ class DirichletCategorical(Estimator):
         self._flush()
         if (known := self._store.names.id_of(name)) < 0:
             alpha = self._store.family.alpha
-            return alpha, sum(self.params.values()) or alpha
+            rest = alpha + self.n_samples if self.split_on else sum(self.params.values())
+            return alpha, rest or alpha
         state = self._store.read(self._store.cells_of(ONE_SLOT, np.array([known])))[0]
         return state.item(COUNT), state.item(REST)
 

@@ -96,6 +96,8 @@ def check_request(
 ) -> None:
     if not isinstance(model, Estimator):
         raise ConfigError("the model must be a conjugate estimator, such as NormalGamma()")
+    if model.model.family.split_on:
+        raise ConfigError("with `split_on`, a row has several posteriors. Use a PosteriorTable.")
     model.model.check_request(sizes, has_time=time is not None)
     facet = [model.model.facet] * bool(model.model.family.facet_values)
     check_output(model.model, [*leading, *facet], columns)

@@ -8,7 +8,7 @@ is in `capabilities`.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 from stream_bayes.errors import ConfigError, suggestion
@@ -23,6 +23,9 @@ class Family(ABC):
     """An instance is a family with its prior."""
 
     prior: Params
+
+    # For categories: the mark between options, if a value may list several.
+    split_on: str | None = field(default=None, kw_only=True)
 
     name: ClassVar[str]
     # What the parameter is, as in "the rate", and how its posterior is distributed.

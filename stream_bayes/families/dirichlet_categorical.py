@@ -17,7 +17,7 @@ from stream_bayes.special.shapes.beta import Beta, beta_moments
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Params, Stats
 
-_TERMS = ("alpha", "categories", "mean", "strength", "range")
+_TERMS = ("alpha", "categories", "mean", "strength", "range", "split_on")
 _SLACK_IN_SHARES = 0.1  # people round, and the middles of their ranges rarely add up
 
 
@@ -29,7 +29,7 @@ class DirichletCategoricalFamily(Family):
     name, quantity, shape = "dirichlet_categorical", "share", Beta()
     defaults: ClassVar = {"alpha": 1.0, "beta": 1.0}
     statistics = ("n",)
-    keeps = "categories"
+    keeps, options = "categories", ("split_on",)
     view = ("n", "count", "rest", "log_evidence")  # the counts include the prior's
 
     @staticmethod
@@ -55,7 +55,8 @@ class DirichletCategoricalFamily(Family):
 
     @property
     def terms(self) -> dict[str, Any]:
-        return {"alpha": self.alpha, "categories": dict(self.declared)}
+        several = {"split_on": self.split_on} if self.split_on else {}
+        return {"alpha": self.alpha, "categories": dict(self.declared), **several}
 
     @classmethod
     def from_terms(cls, terms: Mapping[str, Any]) -> Self:
@@ -67,7 +68,9 @@ class DirichletCategoricalFamily(Family):
         if isinstance(alpha, Mapping):
             alpha, counts = 1.0, alpha
         if terms.keys() & {"mean", "strength", "range"}:
-            counts = cls._counts_of_shares({k: v for k, v in terms.items() if k != "alpha"})
+            counts = cls._counts_of_shares(
+                {k: v for k, v in terms.items() if k not in ("alpha", "split_on")}
+            )
         if isinstance(counts, list | tuple):
             counts = dict.fromkeys(counts, alpha)
         if not isinstance(counts, Mapping):
@@ -76,7 +79,9 @@ class DirichletCategoricalFamily(Family):
         alpha = number("alpha", alpha)
         if min([alpha, *declared.values()]) <= 0:
             raise ConfigError(f"a {cls.name} prior needs counts above 0")
-        return cls((alpha, alpha), alpha, declared)
+        if (mark := terms.get("split_on")) is not None and not (mark and isinstance(mark, str)):
+            raise ConfigError("`split_on` is the text between two options, such as ';'")
+        return cls((alpha, alpha), alpha, declared, split_on=mark)
 
     @classmethod
     def _counts_of_shares(cls, terms: Mapping[str, Any]) -> dict[Any, float]:

@@ -19,6 +19,13 @@ _NEGLIGIBLE = 7.0  # in log posterior
 _NUDGE = 1e-2
 
 
+def summaries(family: Pools, stats: Floats) -> Floats:
+    """The family's `summary` of each column."""
+    out = np.empty((3, stats.shape[1]))
+    loops(type(family)).summaries.for_rows(stats.shape[1])(stats, out)
+    return out
+
+
 class Mixture(NamedTuple):
     """The ordinary keys' prior, as `odd_keys` takes it."""
 
@@ -59,9 +66,8 @@ class Population:
     @classmethod
     def of(cls, family: Pools, stats: Floats) -> Self | None:
         """From each key's statistics, in columns. None if they are too few or too alike."""
-        keys = np.empty((3, stats.shape[1]))
         with np.errstate(all="ignore"):
-            loops(type(family)).summaries.for_rows(stats.shape[1])(stats, keys)
+            keys = summaries(family, stats)
             kept = keys[0] > 0.0
             if np.count_nonzero(kept) < FEWEST_KEYS:
                 return None

@@ -26,7 +26,7 @@ from stream_bayes.inputs.observations import (
     key_column,
 )
 from stream_bayes.inputs.timeline import SharedTimes, TimedRows, Timeline
-from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys, to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS, NO_UNIT, NumberReader, without_words
 from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
@@ -124,6 +124,15 @@ class _Sieve:
         for column, bad, objection in outcome.faults:
             self._refuse_cells(bad, column, objection)
         return outcome.holds
+
+    def sources(self, column: str | None, default: str) -> pl.Series:
+        """Each row's source, from this column where it names one."""
+        if column is None:
+            return pl.repeat(default, len(self.usable), eager=True)
+        names = to_keys(self.batch.frame[column])
+        taken = names.is_in(["fused", "population"]).to_numpy()
+        self.refuse(taken, column, lambda *_: "is the source of an analysis's own rows")
+        return names.set(names == "", default)
 
     def numbers(self, column: str, reader: NumberReader) -> Floats:
         values, bad = reader.read(self.cells(column), self.usable)
@@ -250,6 +259,10 @@ class Extractor:
         for place, name in enumerate(roles.by):
             keys = as_text(batch.frame[name])
             columns[key_column(place)] = keys.fill_null("") if keys.has_nulls() else keys
+        if roles.source_name is not None:
+            columns[key_column(len(roles.by))] = sieve.sources(
+                roles.source_column, roles.source_name
+            )
         frame = pl.DataFrame(columns)
         if not sieve.usable.all():
             frame = frame.filter(pl.Series(sieve.usable))
@@ -263,7 +276,7 @@ class Extractor:
             return [(each.column, isinstance(each, NumberComparison)) for each in comparisons]
 
         uses = [
-            *((name, False) for name in (*roles.by, roles.time, roles.unit)),
+            *((name, False) for name in (*roles.by, roles.source_column, roles.time, roles.unit)),
             *(tested(self._condition) or [(self._value, not roles.categorical)]),
             *((name, True) for name in (roles.size, roles.weight, roles.covariate)),
             *tested(where),
@@ -280,7 +293,8 @@ class Extractor:
         schema |= {UNIT: pl.Int64} if roles.unit else {}
         schema |= {COVARIATE: pl.Float64} if roles.covariate else {}
         schema |= {TIME_TEXT: pl.String} if roles.time else {}
-        schema |= {key_column(place): pl.String for place in range(len(roles.by))}
+        keys = len(roles.by) + (roles.source_name is not None)
+        schema |= {key_column(place): pl.String for place in range(keys)}
         return pl.DataFrame(schema=schema), 0, 0
 
     def _check_types(self, batch: Batch) -> None:

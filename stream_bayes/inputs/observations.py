@@ -48,6 +48,9 @@ class Roles:
     # The shortest duration that times drive, such as a half-life, in seconds. It is infinite if
     # only their order matters. With None they are mere labels, and a stray one harms nothing.
     period: float | None = None
+    # With a name, a last key column has each row's source: its `source_column`, or else this name.
+    source_name: str | None = None
+    source_column: str | None = None
     live: bool = False
     missing: tuple[str, ...] = ()  # more words for a missing value
     decimal: str | None = None  # the source's setting, for numbers with a unit

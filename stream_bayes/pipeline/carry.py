@@ -128,6 +128,12 @@ class Carry:
                     f"{_title(model.name)} starts afresh for source {name}: that source's `type`, "
                     "`where`, `derive` or `weighted` changed."
                 )
+        if model.layout.source_is_key and ids[: len(names)] != list(range(len(names))):
+            ids = [-1] * len(ids)
+            self._lose(
+                f"{_title(model.name)} starts afresh: with a `source_column`, it goes on only if "
+                "new sources are added after the old."
+            )
         return EarlierSources(tuple(ids), len(names))
 
     def _lets_in_the_same(self, source: str, own: str, stored: State) -> bool:

@@ -20,6 +20,10 @@ def fingerprint(config: Config, model: ModelSettings) -> dict[str, str]:
     """By setting."""
     own = model.model_dump(exclude_defaults=True, exclude=set(STAGES.names))
     own["prior"] = model.model().family.terms
+    if config.source_is_key:  # which is a key column of every model
+        own["source_column"] = sorted(
+            {s.source_column or "" for s in config.sources.values()} - {""}
+        )
     parts: State = {f"model.{name}": value for name, value in own.items()}
     parts["sources"] = source_list(config)
     for name, source in config.sources.items():

@@ -47,12 +47,14 @@ def make_extractor(
 ) -> Extractor:
     model = model or config.model
     # Several replays can be interleaved by time only if each is in time order.
-    roles = model.roles(in_time_order=len(config.sources) > 1 and not config.live)
+    roles = model.roles(in_time_order=_is_interleaved(config, model) and not config.live)
     source = config.sources[name]
     roles = replace(
         roles,
         weight=1.0 if roles.weight and not source.weighted else roles.weight,
         period=_shortest_period(config, model) if source.future_times == "refuse" else None,
+        source_name=name if config.source_is_key else None,
+        source_column=source.source_column,
         live=source.live,
         max_delay=source.max_delay,
         missing=source.missing,
@@ -94,11 +96,16 @@ def open_source(config: Config, name: str, wanted: Needs, *, checkpointed: bool)
     return DerivedSource(source, derivation) if derivation.adds_columns else source
 
 
+def _is_interleaved(config: Config, model: ModelSettings) -> bool:
+    """Whether the rows of several sources must come in one order of time."""
+    return len(config.sources) > 1 or (config.source_is_key and model.audit is not None)
+
+
 def _shortest_period(config: Config, settings: ModelSettings) -> float | None:
     """As `Roles.period`."""
     model = settings.model()
     periods = (model.span if model.timed else None, settings.count_per, config.expire_after)
-    ordered = model.memory != "all" or len(config.sources) > 1 or settings.changes
+    ordered = model.memory != "all" or _is_interleaved(config, settings) or settings.changes
     return min(filter(None, periods), default=math.inf if ordered else None)
 
 

@@ -1,5 +1,6 @@
 """Builds a run's parts from its config, touching nothing outside the process."""
 
+import functools
 import logging
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,6 +10,7 @@ from stream_bayes.config.model import ModelSettings
 from stream_bayes.config.paths import refuse_overwriting
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError
+from stream_bayes.pipeline.counts_file import read_counts
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink
 from stream_bayes.sinks.periods import opened
 from stream_bayes.support.status import Counts, Status
@@ -21,7 +23,7 @@ from stream_bayes.table.measures import (
     needs_design_effect,
 )
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import MODEL, Layout, Rows
+from stream_bayes.table.rows import MODEL, SOURCE, Layout, Rows
 
 log = logging.getLogger(__name__)
 _MOST_KEYS, _MOST_BYTES = 20_000_000, 4_000_000_000  # unless `max_keys` says otherwise
@@ -34,6 +36,8 @@ class ModelPlan:
         model, sources = settings.model(), tuple(config.sources)
         self.name, self.settings = name, settings
         self.layout = Layout(model, sources, settings.by, settings.time, name, settings.observed)
+        if config.source_is_key:
+            self.layout = replace(self.layout, by=(*settings.by, SOURCE), source_is_key=True)
         self.posteriors = PosteriorTable.of_layout(self.layout)
         self.counts = {source: Counts() for source in sources}
         self.sinks: list[Sink] = []
@@ -63,6 +67,10 @@ class ModelPlan:
             final_extras=tuple(name for stage in stages for name in stage.final_columns),
             stages=self.stages,
         )
+
+    def read_files(self) -> None:
+        for stage in self.stages.values():
+            stage.read_files(functools.partial(read_counts, self.settings.by))
 
     def final(self) -> Rows:
         rows = self.posteriors.final()
@@ -104,7 +112,8 @@ class ModelPlan:
             return chosen
 
         layout = self.layout
-        layout.by = tuple(free_name(name, "_key") for name in layout.by)
+        own = tuple(free_name(name, "_key") for name in layout.own_by)
+        layout.by = (*own, *layout.by[len(own) :])
         layout.time = layout.time and free_name(layout.time, "_time")
 
 

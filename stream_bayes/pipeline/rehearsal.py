@@ -27,6 +27,8 @@ _HEAD_BYTES = 1 << 20
 
 def rehearse(plan: Plan) -> None:
     config = plan.config
+    for model in plan.models.values():
+        model.read_files()
     if not config.engine and (state := state_to_resume(config)):
         Carry(plan, state)  # it says what would start afresh
     elif config.start_from:

@@ -112,6 +112,8 @@ class Runner:
         plan, config = self._plan, self._config
         if config.checkpoint or any(source.exact for source in config.sources.values()):
             closing.enter_context(compiled.always_compiling())
+        for model in plan.models.values():
+            model.read_files()
         state: State = {}
         if config.checkpoint:
             self._checkpoint = Checkpoint(config.checkpoint, config)
@@ -287,6 +289,8 @@ class Runner:
         plan = self._plan
         if self._progress:
             self._progress(plan.status, 1.0)
+        for stage in () if self._config.live or self._checkpoint else plan.stages:
+            stage.conclude()
         finals = [(model, model.final()) for model in plan.models.values()]
         for sink in plan.sinks:
             with contextlib.suppress(BrokenPipeError):

@@ -20,7 +20,7 @@ from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.runner import Runner
 from stream_bayes.support.compiled import always_compiling
 from stream_bayes.support.types import State
-from stream_bayes.table.rows import FUSED
+from stream_bayes.table.rows import FUSED, POPULATION
 
 _ROWS, _KEYS = 4000, 8
 _ROLES = ("value", "trials", "exposure", "weight", "time", "unit", "covariate")
@@ -81,7 +81,9 @@ def _stand_in(typed: State, folder: Path) -> State:
             name: _model(model, timed="expire_after" in typed) for name, model in models.items()
         }
     each_model = _mappings([config.get("model"), *config.get("models", {}).values()])
-    _rows(each_model).write_csv(rows := folder / "rows.csv")
+    _rows(each_model).with_row_index("made_up_people", 1).write_csv(rows := folder / "rows.csv")
+    for holder in (holder for holder in (config, *each_model) if holder.get("poststratify")):
+        holder["poststratify"] = {"population": rows, "count": "made_up_people"}
     # An analysis may name a source that only the rows of `source_column` would bring.
     names = dict.fromkeys([*typed["sources"], *_sources_named(config)])
     config["sources"] = {name: {"type": "file", "path": rows} for name in names}
@@ -97,7 +99,9 @@ def _mappings(values: Iterable[Any]) -> list[State]:
 def _sources_named(section: Any) -> Iterator[str]:
     if isinstance(section, dict):
         names = (section.get("anchor"), section.get("source"))
-        yield from (name for name in names if isinstance(name, str) and name != FUSED)
+        yield from (
+            name for name in names if isinstance(name, str) and name not in (FUSED, POPULATION)
+        )
         section = list(section.values())
     for part in section if isinstance(section, list) else ():
         yield from _sources_named(part)

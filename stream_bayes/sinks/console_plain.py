@@ -81,7 +81,7 @@ def _print_verdicts(final: Rows) -> None:
     rows = final if len(final) <= _MOST_VERDICTS else final.take(flagged[:_MOST_VERDICTS])
     for row in rows.frame(["n", *rows.extras]).iter_rows(named=True):
         if words := verdict(row):
-            name = ", ".join(row[column] for column in ("source", *final.layout.by))
+            name = ", ".join(row[column] for column in ("source", *final.layout.own_by))
             print(f"{printable(name, 60)}: {words}.")
     if len(flagged) > _MOST_VERDICTS:
         print(f"{len(flagged) - _MOST_VERDICTS:,} more are flagged as biased.")
@@ -90,7 +90,7 @@ def _print_verdicts(final: Rows) -> None:
 def _print_open_episodes(final: Rows) -> None:
     eased = final.extras["alert_note"].is_not_null().arg_true().to_numpy().astype(np.int64)
     for row in final.take(eased[:_MOST_VERDICTS]).frame(["alert_note"]).iter_rows(named=True):
-        name = ", ".join(row[column] for column in ("source", *final.layout.by))
+        name = ", ".join(row[column] for column in ("source", *final.layout.own_by))
         print(f"{printable(name, 60)}: the alert {printable(row['alert_note'], 200)}.")
     if len(eased) > _MOST_VERDICTS:
         print(f"So it is with {len(eased) - _MOST_VERDICTS:,} more, which `alert_note` names.")

@@ -55,6 +55,9 @@ class SourceSettings(Settings):
     derive: Annotated[dict[str, str], AfterValidator(checked_expressions)] = Field(
         {}, description="New columns by name, each an SQL expression such as `bytes / 1024`."
     )
+    source_column: str | None = Field(
+        None, description="Each value of this column is a source of its own, such as a pollster."
+    )
     max_delay: Seconds = Field(
         f"{USUAL_DELAY / 60:g}m",
         validate_default=True,

@@ -84,7 +84,15 @@ def posteriors(
 
     size = exposure if trials is None else trials
     roles = Roles(
-        value, family.accepts, family.objection, categorical, size, weight, by, time, time_format
+        value,
+        family.accepts,
+        family.objection,
+        categorical,
+        size,
+        weight,
+        by=by,
+        time=time,
+        time_format=time_format,
     )
     if refuses(future_times):
         roles = replace(roles, period=model.model.period)

@@ -35,6 +35,8 @@ def refuse_unsupported(config: Config) -> None:
         reasons.append("`alerts`: rules on sources run only in the embedded engine")
     if config.model.unit or config.model.covariate:
         reasons.append("`unit` and `covariate`: a unit's rows would be on several executors")
+    if config.model.split_on:
+        reasons.append("`split_on`: several answers are counted only in the embedded engine")
     if config.expire_after:
         reasons.append("`expire_after`: it needs one clock for all keys")
     if config.model.count_per:
@@ -82,6 +84,8 @@ def read_ledger(folder: Path, config: Config) -> State | None:
 
 
 def _objection(source: SourceSettings, config: Config) -> str | None:
+    if source.source_column:
+        return "`source_column`: put that column in `by`"
     if source.record:
         return "`record` needs the rows in one place and order"
     if isinstance(source, GeneratedSettings):

@@ -17,6 +17,7 @@ import polars as pl
 
 from stream_bayes.families.algebra import Algebra
 from stream_bayes.families.dirichlet_categorical import DirichletCategoricalFamily
+from stream_bayes.rules.answers import MOST_JUDGED, warn_of_lists
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.rules.numbers import MISSING_WORDS
 from stream_bayes.rules.rows import Observed
@@ -41,6 +42,7 @@ SLOT, CATEGORY, PREVIOUS, PRIOR, DECLARED, _ENTRY_WIDTH = range(6)
 LAST, SEEN = range(2)
 N, COUNT, REST, LOG_EVIDENCE = range(4)  # the family's view
 Arrays = tuple[Floats, Floats, Floats]
+Settings = tuple[float, bool, bool, float, float, bool]
 
 
 @functools.cache
@@ -56,12 +58,12 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         cells: Arrays,
         entries: Floats,
         heads: Floats,
-        settings: tuple[float, bool, bool, float, float],
+        settings: Settings,
         cell: int,
         into: Floats,
         at: int,
     ) -> None:
-        span, timed, evidence, alpha, declared = settings
+        span, timed, evidence, alpha, declared, several = settings
         (states, queues, nodes), slot = cells, int(entries[cell, SLOT])
         total, now = load(totals, slot), totals[slot, CLOCK if timed else STEP]
         n, seen, log_evidence = effective(total)[0], heads[slot, SEEN], 0.0
@@ -83,11 +85,11 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         rest = declared + alpha * seen
         if entries[cell, DECLARED] or (count if windowed else states[cell, STEP]) > 0.0:
             rest -= prior
-        if rest <= 0.0:
+        if rest <= 0.0 or several:
             rest = alpha
         log_evidence += log_gamma(prior + rest) - log_gamma(prior + rest + n) if evidence else 0
         into[at, N], into[at, COUNT], into[at, REST] = n, prior + count, rest + max(n - count, 0.0)
-        into[at, LOG_EVIDENCE], into[at, LAST_SIZE] = log_evidence, 1.0
+        into[at, LOG_EVIDENCE], into[at, LAST_SIZE] = math.nan if several else log_evidence, 1.0
         into[at, STEP], into[at, CLOCK] = totals[slot, STEP], totals[slot, CLOCK]
 
     def scan(
@@ -95,8 +97,9 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         cells: Arrays,
         entries: Floats,
         heads: Floats,
-        settings: tuple[float, bool, bool, float, float],
+        settings: Settings,
         cell_ids: Ids,
+        sizes: Floats,
         weights: Floats,
         times: Floats,
         before: Floats,
@@ -112,7 +115,8 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
             weight = weights[i] if len(weights) else 1.0
             if not math.isnan(weight):
                 time, row = times[i] if len(times) else 0.0, lift(1.0, 1.0, weight)
-                add_row(totals[0], totals[1], totals[2], slot, row, 1.0, time, span, timed)
+                if not len(sizes) or sizes[i]:  # 0 for a respondent's further options
+                    add_row(totals[0], totals[1], totals[2], slot, row, 1.0, time, span, timed)
                 if not cells[0][cell, STEP]:
                     heads[slot, SEEN] += 1.0 - entries[cell, DECLARED]
                 now = time if timed else totals[0][slot, STEP]
@@ -149,6 +153,8 @@ _link, _list = Kernel(_link_cells), Kernel(_list_cells)
 
 
 class Categories(Store):
+    _judged = 0  # categories, in which no lists of options have been found
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.family = cast(DirichletCategoricalFamily, model.family)
@@ -173,13 +179,17 @@ class Categories(Store):
             return np.empty(0)
         names = self.names.keys.to_series()
         few = names if len(names) <= len(ids) else names[ids]
-        missing = _are_missing(few)
+        missing = are_missing(few)
         return np.where(missing[ids] if few is names else missing, np.nan, ids)
 
     def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
         """Here it is a NaN weight that changes nothing, since the row needs a category to show."""
         cells = self.cells_of(slots, rows.values.astype(np.int64))
-        self._scan(cells, rows.weights, rows.times, trace)
+        if self._judged < min(len(self.names), MOST_JUDGED):
+            self._judged = min(len(self.names), MOST_JUDGED)
+            if warn_of_lists(self.names_of(np.arange(self._judged)).to_list()):
+                self._judged = MOST_JUDGED
+        self._scan(cells, rows.sizes, rows.weights, rows.times, trace)
 
     def _tracked(self, rows: Observed) -> Observed:
         """Each category stands for an arbitrary number, so a key's design effect is an average of
@@ -189,17 +199,24 @@ class Categories(Store):
         scores = np.frombuffer(self._scores)[rows.values.astype(np.int64)]
         return rows._replace(values=scores if rows.weights is None else scores + 0.0 * rows.weights)
 
-    def _scan(self, cells: Ids, weights: Floats | None, times: Floats | None, trace: Trace) -> None:
+    def _scan(
+        self,
+        cells: Ids,
+        sizes: Floats | None,
+        weights: Floats | None,
+        times: Floats | None,
+        trace: Trace,
+    ) -> None:
         model, evidence = self.model, "log_evidence" in trace.measures
+        prior = self.family.alpha, float(self._declared.sum()), bool(self.family.split_on)
         _scan(model.algebra, model.memory).for_rows(len(cells))(
             self._totals.room(self._heads.size, len(cells)),
             self._counts.room(self._entries.size, len(cells)),
             self._entries.rows,
             self._heads.rows,
-            (model.span, model.timed, evidence, self.family.alpha, float(self._declared.sum())),
+            (model.span, model.timed, evidence, *prior),
             frozen(cells, np.int64),
-            frozen(weights),
-            frozen(times),
+            *map(frozen, (sizes, weights, times)),
             trace.before,
             trace.after,
         )
@@ -235,7 +252,7 @@ class Categories(Store):
     def read(self, cells: Ids, *measures: str) -> Floats:
         """Each cell's state, as its category against the rest."""
         trace = self.trace(len(cells), measures)
-        self._scan(cells, np.full(len(cells), np.nan), None, trace)
+        self._scan(cells, None, np.full(len(cells), np.nan), None, trace)
         return trace.after
 
     def present(self, slots: Ids) -> tuple[Ids, Ids]:
@@ -335,5 +352,5 @@ class Categories(Store):
 
 
 @fork_safe
-def _are_missing(names: pl.Series) -> Any:
+def are_missing(names: pl.Series) -> Any:
     return names.str.to_lowercase().is_in(MISSING_WORDS).to_numpy()

@@ -117,7 +117,7 @@ class Model:
         terms = self.family.terms
         return {
             "family": self.family.name,
-            **{name: terms[name] for name in self.family.options},
+            **{name: terms.get(name) for name in self.family.options},
             "prior": terms,
             "half_life": length if self.memory == "fading" else "none",
             "window": length if self.memory == "window" else "none",

@@ -31,6 +31,7 @@ from stream_bayes.table.last_times import LastTimes
 from stream_bayes.table.measures import CACHED_ROWS, CHEAP, DEFAULT_MEASURES, Measurer
 from stream_bayes.table.memory import CLOCK, STEP
 from stream_bayes.table.model import Model
+from stream_bayes.table.options import Options
 from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Layout, Rows
 from stream_bayes.table.slots import Slots
@@ -46,6 +47,8 @@ _INDEX_BYTES = 64  # for a key's hash, bucket and a short text
 
 
 def new_store(model: Model) -> Store:
+    if model.family.split_on:
+        return Options(model)
     return Units(model) if model.design else _STORES[model.family.keeps](model)
 
 
@@ -161,7 +164,7 @@ class PosteriorTable:
         columns = list(dict.fromkeys(listed(columns)))
         facet = listed(self.layout.model.facet)
         check_output(self.layout.model, [*self.layout.by, *facet], columns)
-        rows = replace(self.final(), model=self._model_to_read())
+        rows = replace(self.final(), model=self.model_to_read())
         keys = [column[rows.key_ids] for column in self._entry.typed(self.index.keys)]
         if (shown := rows.categories) is not None:
             shown = self._entry.typed_categories(shown) if rows.model.categorical else shown
@@ -216,7 +219,7 @@ class PosteriorTable:
             raise KeyError(key)
         assert self.template
         own = self.store.extract(self.slots_of(np.array([key_id]))[source : source + 1])
-        estimator: Any = self.template.holding(self._model_to_read(), own, self.reader)
+        estimator: Any = self.template.holding(self.model_to_read(), own, self.reader)
         if isinstance(own, Categories):
             names = own.names_of(np.arange(len(own.names)))
             estimator.show_as(self._entry.typed_categories(names))
@@ -242,7 +245,7 @@ class PosteriorTable:
         keys = pl.DataFrame([columns[names.key_column(i)] for i in range(len(self.layout.by))])
         key_ids = self.index.ids_of_rows(keys, count)
         source_ids = np.zeros(count, np.int64)
-        if names.SOURCE in columns:
+        if names.SOURCE in columns and not self.layout.source_is_key:
             source_ids[:] = array(names.SOURCE)
         return self._rows(
             key_ids,
@@ -262,7 +265,9 @@ class PosteriorTable:
     ) -> Rows:
         """Take in placed rows, and give them their states. `measures` names any that will be read:
         some, such as `log_predictive`, need more than a row's state."""
-        trace = self.store.trace(len(rows), measures)
+        if isinstance(store := self.store, Options):
+            rows = store.spread(rows)
+        trace = store.trace(len(rows), measures)
         rows = self._update(rows, trace, restarts)
         self._note_times(rows)
         if each := self.layout.model.family.facet_values:
@@ -411,7 +416,7 @@ class PosteriorTable:
     def _slot_count(self) -> int:
         return self.key_count * len(self.layout.sources)
 
-    def _model_to_read(self) -> Model:
+    def model_to_read(self) -> Model:
         if self.learn_prior and not self._learned:
             self._learned = self.population()
         return self.layout.model.borrowing(self._learned)

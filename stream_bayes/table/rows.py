@@ -13,7 +13,8 @@ from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.measures import ROBUST, Measurer, Odds, line_of
 from stream_bayes.table.model import Model
 
-FUSED = "fused"
+SOURCE = "source"
+FUSED, POPULATION = "fused", "population"  # the sources of the rows that analyses add
 MODEL = "model"  # the column that rows begin with under `models:`
 _PER_ROW = (
     *("key_ids", "source_ids", "states", "before", "effects"),
@@ -36,11 +37,19 @@ class Layout:
     time_kind: Literal["number", "moment"] | None = None
     # Whether n simply counts rows. Then it is an integer, which is three times as quick to write.
     whole_n: bool = False
+    # With a `source_column`, the last of `by` is each row's source, and its source id is 0.
+    source_is_key: bool = False
+    summary: str = ""  # the source of the rows that an analysis adds, if one does
 
     @property
     def source_names(self) -> tuple[str, ...]:
-        """By source id. An audit's fused rows take the id after the last real source."""
-        return (*self.sources, FUSED)
+        """By source id. The rows that an analysis adds take the id after the last real source."""
+        return (*self.sources, self.summary or FUSED)
+
+    @property
+    def own_by(self) -> tuple[str, ...]:
+        """The key columns other than the source."""
+        return self.by[: len(self.by) - self.source_is_key]
 
     def adopt_time_kind(self, kind: Literal["number", "moment"] | None) -> bool:
         """Take the first kind that is met. Returns whether this one agrees with it."""
@@ -62,7 +71,7 @@ class Layout:
         return {"sources": sources, "by": list(self.by), "time": times}
 
     def state(self) -> State:
-        stored = ("sources", "by", "time", "time_kind", "whole_n")
+        stored = ("sources", "by", "time", "time_kind", "whole_n", "source_is_key")
         return {name: getattr(self, name) for name in stored} | {"model": self.model.state()}
 
     @classmethod
@@ -74,12 +83,13 @@ class Layout:
             tuple(state["by"]),
             state["time"],
             whole_n=state["whole_n"],
+            source_is_key=state.get("source_is_key", False),
         )
 
     @property
     def leading(self) -> tuple[str, ...]:
         """The columns that every row begins with."""
-        names = (self.name and MODEL, "source", *self.by, self.time, self.model.facet)
+        names = (self.name and MODEL, SOURCE, *self.own_by, self.time, self.model.facet)
         return tuple(filter(None, names))
 
     def measures_among(self, columns: Sequence[str]) -> tuple[str, ...]:
@@ -161,8 +171,7 @@ class Rows:
 
     def with_fused(self, after: Ids, fused: Mapping[str, Floats]) -> Self:
         """Follow each of these rows, given in order, with a fused row that has these measures."""
-        repeats = np.ones(len(self), np.int64)
-        repeats[after] = 2
+        repeats = 1 + np.bincount(after, minlength=len(self))
         rows = self.take(np.repeat(np.arange(len(self)), repeats))
         places = after + np.arange(1, len(after) + 1)
         rows.source_ids[places] = len(self.layout.sources)
@@ -199,19 +208,32 @@ class Rows:
 
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         """`source`, the keys, the time as it was written, any facet, then these columns."""
-        names = self.layout.source_names
-        sources = pl.Series("source", names, pl.Enum(names) if coded_source else pl.String)
-        if len(self.layout.sources) == 1 and not self.fused:
-            leading = [sources.new_from_index(0, len(self))]
-        else:
-            leading = [sources.gather(_indices(self.source_ids))]
-        if self.layout.by:
-            leading += self.keys[_indices(self.key_ids)].get_columns()
+        leading = [self.sources(coded=coded_source)]
+        if by := list(self.layout.own_by):
+            keys = self.keys[by][_indices(self.key_ids)]
+            is_keyless = self.layout.summary == POPULATION
+            leading += [self._where_added(key, "") if is_keyless else key for key in keys]
         if self.layout.time and self.time_text is not None:
             leading.append(self.time_text.alias(self.layout.time))
         if self.categories is not None:
             leading.append(self.categories.alias(str(self.model.facet)))
         return pl.DataFrame([*leading, *self.columns(self.layout.measures_among(columns))])
+
+    def sources(self, *, coded: bool = False) -> pl.Series:
+        """Each row's, by name."""
+        names = self.layout.source_names
+        if self.layout.source_is_key:
+            return self._where_added(self.keys[SOURCE].gather(_indices(self.key_ids)), names[-1])
+        sources = pl.Series(SOURCE, names, pl.Enum(names) if coded else pl.String)
+        if len(self.layout.sources) == 1 and not self.fused:
+            return sources.new_from_index(0, len(self))
+        return sources.gather(_indices(self.source_ids))
+
+    def _where_added(self, column: pl.Series, text: str) -> pl.Series:
+        """With this text in the rows that an analysis has added."""
+        return column.cast(pl.String).set(
+            pl.Series(self.source_ids == len(self.layout.sources)), text
+        )
 
     def _column(self, name: str) -> pl.Series:
         if name in self.extras:
@@ -236,7 +258,8 @@ class Rows:
 
     def _fused_measure(self, name: str) -> Floats | float:
         if not (line := line_of(name)):
-            return self.fused.get(name.removeprefix(ROBUST), np.nan)  # fusion allows for it already
+            # Fusion's own interval allows for the design effect already.
+            return self.fused.get(name, self.fused.get(name.removeprefix(ROBUST), np.nan))
         shape = self.model.family.shape
         with np.errstate(all="ignore"):
             params = shape.with_moments(*(self.fused[n] for n in ("mean", "variance", "freedom")))

@@ -17,7 +17,7 @@ from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import KeyedArray
 from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.measures import DEFAULT_MEASURES, EXACT_MEASURES, line_of, measure_names
-from stream_bayes.table.rows import FUSED, MODEL
+from stream_bayes.table.rows import FUSED, MODEL, POPULATION
 from stream_bayes.views.events import EventLog
 from stream_bayes.views.rebuilt import rebuild
 from stream_bayes.views.scene import Scene, Setting
@@ -187,7 +187,9 @@ class _Gatherer:
         latest["series"] = series = np.arange(len(latest))
         # A CSV has an apostrophe before any key that a spreadsheet would take for a formula.
         names = self._index.keys.select(pl.all().str.replace(r"^'([=+\-@\t\r])", "$1"))
-        family, caveat = rebuild(history, latest, fused=(names["source"] == FUSED).to_numpy())
+        family, caveat = rebuild(
+            history, latest, fused=names["source"].is_in([FUSED, POPULATION]).to_numpy()
+        )
         if names.columns[-1] == "category":
             caveat += " Each category stands as of its own last row."
         extras = self._latest_extras().drop("series") if self._extras else pl.DataFrame()

@@ -13,7 +13,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.support.settings import Seconds, Settings
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.measures import line_of, needs_design_effect
-from stream_bayes.table.rows import FUSED, Layout, Rows
+from stream_bayes.table.rows import Layout, Rows
 
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
 _FLAGS = {
@@ -139,7 +139,8 @@ class Rule(Settings):
         raise ConfigError(f"the alert {self.title!r} cannot fire: {problem}")
 
     def check_against(self, layout: Layout, columns: Sequence[str]) -> None:
-        self.check_source([*layout.sources, *[FUSED] * ("biased" in columns)])
+        if not layout.source_is_key:
+            self.check_source([*layout.sources, *filter(None, [layout.summary])])
         low, high = layout.model.family.shape.support
         if self.is_flag and self.column not in columns:
             problem = f"it needs the `{_FLAGS[str(self.when)][1]}` section"
@@ -166,7 +167,9 @@ class Rule(Settings):
             begins, ends = self._judge_column(rows)
         else:
             begins, ends = self._on_parameter.judge(rows, calm, places)
-        if self.source:
+        if self.source and rows.layout.source_is_key:
+            begins = begins & (rows.sources() == self.source).to_numpy()
+        elif self.source:
             begins = begins & (about == rows.layout.source_names.index(self.source))
         if self.min_n:
             begins = begins & (rows.measure("n") >= self.min_n)

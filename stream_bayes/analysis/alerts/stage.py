@@ -68,7 +68,7 @@ def section_of_model(
 
 def describe(row: Mapping[str, Any], layout: Layout) -> str:
     """One line for a person, from a row of `frame` with at least `alert`."""
-    names = ("source", *layout.by, layout.time, layout.model.facet, *_FACTS)
+    names = ("source", *layout.own_by, layout.time, layout.model.facet, *_FACTS)
     facts = ((name, row[name]) for name in names if name and row.get(name) is not None)
     said = (f"{name} {f'{v:.6g}' if isinstance(v, float) else v}" for name, v in facts)
     return printable(f"{row['alert']}: {', '.join(said)}", 1000)
@@ -144,7 +144,9 @@ class Alerts(Stage):
                     rule,
                     rows.layout,
                     records[i],
-                    source=rows.layout.source_names[int(source)],
+                    source=records[i]["source"]
+                    if source == rows.source_ids[i]
+                    else rows.layout.sources[int(source)],
                     key_id=int(rows.key_ids[i]),
                     ended=bool(ended),
                     marks=Marks(*marks),

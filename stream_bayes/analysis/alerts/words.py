@@ -12,7 +12,7 @@ from stream_bayes.analysis.alerts.episodes import Marks
 from stream_bayes.analysis.alerts.rules import Rule
 from stream_bayes.support.events import Event, counted
 from stream_bayes.support.text import printable, redact
-from stream_bayes.table.rows import FUSED, Layout
+from stream_bayes.table.rows import POPULATION, Layout
 
 _LEVELS = "_levels"  # the change detector's hidden column: the average before a change, and since
 _LONGEST_KEY = 120
@@ -38,7 +38,7 @@ class Turn:
     time: float | None
 
     def event(self) -> Event:
-        columns = filter(None, (*self.layout.by, self.layout.model.facet))
+        columns = filter(None, (*self.layout.own_by, self.layout.model.facet))
         labels = {"source": self.source} | {name: str(self.row[name]) for name in columns}
         # An episode may come from a checkpoint that did not say when it opened.
         known = self.ended and self.marks.opened_step > 0
@@ -84,7 +84,7 @@ class Turn:
 
     def _stretch(self) -> float:
         marks = self.marks
-        if not marks.stretch_size or self.source == FUSED:
+        if not marks.stretch_size or self.source == self.layout.summary:
             return math.nan
         return self._parameter(marks.stretch_total / marks.stretch_size)
 
@@ -177,12 +177,16 @@ class Turn:
 
     @property
     def _names_source(self) -> bool:
-        return len(self.layout.sources) > 1
+        return len(self.layout.sources) > 1 or self.layout.source_is_key or not self._has_keys
+
+    @property
+    def _has_keys(self) -> bool:
+        return self.source != POPULATION or self.layout.summary != POPULATION
 
     @property
     def _keys(self) -> str:
-        keys = (printable(self.row[name] or "(blank)", _LONGEST_KEY) for name in self.layout.by)
-        return ", ".join(keys)
+        keys = (printable(self.row[name] or "(blank)", _LONGEST_KEY) for name in self.layout.own_by)
+        return ", ".join(keys) if self._has_keys else ""
 
     @property
     def _who(self) -> str:

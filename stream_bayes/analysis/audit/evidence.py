@@ -56,6 +56,11 @@ class Batch(NamedTuple):
     times: Floats
 
 
+def widened(records: Records, sources: int) -> Records:
+    """Each key's records for so many sources. The new ones are copies of the last."""
+    return records.take(np.arange(sources), axis=1, mode="clip")
+
+
 def batch_of(rows: Rows, subjects: Ids) -> Batch:
     ids = (frozen(ids, np.int64) for ids in (rows.key_ids, rows.source_ids, subjects))
     return Batch._make((*ids, *map(frozen, (rows.values, rows.sizes, rows.weights, rows.times))))

@@ -9,9 +9,11 @@ covariances.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_bayes.analysis.audit.guesses import BEND, CHANCE, DRIFT, FILTERS, GUESSES, PACE, WOBBLE
 from stream_bayes.support.compiled import jitable
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, Ids
 
 _WEIGHT, _STATE = 0, 1
 _TREND_AGE = 100.0  # steps for which a slope has wandered before the first row
@@ -43,6 +45,24 @@ class Move(NamedTuple):
 def shapes(count: int) -> tuple[tuple[int, int], tuple[int, int]]:
     """Of a bank, and of the scratch array."""
     return (_cell(count, 2 * count, 0), FILTERS), (_BEFORE + 2 * count, FILTERS)
+
+
+def copied_lines(count: int, like: Ids, partners: Ids) -> Ids:
+    """For each line of a bank with other sources, the line to copy from one with `count`. Source a
+    is a copy of `like[a]`, and varies with source b as that did with `partners[a, b]`."""
+    entries = np.concatenate([like, like + count])
+    others = (
+        np.tile(np.broadcast_to(partners, (len(like),) * 2), (2, 2)) + entries - np.tile(like, 2)
+    )
+    covariances = _STATE + 2 * count * (1 + entries[:, None]) + others
+    return np.concatenate([[_WEIGHT], _STATE + entries, covariances.ravel()])
+
+
+def widening_lines(count: int, wider: int) -> Ids:
+    """Sources with no rows are all alike, so new ones stand to each other as the last two do."""
+    like = np.minimum(np.arange(wider), count - 1)
+    are_new = (np.minimum.outer(like, like) == count - 1) & ~np.eye(wider, dtype=bool)
+    return copied_lines(count, like, like - are_new)
 
 
 @jitable

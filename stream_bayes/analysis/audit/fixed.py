@@ -23,6 +23,7 @@ from stream_bayes.analysis.audit.evidence import (
     observation,
     record,
     wary_noise,
+    widened,
 )
 from stream_bayes.families.algebra import algebra, loader
 from stream_bayes.families.capabilities import Averages
@@ -112,18 +113,22 @@ def _fuse(
     if maths.known_noise and usable:
         events = (min(centre, maths.ceiling - centre) / scale) ** 2
         flat += (_FEW_EVENTS / max(events, 1e-9)) ** 2
-    total, shift, square = flat, 0.0, flat  # in units of the anchor's scale
+    total = shift = square = others = 0.0  # in units of the anchor's scale
     for place in range(count if usable else 0):
         sample = samples[first + place]
         gap = (sample["centre"] - centre) / scale
-        if place != anchor and sample["size"] > 0.0 and abs(gap) < 40.0 and sample["freedom"] > 2:
+        has_rows = place != anchor and sample["size"] > 0.0
+        others += has_rows
+        if has_rows and abs(gap) < 40.0 and sample["freedom"] > 2:
             variance = sample["spread"] / (1.0 - 2.0 / sample["freedom"])
             for bias_variance in _BIAS_VARIANCES:
                 gain = 1.0 / (1.0 + bias_variance + variance / spread)
-                weight = math.sqrt(gain) * math.exp(-0.5 * gap * gap * gain) / (count - 1)
+                weight = math.sqrt(gain) * math.exp(-0.5 * gap * gap * gain)
                 total += weight
                 shift += weight * gain * gap
                 square += weight * (1.0 - gain + (gain * gap) ** 2)
+    flat *= max(others, 1.0)
+    total, square = total + flat, square + flat
     shift /= total
     found["truth"] = centre + scale * shift if usable else centre
     found["truth_scale"] = scale * math.sqrt(square / total - shift * shift)
@@ -238,12 +243,16 @@ def _scan(family: type[Averages], survey: bool) -> Kernel[..., None]:
 class FixedTruth:
     measures = ("design_effect",)
 
-    def __init__(self, layout: Layout, anchor: Anchor) -> None:
-        self._count, self._anchor = len(layout.sources), anchor
+    def __init__(self, layout: Layout, anchor: Anchor, sources: int) -> None:
+        self._anchor = anchor
         self.keyed = {
-            "samples": KeyedArray(self._count, dtype=SAMPLE),
-            "statistics": KeyedArray(self._count, len(layout.model.algebra.names)),
+            "samples": KeyedArray(sources, dtype=SAMPLE),
+            "statistics": KeyedArray(sources, len(layout.model.algebra.names)),
         }
+
+    def widen(self, sources: int) -> None:
+        for array in self.keyed.values():
+            array.restore(widened(array.used, sources))
 
     def scan(self, rows: Rows, batch: Batch, keys: int) -> Records:
         """Take in the rows and report on each one's subject. Final rows are only reported on."""
@@ -253,7 +262,7 @@ class FixedTruth:
         statistics = np.column_stack([*rows.statistics(), *[np.ones(len(rows))] * model.survey])
         changed = rows.extras.get("changed") if rows.values is not None else None
         given = _Given(
-            self._count,
+            self.keyed["samples"].rows.shape[1],
             frozen(statistics),
             frozen(
                 np.tile((1.0, NORMAL), (len(rows), 1)) if rows.effects is None else rows.effects
@@ -263,6 +272,6 @@ class FixedTruth:
                 np.zeros(len(rows), np.bool_) if changed is None else changed.to_numpy(), np.bool_
             ),
         )
-        scan = _scan(type(model.family), model.survey).for_rows(len(rows))
+        scan = _scan(type(model.family), model.survey).for_rows(len(rows) * given.sources // 2)
         scan(*samples, self._anchor, batch, given, out)
         return out

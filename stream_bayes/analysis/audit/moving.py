@@ -27,8 +27,16 @@ from stream_bayes.analysis.audit.evidence import (
     bayes_factor,
     next_flag,
     observation,
+    widened,
 )
-from stream_bayes.analysis.audit.filters import belief, copy, gap_between, shapes, start
+from stream_bayes.analysis.audit.filters import (
+    belief,
+    copy,
+    gap_between,
+    shapes,
+    start,
+    widening_lines,
+)
 from stream_bayes.analysis.audit.guesses import FILTERS, STEADY_FILTERS
 from stream_bayes.analysis.audit.screen import began_absurdly, is_absurd
 from stream_bayes.analysis.audit.tracks import (
@@ -52,6 +60,7 @@ from stream_bayes.table.rows import Layout, Rows
 _GROWTH = 1.25
 _SILENT = 1e-280  # noise that has faded to nothing, after a long run of equal values
 _MOST_BYTES = 4e9  # of filters
+_MOST_SOURCES = 252  # with the spare ones. A row costs time by the square of their number.
 _NO_SOURCE = np.zeros(1, SOURCE)
 
 
@@ -193,23 +202,42 @@ def _scan(family: type[Averages]) -> Kernel[..., None]:
 class MovingTruth:
     measures = ()  # the table's design effect would count the truth's movement
 
-    def __init__(self, layout: Layout, anchor: Anchor) -> None:
-        self._count, self._anchor = len(layout.sources), anchor
+    def __init__(self, layout: Layout, anchor: Anchor, sources: int) -> None:
+        self._anchor = anchor
         self.keyed = {
             "keys": KeyedArray(dtype=KEY),
-            "sources": KeyedArray(self._count, dtype=SOURCE),
-            "trackers": KeyedArray(self._count, WIDTH),
-            "banks": KeyedArray(*shapes(self._count)[0]),
+            "sources": KeyedArray(sources, dtype=SOURCE),
+            "trackers": KeyedArray(sources, WIDTH),
+            "banks": KeyedArray(*shapes(sources)[0]),
         }
 
-    def scan(self, rows: Rows, batch: Batch, keys: int) -> Records:
-        """Take in the rows and report after each, with its subject's flag."""
-        if keys > (most := int(_MOST_BYTES / self.keyed["banks"].row_bytes)):
+    def widen(self, sources: int) -> None:
+        """The last two sources so far must have had no rows."""
+        _, *by_source, banks = self.keyed.values()
+        self._refuse_too_many(banks.size, sources)
+        banks.restore(banks.used[:, widening_lines(by_source[0].rows.shape[1], sources)])
+        for array in by_source:
+            array.restore(widened(array.used, sources))
+
+    @staticmethod
+    def _refuse_too_many(keys: int, sources: int) -> None:
+        if sources > _MOST_SOURCES:
+            raise InputError(
+                "an audit of a moving truth takes at most 250 sources for a key. Leave out `time` "
+                "and forgetting, keep fewer with `where`, or audit by finer keys."
+            )
+        if keys > (most := int(_MOST_BYTES / (8 * math.prod(shapes(sources)[0])))):
             raise InputError(
                 f"an audit of a moving truth holds at most {most:,} keys with this many sources. "
                 "Audit by coarser keys, or let idle ones go with `expire_after`."
             )
-        state = (*(a.grow(keys) for a in self.keyed.values()), *map(np.empty, shapes(self._count)))
+
+    def scan(self, rows: Rows, batch: Batch, keys: int) -> Records:
+        """Take in the rows and report after each, with its subject's flag."""
+        self._refuse_too_many(keys, sources := self.keyed["sources"].rows.shape[1])
+        state = (*(a.grow(keys) for a in self.keyed.values()), *map(np.empty, shapes(sources)))
         model, out = rows.model, np.empty(len(rows), FINDING)
-        _scan(type(model.family)).for_rows(len(rows))(state, self._anchor, model.survey, batch, out)
+        _scan(type(model.family)).for_rows(len(rows) * (sources // 2) ** 2)(
+            state, self._anchor, model.survey, batch, out
+        )
         return out

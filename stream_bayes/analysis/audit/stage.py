@@ -1,65 +1,26 @@
 """The audit as a stage of the pipeline."""
 
-from collections.abc import Sequence
-from typing import ClassVar
-
 import numpy as np
 import polars as pl
 from numpy.lib.recfunctions import require_fields
-from pydantic import Field
 
 from stream_bayes.analysis.alerts.rules import EXPOSED
 from stream_bayes.analysis.audit.columns import AUDITED, Columns, audited, fused
 from stream_bayes.analysis.audit.evidence import Anchor, Batch, Records, batch_of, record
+from stream_bayes.analysis.audit.filters import copied_lines
 from stream_bayes.analysis.audit.fixed import FixedTruth
 from stream_bayes.analysis.audit.moving import MovingTruth
-from stream_bayes.analysis.base import Stage, StageSettings
-from stream_bayes.errors import ConfigError, StateError, suggestion
-from stream_bayes.families.base import LARGEST
-from stream_bayes.families.capabilities import Averages
+from stream_bayes.analysis.base import Stage
+from stream_bayes.errors import StateError
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import PosteriorTable
-from stream_bayes.table.rows import FUSED, Rows
+from stream_bayes.table.regrouping import EarlierSources
+from stream_bayes.table.rows import Rows
 
 _QUIET_ROWS = 10  # of a key, after which a source may have no more on which to show its flag
 _LATEST = record("step", "n", "key_step")  # as of a source's latest row
-
-
-class AuditSettings(StageSettings):
-    """Check every other source against a trusted one, and fuse them all."""
-
-    title_in_messages: ClassVar = "an audit"
-    row_by_row = True
-    needs: ClassVar = (Averages,)
-
-    anchor: str = Field(description="The source that is trusted to be unbiased. It may be small.")
-    anchor_error: float = Field(
-        0.0,
-        ge=0,
-        le=LARGEST,
-        exclude_if=lambda error: not error,  # a state is bound to the settings that it stored
-        description="The standard deviation of the anchor's own bias, in the data's unit.",
-    )
-
-    def open(self, table: PosteriorTable, columns: Sequence[str]) -> "AuditStage":
-        sources, family = table.layout.sources, table.layout.model.family
-        if not isinstance(family, Averages) or family.parameter_of is not Averages.parameter_of:
-            raise ConfigError(
-                f"an audit compares means, rates or counts, not {family.name}. "
-                "Audit waits as means, and a category as a rate."
-            )
-        if self.anchor_error >= np.ptp(family.shape.support) / 2:
-            raise ConfigError("the `anchor_error` of a rate is a share of 1: one point is 0.01")
-        if self.anchor not in sources:
-            hint = suggestion(self.anchor, sources)
-            raise ConfigError(f"the audit's anchor {self.anchor!r} is not a source. {hint}")
-        if len(sources) < 2:
-            raise ConfigError("an audit needs a second source to check against its anchor")
-        if FUSED in sources:
-            raise ConfigError(f"an audit calls its own rows {FUSED!r}, so rename that source")
-        return AuditStage(table, Anchor(sources.index(self.anchor), self.anchor_error))
 
 
 def _add_up(latest: Records, batch: Batch, steps: Floats, n: Floats, out: Floats) -> None:
@@ -83,21 +44,28 @@ class AuditStage(Stage):
     splits_rows = True
     columns = default_columns = AUDITED
 
-    def __init__(self, table: PosteriorTable, anchor: Anchor) -> None:
+    def __init__(self, table: PosteriorTable, anchor: Anchor, sources: int) -> None:
         layout, self._table, self._anchor = table.layout, table, anchor
         # A model that forgets says that the truth moves. With no time, rows are the clock.
         self._moves = layout.time is not None or layout.model.memory != "all"
-        self._truth = (MovingTruth if self._moves else FixedTruth)(layout, anchor)
-        self._latest = KeyedArray(len(layout.sources), dtype=_LATEST)
+        self._truth = (MovingTruth if self._moves else FixedTruth)(layout, anchor, sources)
+        self._latest = KeyedArray(sources, dtype=_LATEST)
         self.keyed = {**self._truth.keyed, "latest": self._latest}
         self.measures, self._is_behind = self._truth.measures, True
 
     def take(self, rows: Rows) -> None:
-        self._find(rows, self._latest.grow(self._table.key_count))
+        self._find(*self._as_audited(rows))
 
-    def assess(self, rows: Rows) -> tuple[Columns, Columns]:
-        """Take in the rows. For each: its source's audit, and its key's fused measures."""
-        return self._assess(rows, self._latest.grow(self._table.key_count))
+    def assess(self, rows: Rows, *, final: bool = False) -> tuple[Columns, Columns]:
+        """Take in the rows, unless they are final. For each: its source's audit, and its key's
+        fused measures."""
+        rows, keys = self._as_audited(rows)
+        found, subjects, (key_steps, key_n, quiet_for) = self._find(rows, keys, final=final)
+        columns = audited(rows, found, self._anchor)
+        is_exposed = (found["flag"] == 1) & (quiet_for > _QUIET_ROWS)
+        columns[EXPOSED] = np.where(is_exposed, subjects, np.nan)
+        fusion = fused(rows.model.family, found, self._anchor.error, linked=self._moves)
+        return columns, fusion | {"step": key_steps, "n": key_n}
 
     def prepare(self, placed: Rows) -> None:
         self.catch_up()
@@ -106,23 +74,26 @@ class AuditStage(Stage):
         """Posteriors that a run starts from count before they have a row here."""
         if self._is_behind:
             self._is_behind, final = False, self._table.final()
-            (self._report if self._latest.size else self.take)(final)
+            self._find(*self._as_audited(final), final=self._latest.size > 0)
 
     def annotate(self, rows: Rows) -> Rows:
         columns, fusion = self.assess(rows)
-        return rows.with_extras(**_as_series(columns)).with_fused(np.arange(len(rows)), fusion)
+        return self._with_fused(
+            rows.with_extras(**_as_series(columns)), np.arange(len(rows)), fusion
+        )
 
     def annotate_final(self, rows: Rows) -> Rows:
         self.catch_up()
-        columns, fusion = self._report(rows)
+        columns, fusion = self.assess(rows, final=True)
         del columns[EXPOSED]
-        ends = np.flatnonzero(np.diff(rows.key_ids, append=-1))
+        keys = self._as_audited(rows)[0].key_ids
+        ends = np.flatnonzero(np.diff(keys, append=-1))
         fusion = {name: values[ends] for name, values in fusion.items()}
-        result = rows.with_extras(**_as_series(columns)).with_fused(ends, fusion)
+        result = self._with_fused(rows.with_extras(**_as_series(columns)), ends, fusion)
         if rows.times is not None and result.times is not None:
             # A fused row stands at the latest time of any of its key's sources.
             places = ends + np.arange(1, len(ends) + 1)
-            newest = np.lexsort((rows.times, rows.key_ids))[ends]
+            newest = np.lexsort((rows.times, keys))[ends]
             result.times[places] = rows.times[newest]
             if result.time_text is not None and rows.time_text is not None:
                 result.time_text = result.time_text.scatter(places, rows.time_text[newest])
@@ -141,27 +112,43 @@ class AuditStage(Stage):
             )
         self._is_behind = True
 
-    def _report(self, final: Rows) -> tuple[Columns, Columns]:
-        return self._assess(final, np.zeros_like(self._latest.grow(self._table.key_count)))
+    def carry(self, state: State, earlier: EarlierSources) -> bool:
+        """Nothing can be kept without the anchor's rows."""
+        if earlier.ids[self._anchor.place] != state["anchor"]:
+            return False
+        self.restore(state | {"anchor": self._anchor.place})
+        for name, array in self.keyed.items():
+            if name == "banks":  # a new source's level is set by its first rows
+                like = np.where(np.array(earlier.ids) < 0, state["anchor"], earlier.ids)
+                array.restore(array.used[:, copied_lines(earlier.count, like, like)])
+            elif name != "keys":
+                array.restore(earlier.regrouped(array.used))
+        return True
 
-    def _find(self, rows: Rows, latest: Records) -> tuple[Records, Ids, Floats]:
-        """Each row's finding, its subject and its totals."""
-        # A row's subject is its source. The anchor's rows take the other sources in turn.
+    def _as_audited(self, rows: Rows) -> tuple[Rows, int]:
+        """The rows under the audit's own ids of keys and sources, and the number of its keys."""
+        return rows, self._table.key_count
+
+    def _with_fused(self, rows: Rows, after: Ids, fusion: Columns) -> Rows:
+        return rows.with_fused(after, fusion)
+
+    def _subjects(self, rows: Rows) -> Ids:
+        """A row reports on its own source. The anchor's rows take the other sources in turn."""
         count, subjects = len(rows.layout.sources), rows.source_ids.astype(np.int64)
-        steps, trusted = rows.measure("step"), np.flatnonzero(subjects == self._anchor.place)
-        subjects[trusted] = (self._anchor.place + 1 + steps[trusted] % (count - 1)) % count
-        batch, totals = batch_of(rows, subjects), np.empty((3, len(rows)))
-        found = self._truth.scan(rows, batch, self._table.key_count)
-        _totals.for_rows(len(rows))(latest, batch, frozen(steps), frozen(rows.measure("n")), totals)
-        return found, subjects, totals
+        trusted = np.flatnonzero(subjects == self._anchor.place)
+        turns = rows.measure("step")[trusted] % (count - 1)
+        subjects[trusted] = (self._anchor.place + 1 + turns) % count
+        return subjects
 
-    def _assess(self, rows: Rows, latest: Records) -> tuple[Columns, Columns]:
-        found, subjects, (key_steps, key_n, quiet_for) = self._find(rows, latest)
-        columns = audited(rows, found, self._anchor)
-        is_exposed = (found["flag"] == 1) & (quiet_for > _QUIET_ROWS)
-        columns[EXPOSED] = np.where(is_exposed, subjects, np.nan)
-        fusion = fused(rows.model.family, found, self._anchor.error, linked=self._moves)
-        return columns, fusion | {"step": key_steps, "n": key_n}
+    def _find(self, rows: Rows, keys: int, *, final: bool = False) -> tuple[Records, Ids, Floats]:
+        """Each row's finding, its subject and its totals."""
+        subjects, latest = self._subjects(rows), self._latest.grow(keys)
+        batch, totals = batch_of(rows, subjects), np.empty((3, len(rows)))
+        found = self._truth.scan(rows, batch, keys)
+        counts = frozen(rows.measure("step")), frozen(rows.measure("n"))
+        add_up = _totals.for_rows(len(rows) * latest.shape[1] // 2)
+        add_up(np.zeros_like(latest) if final else latest, batch, *counts, totals)
+        return found, subjects, totals
 
 
 def _as_series(columns: Columns) -> dict[str, pl.Series]:

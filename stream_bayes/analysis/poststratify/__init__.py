@@ -1,0 +1,1 @@
+"""Weights each key's posterior by its share of a population."""

@@ -1,0 +1,32 @@
+"""Reads a file of counts by key for an analysis, under the same rules as a source."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+import polars as pl
+
+from stream_bayes.errors import InputError
+from stream_bayes.inputs.extract import Extractor
+from stream_bayes.inputs.observations import VALUE, Roles, key_column
+from stream_bayes.sources.file import FileSourceSettings
+from stream_bayes.support.text import printable
+from stream_bayes.support.types import Floats
+
+
+def read_counts(by: tuple[str, ...], path: Path, count: str) -> tuple[pl.DataFrame, Floats]:
+    """The keys as they were typed, and their counts. A row labelled Total is passed over."""
+    extractor = Extractor(Roles(count, lambda n, _: n >= 0, lambda *_: "is negative", by=by))
+    settings, parts = FileSourceSettings(path=path, totals="skip"), []
+    with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
+        for part in extractor.extract_all(source.batches(None, threading.Event())):
+            if part.refusals:
+                raise InputError(str(part.refusals[0]))
+            if part.missing:
+                raise InputError(
+                    f"{printable(str(path))} has a row with no '{printable(count)}'. Give each "
+                    "cell its count, or 0 to leave it out."
+                )
+            parts.append(part.frame)
+    rows = pl.concat(parts)
+    return rows.select(map(key_column, range(len(by)))), rows[VALUE].to_numpy()

@@ -1,0 +1,239 @@
+"""The population's posterior, against arithmetic, draws and simulated panels."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from scripts import simulate_poststratify as simulate
+from stream_bayes import (
+    BetaBinomial,
+    DirichletCategorical,
+    GammaPoisson,
+    NormalGamma,
+    PosteriorTable,
+    poststratify,
+    run,
+)
+from stream_bayes.api import check
+from stream_bayes.errors import ConfigError, InputError
+from stream_bayes.pipeline.saved import final_rows
+from stream_bayes.storage import archive
+
+CENSUS = "age,area,people\nold,town,300\nold,land,300\nyoung,town,300\nyoung,land,100\n"
+SHARES = {
+    ("old", "town"): 0.3,
+    ("old", "land"): 0.3,
+    ("young", "town"): 0.3,
+    ("young", "land"): 0.1,
+}
+FIGURES = ["n", "mean", "variance", "lower", "upper", "robust_upper", "unanswered", "left_out"]
+MODELS = {
+    "beta_binomial": BetaBinomial,
+    "normal_gamma": NormalGamma,
+    "gamma_poisson": GammaPoisson,
+    "dirichlet_categorical": DirichletCategorical,
+}
+
+
+def panel(count=300):
+    random = np.random.default_rng(0)
+    young = random.random(count) < 0.8
+    columns = {
+        "age": np.where(young, "young", "old"),
+        "area": random.choice(["town", "land"], count),
+    }
+    x = (random.random(count) < 0.2 + 0.5 * young).astype(int)
+    return pl.DataFrame(columns | {"x": x, "day": np.arange(count) // 10})
+
+
+def config(folder, frame, census=CENSUS, kind="beta_binomial", **model):
+    frame.write_csv(folder / "in.csv")
+    (folder / "census.csv").write_bytes(census if isinstance(census, bytes) else census.encode())
+    return {
+        "sources": {"panel": {"type": "file", "path": folder / "in.csv"}},
+        "model": {"type": kind, "value": "x", "by": ["age", "area"], **model},
+        "poststratify": {"population": folder / "census.csv", "count": "people"},
+        "sinks": [{"type": "file", "path": folder / "out.csv"}],
+    }
+
+
+def population(settings):
+    return run(settings).final().filter(source="population")
+
+
+def written(folder):
+    return pl.read_csv(folder / "out.csv", infer_schema_length=None)
+
+
+@pytest.mark.parametrize("kind", [*MODELS][:3])
+def test_full_cells_give_the_weighted_sum_of_their_posteriors(tmp_path, kind):
+    frame = panel(4000)
+    row = population(config(tmp_path, frame, kind=kind)).row(0, named=True)
+    table = PosteriorTable(MODELS[kind](), by=["age", "area"])
+    table.update_many(frame, "x")
+    assert row["mean"] == pytest.approx(sum(w * table[c].mean for c, w in SHARES.items()))
+    random = np.random.default_rng(0)
+    draws = sum(
+        w * table[c].to_scipy().rvs(100_000, random_state=random) for c, w in SHARES.items()
+    )
+    assert (row["lower"], row["upper"]) == pytest.approx(
+        np.quantile(draws, [0.025, 0.975]), abs=2e-3
+    )
+    assert row["variance"] == pytest.approx(draws.var(), rel=0.02)
+    assert (row["age"], row["area"], row["n"], row["unanswered"]) == ("", "", 4000, 0)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("options", [{}, {"half_life": 20}, {"window": 15}])
+def test_each_live_row_is_what_python_gives_for_the_rows_so_far(tmp_path, kind, options):
+    frame = panel(100)
+    run(config(tmp_path, frame, kind=kind, **options))
+    rows = written(tmp_path).filter(source="population")
+    for count in (3, 40, 100):
+        table = PosteriorTable(MODELS[kind](**options), by=["age", "area"])
+        table.update_many(frame[:count], "x")
+        expected = poststratify(table, pd.read_csv(tmp_path / "census.csv"), "people")
+        assert_frame_equal(rows.filter(step=count).select(FIGURES), expected.select(FIGURES))
+
+
+@pytest.mark.parametrize("kind", ["beta_binomial", "dirichlet_categorical"])
+def test_a_resumed_run_equals_an_unbroken_one_and_shows_without_the_file(tmp_path, kind):
+    def resumed(ends):
+        more = {"checkpoint": tmp_path / str(ends), "learn_prior": kind == "beta_binomial"}
+        for end in ends:
+            final = run(config(tmp_path, panel()[:end], kind=kind, time="day") | more).final()
+        return written(tmp_path), final
+
+    whole, final = resumed([300])
+    assert_frame_equal(resumed([7, 45, 201, 300])[0], whole, check_exact=True)
+    (tmp_path / "census.csv").unlink()
+    shown = final_rows(archive.load_saved(tmp_path / "[300]"))[0].frame(FIGURES)
+    assert_frame_equal(shown.select(FIGURES), final.select(FIGURES))
+    assert final["day"][-1] == 29
+
+
+@pytest.mark.parametrize("kind", ["normal_gamma", "dirichlet_categorical"])
+def test_sources_count_as_one_sample(tmp_path, kind):
+    frame = panel().with_columns(wave=pl.col("day") % 3)
+    settings, file = (
+        config(tmp_path, frame, kind=kind),
+        {"type": "file", "path": tmp_path / "in.csv"},
+    )
+    expected = population(settings).select(FIGURES[:5]).sort("mean")
+    for sources in (
+        {f"wave {wave}": file | {"where": {"wave": wave}} for wave in range(3)},
+        {"waves": file | {"source_column": "wave"}},
+    ):
+        found = population(settings | {"sources": sources})
+        assert_frame_equal(found.select(FIGURES[:5]).sort("mean"), expected)
+
+
+@pytest.mark.parametrize(
+    "census",
+    [
+        "\ufeff" + CENSUS.replace(",", " ;").replace("\n", "\r\n"),
+        "age,area,people\nold,town,30%\nold,land,30%\nyoung,town,30%\nyoung,land,10%\n",
+        CENSUS.replace("young,land,100", "young,land,70\nyoung,land,30"),
+        CENSUS + "Total,,1000\n",
+        CENSUS + "ancient,land,0\n",
+    ],
+)
+def test_a_census_as_it_is_really_saved(tmp_path, census):
+    expected = population(config(tmp_path, panel()))
+    assert_frame_equal(population(config(tmp_path, panel(), census)), expected)
+
+
+@pytest.mark.parametrize("line", ["young,lnad,0", "young,land,0"])
+def test_answers_outside_the_population_are_left_out_and_counted(tmp_path, caplog, line):
+    census, outside = (
+        CENSUS.replace("young,land,100", line),
+        pl.concat_str("age", "area") == "youngland",
+    )
+    expected = population(config(tmp_path, panel().filter(~outside), census)).drop("left_out")
+    found = population(config(tmp_path, panel(), census))
+    assert_frame_equal(found.drop("left_out"), expected)
+    assert found["left_out"].item() == len(panel().filter(outside))
+    last = panel().with_row_index().filter(~outside)["index"][-1]
+    assert written(tmp_path)["left_out"].max() == len(panel()[:last].filter(outside))
+    assert ("no cell young / land. Did you mean 'young / lnad'" in caplog.text) == ("lnad" in line)
+
+
+@pytest.mark.parametrize("kind", [*MODELS][:3])
+def test_a_cell_with_no_answers_is_not_dropped(tmp_path, kind):
+    settings = config(tmp_path, panel(), CENSUS + "ancient,land,1000\n", kind)
+    alone, learned = (population(settings | {"learn_prior": learns}) for learns in (False, True))
+    answered = population(config(tmp_path, panel(), kind=kind) | {"learn_prior": True})
+    widths = [(rows["upper"] - rows["lower"]).item() for rows in (answered, learned, alone)]
+    assert 2 * widths[0] < widths[1] < np.inf
+    assert (widths[2] == np.inf) == (kind != "beta_binomial")
+    assert learned["unanswered"].item() == pytest.approx(0.5)
+    assert 0 <= alone["mean"].item() < 1
+
+
+@pytest.mark.parametrize(
+    ("census", "message"),
+    [
+        (CENSUS.replace("100", "-1"), "line 5, column 'people': '-1' is negative"),
+        (CENSUS.replace("100", "many"), "line 5, column 'people'"),
+        (CENSUS.replace("100", ""), "a row with no 'people'"),
+        (CENSUS.replace("area", "zone"), "'area'"),
+        (CENSUS + "young,land,100\n", "repeats the cell young / land"),
+        ("age,area,people\n", "no cell with a count"),
+        ("age,area,people\nold,town,0\n", "no cell with a count"),
+        (CENSUS.replace("old", "Old").replace("young", "Young"), "no answer is in any cell"),
+    ],
+)
+def test_a_bad_census_is_refused(tmp_path, census, message):
+    with pytest.raises(InputError, match=message):
+        run(config(tmp_path, panel(), census))
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_what_it_cannot_weight_is_refused(tmp_path):
+    settings = config(tmp_path, panel())
+    for change, message in [
+        ({"model": settings["model"] | {"by": []}}, "`by`"),
+        ({"model": settings["model"] | {"type": "quantile"}}, "not quantile"),
+        ({"sinks": [{"type": "file", "path": tmp_path / "census.csv"}]}, "census.csv"),
+        ({"engine": {"type": "spark"}}, "`poststratify`: analyses run only"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            check(settings | change)
+
+
+def test_an_alert_can_watch_the_population(tmp_path):
+    rules = [{"source": "population", "below": 0.55}]
+    run(config(tmp_path, panel()) | {"alerts": rules})
+    assert set(written(tmp_path).drop_nulls("alert")["source"]) == {"population"}
+
+
+@pytest.mark.parametrize(
+    ("name", "learns"),
+    [
+        ("Rate, 120 cells, twice the skew", True),
+        ("Rate near 2%, higher where the panel is thin", True),
+        ("Rate, 120 cells", False),
+        ("The first of three categories", False),
+    ],
+)
+def test_skewed_panels_are_covered(name, learns):
+    coverage, error, width, raw, classical, _ = simulate.scores(simulate.PANELS[name], 40, learns)
+    assert coverage >= 0.9  # 40 runs have a noise of 0.035
+    assert error < min(raw, 1.2 * classical)
+    assert width < 7 * error
+
+
+def test_canada_by_province(shared_data):
+    answers = pl.read_csv(shared_data / "surveys" / "canada-2011.csv")
+    table = PosteriorTable(BetaBinomial(), by="province")
+    table.update_many(answers, "abortion")
+    cells = answers.group_by("province", "population").agg(yes=(pl.col("abortion") == "Yes").mean())
+    row = poststratify(table, cells, "population").row(0, named=True)
+    assert row["mean"] == pytest.approx(
+        np.average(cells["yes"], weights=cells["population"]), abs=3e-3
+    )
+    assert row["lower"] < 0.185 < row["upper"]
+    with pytest.raises(InputError, match="List each cell once"):
+        poststratify(table, answers, "population")
