@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.rules.numbers import NO_NUMBER
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.simd import VECTOR, WINDOW, copy_vector, lowest_bit, matches, word_at
+from stream_bayes.support.simd import VECTOR, WINDOW, copy_vector, lowest_bit, matches, prefetch, word_at
 from stream_bayes.support.types import Ids
 
 Verdicts = NDArray[np.uint8]
@@ -26,6 +26,7 @@ INTERPRETED_LINES = 3000
 _LINE_FEED, _MINUS, _ZERO = b"\n-0"
 _BYTES_FOR_A_THREAD = 1 << 20
 _MOST_THREADS = 4
+_ROWS_AHEAD = 24
 _EXACT_LENGTH = 15  # so many digits make an exact float, and one division rounds correctly
 _POWERS_OF_TEN = 10 ** np.arange(9)
 _EACH_BYTE = 0x0101010101010101
@@ -147,6 +148,15 @@ def note_span(spans: Any, field: int, line: int, start: int, end: int) -> None:
 
 
 @jitable
+def _span(data: Any, spans: Any, row: int) -> tuple[int, int]:
+    """A block outgrows the cache, so waiting for each cell in turn would take most of the time."""
+    later = np.uint64(min(row + _ROWS_AHEAD, spans.shape[1] - 1))
+    prefetch(data, spans[0, later])
+    prefetch(data, spans[0, later] + VECTOR)
+    return int(spans[0, row]), int(spans[1, row])
+
+
+@jitable
 def copy_bytes(data: Any, start: int, end: int, room: Any, size: int) -> int:
     """Add a cell to the `size` bytes in `room`, and give their new number."""
     at, to = start, size
@@ -164,7 +174,8 @@ def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Kernel[..., int]:
     def copy_cells(data: Any, spans: Any, room: Any, offsets: Any) -> int:
         offsets[0] = size = empty = 0
         for row in range(spans.shape[1]):
-            before, size = size, copy(data, int(spans[0, row]), int(spans[1, row]), room, size)
+            start, end = _span(data, spans, row)
+            before, size = size, copy(data, start, end, room, size)
             offsets[row + 1] = size
             empty += size == before
         return empty
@@ -219,7 +230,8 @@ def _read_numbers(data: Any, spans: Any, point: int, values: Any) -> int:
     """Gives the number of cells that it leaves as NaN."""
     unread = 0
     for row in range(len(values)):
-        values[row] = value = _short_decimal(data, int(spans[0, row]), int(spans[1, row]), point)
+        start, end = _span(data, spans, row)
+        values[row] = value = _short_decimal(data, start, end, point)
         unread += value != value
     return unread
 

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import polars as pl
-from isal.isal_zlib import crc32
-from isal.isal_zlib import error as UnpackingError
+from isal.isal_zlib import IsalError, crc32
 from pydantic import Field
 
 from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
@@ -267,7 +266,7 @@ def _unpacked(file: BufferedReader) -> BufferedIOBase:
         return file
     from isal.igzip import IGzipFile  # over three times as fast as the gzip module
 
-    return IGzipFile(fileobj=file)
+    return IGzipFile(fileobj=file)  # type: ignore[no-untyped-call]
 
 
 class _Blocks:
@@ -318,7 +317,7 @@ def _row_checksum(frame: pl.DataFrame, checksum: int) -> int:
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, UnpackingError, BadGzipFile) as error:
+    except (EOFError, IsalError, BadGzipFile) as error:  # type: ignore[misc]
         raise InputError(f"{printable(str(path))} is damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(

@@ -126,3 +126,18 @@ def copy_vector(source: Any, at: int, target: Any, to: int) -> int:
     if fits := at + VECTOR <= len(source) and to + VECTOR <= len(target):
         target[to : to + VECTOR] = source[at : at + VECTOR]
     return int(fits)
+
+
+def _emit_prefetch(ir: Any, builder: Any, arguments: list[Any]) -> Any:
+    (address, _), at = arguments
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(fetch, [builder.gep(address, [at]), flag(0), flag(3), flag(1)])  # to read, as data
+    return at
+
+
+@_compiled_as(_emit_prefetch)
+def prefetch(data: Any, at: int) -> int:
+    """Start to bring this place into the processor's cache."""
+    return at
