@@ -6,8 +6,10 @@ import sys
 def polars(work, source, target):
     import polars as pl
 
-    scan = {"csv": pl.scan_csv, "jsonl": pl.scan_ndjson, "parquet": pl.scan_parquet}
-    rows = scan[source.rpartition(".")[2]](source)
+    if source.endswith(".jsonl"):  # with a schema, it builds no other field
+        rows = pl.scan_ndjson(source, schema={"key": pl.String, "x": pl.Float64})
+    else:
+        rows = (pl.scan_parquet if source.endswith(".parquet") else pl.scan_csv)(source)
     x, n, total, squares = pl.col("x"), pl.col("n"), pl.col("total"), pl.col("squares")
     mean, deviations = total / n, squares - total**2 / n
     variance = deviations / (n * (n - 3.0))

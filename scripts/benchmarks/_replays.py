@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from polars.testing import assert_frame_equal
 
 from stream_bayes.support.files import remove
 
@@ -51,12 +52,19 @@ def command_for(source, target, model=None, **sink):
 
 
 def _totals(path, names):
-    scan = {".csv": pl.scan_csv, ".jsonl": pl.scan_ndjson, ".parquet": pl.scan_parquet}[path.suffix]
-    rows = scan(path, **({"infer_schema": False} if path.suffix == ".csv" else {}))
+    """Of each key, so that rows under a wrong key are noticed."""
     if path.suffix == ".jsonl":
-        rows = scan(path, schema=dict.fromkeys(names, pl.Float64))
-    rows = rows.select(pl.col(names).cast(pl.Float64, strict=False)).filter(pl.col("n") > 3.5)
-    return rows.select(pl.all().sum(), rows=pl.len()).collect().row(0)
+        rows = pl.scan_ndjson(path, schema={"key": pl.String} | dict.fromkeys(names, pl.Float64))
+    else:
+        rows = (
+            pl.scan_csv(path, infer_schema=False)
+            if path.suffix == ".csv"
+            else pl.scan_parquet(path)
+        )
+    rows = rows.select("key", pl.col(names).cast(pl.Float64, strict=False)).filter(
+        pl.col("n") > 3.5
+    )
+    return rows.group_by("key").agg(pl.all().sum(), rows=pl.len()).sort("key").collect()
 
 
 class Replay:
@@ -80,7 +88,8 @@ class Replay:
         names = names + ["lower", "upper"] * work.endswith("intervals")
 
         def agree(*outputs):
-            np.testing.assert_allclose(*(_totals(path, names) for path in outputs), rtol=1e-7)
+            ours, theirs = (_totals(path, names) for path in outputs)
+            assert_frame_equal(ours, theirs, rel_tol=1e-6, abs_tol=0)
 
         def clear():
             remove(self._ours)

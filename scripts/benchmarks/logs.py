@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks._replays import STREAM_BAYES, megabytes_used
+from benchmarks._traffic import AGENTS, traffic
 from benchmarks.harness import Result
 
 POLARS = r"""
@@ -50,12 +51,6 @@ with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
         output.write(f"{route},{total - 2},{mean},{mean * (1 - mean) / (total + 1)}\n")
 """
 
-AGENTS = [
-    "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0.0.0",
-    "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:133.0) Gecko/20100101 Firefox/133.0",
-    "curl/8.11.1",
-]
-
 
 def command_on(log, output):
     model = {"type": "beta_binomial", "value": "status >= 500", "by": "route"}
@@ -66,31 +61,22 @@ def command_on(log, output):
     return [STREAM_BAYES, "run", config]
 
 
-def write_log(path, rows, piece=1_000_000):
+def write_log(path, rows):
+    """A third of the paths end in an id, and a third in a query."""
+    user = pl.col("user")
+    ending = pl.when(user % 3 == 0).then(pl.format("/{}", user))
+    ending = ending.when(user % 3 == 1).then(pl.lit("?page=2")).otherwise(pl.lit(""))
+    line = pl.format(
+        '{} - - [{}] "{} {}{} HTTP/1.1" {} {} "{}" "{}"',
+        "client",
+        pl.col("time").dt.to_string("%d/%b/%Y:%H:%M:%S +0000"),
+        *("method", "key", ending, "status", "bytes"),
+        pl.when(user % 2 == 0).then(pl.lit("https://example.com/start")).otherwise(pl.lit("-")),
+        "agent",
+    )
     with path.open("wb") as file:
-        for start in range(0, rows, piece):
-            random, count = np.random.default_rng(start), min(piece, rows - start)
-
-            def one_of(choices, random=random, count=count):
-                return pl.lit(pl.Series(choices).gather(random.integers(0, len(choices), count)))
-
-            moments = (pl.int_range(start, start + count) * 5 + 1_700_000_000_000).cast(
-                pl.Datetime("ms")
-            )
-            line = pl.format(
-                '192.0.2.{} - - [{}] "{} /api/part{}/{}{} HTTP/1.1" {} {} "{}" "{}"',
-                one_of(range(256)),
-                moments.dt.to_string("%d/%b/%Y:%H:%M:%S +0000"),
-                one_of(["GET", "GET", "GET", "POST"]),
-                one_of(range(40)),
-                one_of(range(100_000)),
-                one_of(["", "/items", "?page=2"]),
-                one_of([200] * 46 + [304, 404, 500, 502]),
-                one_of(range(50_000)),
-                one_of(["-", "https://example.com/start"]),
-                one_of(AGENTS),
-            )
-            pl.select(line).write_csv(file, include_header=False, quote_style="never")
+        for requests in traffic(rows, AGENTS, site=""):
+            requests.select(line).write_csv(file, include_header=False, quote_style="never")
     return path
 
 

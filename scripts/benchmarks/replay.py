@@ -12,7 +12,7 @@ def cases(bench):
     rows = bench.rows(40_000_000)
     large, size = make_input(bench.folder / "large.csv", rows), f"{rows / 1e6:g}M rows"
     to_parquet = Replay(bench, large)
-    yield to_parquet.race(f"{size}, CSV to Parquet", target="2x")
+    yield to_parquet.race(f"{size}, CSV to Parquet", target="2.5x")
     ours, peer = to_parquet.megabytes["ours"], to_parquet.megabytes["peer"]
     yield Result("same, peak memory", ours, "MB", "Polars", peer, "under 600 MB")
     quarter = Replay(bench, make_input(bench.folder / "quarter.csv", rows // 4))
