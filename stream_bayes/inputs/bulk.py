@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs.layout import beyond_ascii, line_ends
-from stream_bayes.inputs.lines import as_series, text_lines
+from stream_bayes.inputs.layout import beyond_ascii, cells_per_line, line_ends
+from stream_bayes.inputs.lines import as_series, lines_at, text_lines
 from stream_bayes.inputs.rows import RowRules
 from stream_bayes.inputs.spans import (
     DEAD,
@@ -23,11 +23,13 @@ from stream_bayes.inputs.spans import (
     byte_at,
     copier,
     copy_bytes,
+    is_compiled,
     note_span,
+    scanner,
     word_tree,
 )
 from stream_bayes.inputs.totals import LABEL_OPENINGS, LABEL_STEM
-from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.simd import WINDOW, lowest_bit, matches
 from stream_bayes.support.types import Flags
 
@@ -41,32 +43,34 @@ _LINES_WORTH_LOADING = 30_000  # of 100 bytes. For so many, the table loads Numb
 
 
 def split_lines(text: bytes, rules: RowRules, places: list[int]) -> "PolarsLines | ScannedLines":
-    compiles = _KERNEL.for_rows(len(text) // 100) is not _scan_table
-    scans = compiles and not rules.separator.isalpha()
-    return (ScannedLines if scans else PolarsLines)(text, rules, places)
+    compiles = is_compiled(_KERNEL, text)
+    return (ScannedLines if compiles else PolarsLines)(text, rules, places)
 
 
 class PolarsLines:
     def __init__(self, text: bytes, rules: RowRules, places: list[int]) -> None:
         self._text, self._rules, self._places = text, rules, places
-        self._lines, self.ends = text_lines(text), line_ends(text)
-        gap, line = f"\\x{ord(rules.separator):02x}", pl.first()
-        odd = line.str.contains(f"{rules.suspect_lines}|^{gap}*$|\r")
-        if b'"' in text:
-            cell = f'(?:"(?:[^"]|"")*"|[^"{gap}]*)'
-            odd |= ~line.str.contains(f"^{cell}(?:{gap}{cell})*$")
-            line = line.str.replace_all('"[^"]*"', '"')
-        gaps = line.str.count_matches(rules.separator, literal=True)
-        ends_empty = (gaps == rules.width) & line.str.ends_with(rules.separator)
-        odd |= ~(gaps.is_between(rules.named_width - 1, rules.width - 1) | ends_empty)
-        found = self._lines.to_frame().lazy().select(odd.fill_null(True))
-        self.odd: Flags = found.collect(engine="streaming").to_series().to_numpy()
+        self.ends, codes = line_ends(text), np.frombuffer(text, np.uint8)
+        cells = cells_per_line(text, rules.separator, self.ends)
+        stops = self.ends - (codes[self.ends - 1] == _RETURN)
+        self.odd: Flags = stops - np.append(-1, self.ends[:-1]) <= cells  # only separators
+        cells -= (cells > rules.width) & (codes[stops - 1] == ord(rules.separator))
+        self.odd |= (cells < rules.named_width) | (cells > rules.width)
+        whole = as_series(text)
+        if whole is None or whole.str.to_lowercase().str.contains(rules.suspect_words)[0]:
+            self.odd |= (
+                text_lines(text).str.contains(rules.suspect_lines).fill_null(True).to_numpy()
+            )
 
     def columns(self, rows: Flags, numbers: Container[int], mark: str | None) -> list[pl.Series]:
         """The needed cells of these plain lines, all as text."""
         if not rows.any():
             return [pl.Series([], dtype=pl.String) for _ in self._places]
-        text = self._text if rows.all() else self._lines.filter(rows).str.join("\n")[0].encode()
+        text = (
+            self._text
+            if rows.all()
+            else b"\n".join(lines_at(self._text, self.ends, np.flatnonzero(rows)))
+        )
         names = list(map(str, range(self._rules.width)))
         frame = pl.read_csv(
             self._rules.separator.encode() * (len(names) - 1) + b"\n" + text,  # sets the width
@@ -74,9 +78,10 @@ class PolarsLines:
             separator=self._rules.separator,
             schema=dict.fromkeys(names, pl.String),
             columns=sorted({*self._places} or {0}),
+            null_values="",
             truncate_ragged_lines=True,
         )
-        return [frame[names[place]][1:].replace("", None) for place in self._places]
+        return [frame[names[place]][1:] for place in self._places]
 
 
 class ScannedLines:
@@ -85,9 +90,9 @@ class ScannedLines:
         self._copier = _UNQUOTED if b'"' in text else None
         self.ends = self._lines.ends
         first_name = np.frombuffer(rules.first_name.replace('"', '""').encode(), np.uint8)
-        shape = (ord(rules.separator), rules.named_width, rules.width, first_name, *_openings())
-        notes, wanted = rules.width + 1, np.array(places, np.int64)
-        verdicts, self._spans = self._lines.scan(_KERNEL, len(places), notes, wanted, *shape)
+        shape = ord(rules.separator), rules.named_width, rules.width, max(places, default=0)
+        table = (*shape, np.array(places, np.int64), first_name, *_openings())
+        verdicts, self._spans = self._lines.scan(_KERNEL, len(places), rules.width + 1, table)
         if not self._lines.is_ascii and as_series(text) is None:
             verdicts[beyond_ascii(text, self.ends)] = _ODD
         if len(suspects := np.flatnonzero(verdicts == _SUSPECT)):
@@ -186,44 +191,24 @@ def _is_text(data: Any, start: int, end: int, text: Any) -> bool:
     return at == len(text) == end - start
 
 
-def _scan_table(
-    data: Any,
-    bounds: Any,
-    first: int,
-    last: int,
-    verdicts: Any,
-    spans: Any,
-    gaps: Any,
-    places: Any,
-    separator: int,
-    fewest: int,
-    most: int,
-    first_name: Any,
-    steps: Any,
-    endings: Any,
-) -> None:
-    last_cell = 0
+@jitable
+def _scan_row(data: Any, start: int, end: int, line: int, spans: Any, gaps: Any, table: Any) -> int:
+    separator, fewest, most, last_cell, places, first_name, steps, endings = table
+    end -= int(end > start and byte_at(data, end - 1) == _RETURN)
+    cells, letter, stems = _split_line(data, start, end, separator, last_cell, gaps)
+    fits = fewest <= cells <= most or (cells == most + 1 and byte_at(data, end - 1) == separator)
+    if not fits or end - start < cells:  # or it has nothing but separators
+        return _ODD
     for field in range(len(places)):
-        last_cell = max(last_cell, places[field])
-    for line in range(first, last):
-        start, end = int(bounds[np.uint64(line)]), int(bounds[np.uint64(line + 1)]) - 1
-        end -= int(end > start and byte_at(data, end - 1) == _RETURN)
-        cells, letter, stems = _split_line(data, start, end, separator, last_cell, gaps)
-        fits = fewest <= cells <= most or (cells == most + 1 and data[end - 1] == separator)
-        if not fits or end - start < cells:  # or it has nothing but separators
-            verdicts[np.uint64(line)] = _ODD
-            continue
-        for field in range(len(places)):
-            opening, closing = _cell(data, gaps, places[field])
-            note_span(spans, field, line, opening, closing)
-        opening, closing = _cell(data, gaps, 0)
-        is_suspect = (
-            stems != 0
-            or byte_at(data, start) == _MARK_START
-            or _opens_a_label(data, letter, steps, endings)
-            or _is_text(data, opening, closing, first_name)
-        )
-        verdicts[np.uint64(line)] = _SUSPECT if is_suspect else ROW
+        opening, closing = _cell(data, gaps, places[field])
+        note_span(spans, field, line, opening, closing)
+    opening, closing = _cell(data, gaps, 0)
+    begins_a_file = byte_at(data, start) == _MARK_START or _is_text(
+        data, opening, closing, first_name
+    )
+    return (
+        _SUSPECT if begins_a_file or stems or _opens_a_label(data, letter, steps, endings) else ROW
+    )
 
 
 @jitable
@@ -237,5 +222,5 @@ def _copy_unquoted(data: Any, start: int, end: int, room: Any, size: int) -> int
     return size
 
 
-_KERNEL = Kernel(_scan_table, _LINES_WORTH_LOADING, allocates=False)
+_KERNEL = scanner(_scan_row, _LINES_WORTH_LOADING)
 _UNQUOTED = copier(_copy_unquoted)

@@ -143,7 +143,9 @@ class _Table:
 
     def parse(self, text: bytes, first_line: int, final: bool) -> Parsed:
         text, held = self._subheader.clear(text, first_line, final)
-        block = (self._in_bulk if len(text) >= _SMALLEST_BULK else self._one_by_one)(text, final)
+        # Labels are told by their letters, which the separator must not be taken for.
+        in_bulk = len(text) >= _SMALLEST_BULK and not self._separator.isalpha()
+        block = (self._in_bulk if in_bulk else self._one_by_one)(text, final)
         malformed = [
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused

@@ -25,8 +25,8 @@ from stream_bayes.inputs.lines import (
     why_unreadable,
 )
 from stream_bayes.inputs.names import not_among
-from stream_bayes.inputs.scanner import DEEPEST_NESTING, UNSURE, FieldScanner, json_text
-from stream_bayes.inputs.spans import ROW, Lines
+from stream_bayes.inputs.scanner import DEEPEST_NESTING, KERNEL, UNESCAPED, UNSURE, scan_records
+from stream_bayes.inputs.spans import ROW, Lines, is_compiled, word_tree
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Ids, State
 
@@ -35,7 +35,6 @@ logger = logging.getLogger(__name__)
 _ROWS_BEFORE_WARNING = 100
 _NAMES_KEPT = 200
 _SMALLEST_BULK = 16 << 10
-_WORTH_LOADING = 1500 << 10
 _FOLD = str.maketrans(string.ascii_uppercase + " -", string.ascii_lowercase + "__")
 FOLDED_BYTES = bytes(_FOLD.get(code, code) for code in range(256))
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
@@ -89,9 +88,6 @@ class UnseenFields:
 class RecordReader:
     """Reads the records of one file or topic, and notices a field that none of them has."""
 
-    _bytes_unscanned = 0
-    _scanning = False
-
     def __init__(
         self, needs: Needs, origin: str, state: State | None = None, encoding: str = "utf-8"
     ) -> None:
@@ -102,7 +98,7 @@ class RecordReader:
         return self._unseen.state()
 
     def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
-        if self._repays_scanning(len(block)):
+        if self._repays_scanning(block):
             frame, places, malformed, count = self._in_bulk(block, first_line)
         else:
             lines = block.split(b"\n")[:-1]
@@ -118,24 +114,19 @@ class RecordReader:
         batch.whole_rows = whole_rows
         return Parsed(batch if len(frame) or malformed else None, count)
 
-    def _repays_scanning(self, size: int) -> bool:
-        """Loading the compiled scanner takes longer than a small input does without it."""
-        if size >= _SMALLEST_BULK and not RecordReader._scanning:
-            RecordReader._bytes_unscanned += size
-            RecordReader._scanning = self._bytes_unscanned >= _WORTH_LOADING
+    def _repays_scanning(self, block: bytes) -> bool:
         distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns) > 0
-        return self._scanning and size >= _SMALLEST_BULK and distinct
+        return distinct and len(block) >= _SMALLEST_BULK and is_compiled(KERNEL, block)
 
     @cached_property
-    def _scanner(self) -> FieldScanner:
-        paths = [fold(name).encode() for name in self._needs.columns]
-        return FieldScanner(paths, FOLDED_BYTES)
+    def _tree(self) -> tuple[Any, Any]:
+        return word_tree((fold(name).encode() for name in self._needs.columns), FOLDED_BYTES)
 
     def _in_bulk(
         self, block: bytes, first_line: int
     ) -> tuple[pl.DataFrame, Ids | None, list[Refusal], int]:
         lines, rest = Lines(block), pl.DataFrame()
-        verdicts, spans = self._scanner.scan(lines)
+        verdicts, spans = scan_records(lines, self._tree, len(self._needs.columns))
         if not lines.is_ascii and as_series(block) is None:
             verdicts[beyond_ascii(block, lines.ends)] = UNSURE
         scanned, kept, malformed = verdicts == ROW, list[int](), list[Refusal]()
@@ -145,7 +136,7 @@ class RecordReader:
         columns = {}
         for name, cells in zip(self._needs.columns, spans, strict=True):
             column = lines.numbers(cells) if name in self._needs.numeric and not kept else None
-            columns[name] = json_text(lines, cells) if column is None else column
+            columns[name] = lines.text(cells, UNESCAPED) if column is None else column
             if name in self._unseen.names and cells[1].any():
                 self._unseen.names.remove(name)
         if self._unseen.names:  # learn some names to suggest

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
 from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
-from stream_bayes.inputs.totals import OBJECTION, is_average, labelled_total
+from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, is_average, labelled_total
 
 LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more
 OPEN_QUOTE_SECONDS = 3.0
@@ -47,6 +47,7 @@ class RowRules:
         repeat = "[^A-Za-z0-9\\n]*".join(["", *words]) if words else "[^A-Za-z0-9\\n]*$"
         # It matches at least the totals, and the lines that repeat the header or begin a file.
         self.suspect_lines = f"(?m)^(?:{totals}|{repeat}|\ufeff)"
+        self.suspect_words = f"{LABEL_WORDS}|\ufeff|{'[^a-z0-9]*'.join(words).lower()}"
 
     def read(self, texts: Sequence[str], places: Iterable[int], final: bool) -> BlockRows:
         """Read the records that start on these of a block's lines, up to one that must wait."""

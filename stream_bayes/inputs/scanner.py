@@ -5,11 +5,9 @@ line. This checks each line against JSON's grammar and notes where the fields ar
 is not sure of is left to the json module.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from stream_bayes.inputs.spans import (
     DEAD,
@@ -21,14 +19,15 @@ from stream_bayes.inputs.spans import (
     copier,
     copy_bytes,
     note_span,
-    word_tree,
+    scanner,
 )
-from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.simd import WINDOW, lowest_bit, matches
 from stream_bayes.support.types import Ids
 
 DEEPEST_NESTING = 100
 UNSURE = 1  # the verdict on a line that is left to the json module
+_LINES_WORTH_LOADING = 15_000
 _BRACKET_NOTES = 2 * DEEPEST_NESTING
 _LINE_FEED, _SPACE, _QUOTE, _BACKSLASH, _COMMA, _COLON, _DOT, _MINUS, _PLUS = b'\n "\\,:.-+'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _ZERO, _NINE, _E, _U, _N = b"{}[]09eun"
@@ -41,19 +40,9 @@ _ENDS_A_RUN = np.zeros(256, bool)
 _ENDS_A_RUN[[*range(_SPACE), _QUOTE, _BACKSLASH]] = True
 
 
-class FieldScanner:
-    """`paths` are folded names, and `folded` gives each byte of a field's name as it folds."""
-
-    def __init__(self, paths: Sequence[bytes], folded: bytes) -> None:
-        self._tree, self._width = word_tree(paths, folded), len(paths)
-
-    def scan(self, lines: Lines) -> tuple[Verdicts, Ids]:
-        """The span of a field that a record lacks ends at 0."""
-        return lines.scan(_KERNEL, self._width, _BRACKET_NOTES + len(self._tree[0]), *self._tree)
-
-
-def json_text(lines: Lines, spans: Ids) -> pl.Series:
-    return lines.text(spans, _UNESCAPED)
+def scan_records(lines: Lines, tree: tuple[Any, Any], fields: int) -> tuple[Verdicts, Ids]:
+    """`tree` is the `word_tree` of the fields' paths. The span of an absent field ends at 0."""
+    return lines.scan(KERNEL, fields, _BRACKET_NOTES + len(tree[0]), tree)
 
 
 # Each of these takes a place in the data and gives the place after what it read, or -1. A block
@@ -174,34 +163,36 @@ def _after_name(data: Any, at: int, steps: Any, node: int) -> tuple[int, int]:
 
 
 @jitable
-def _scan_record(
-    data: Any, at: int, line: int, spans: Any, notes: Any, steps: Any, columns: Any
-) -> bool:
+def _scan_record(data: Any, at: int, _: int, line: int, spans: Any, notes: Any, tree: Any) -> int:
     """`notes` has, for each open bracket, the byte that closes it and the node at which its names
     start; and then, for each node, the last line on which a name ended there."""
+    steps, columns = tree
+    for column in range(len(spans)):
+        note_span(spans, column, line, 0, 0)
+    at = _after_spaces(data, at)
     if byte_at(data, at) != _OPEN_OBJECT:
-        return False
+        return UNSURE
     depth, closer, parent, opened, at = 1, _CLOSE_OBJECT, ROOT, True, at + 1
     while True:  # once for each member of an object or list
         node, at = DEAD, _after_spaces(data, at)
         if not (opened and byte_at(data, at) == closer):
             if closer == _CLOSE_OBJECT:
                 if byte_at(data, at) != _QUOTE:
-                    return False
+                    return UNSURE
                 at, node = _after_name(data, at + 1, steps, parent)
                 at = _after_spaces(data, at) if at >= 0 else at
                 if at < 0 or byte_at(data, at) != _COLON:
-                    return False
+                    return UNSURE
                 if node != DEAD:
                     if notes[np.uint64(_BRACKET_NOTES + node)] == line:
-                        return False
+                        return UNSURE
                     notes[np.uint64(_BRACKET_NOTES + node)] = line
                 at = _after_spaces(data, at + 1)
 
             first, column = int(byte_at(data, at)), columns[np.uint64(node)]
             if first == _OPEN_OBJECT or first == _OPEN_LIST:  # noqa: SIM109
                 if column >= 0 or depth == DEEPEST_NESTING:
-                    return False
+                    return UNSURE
                 notes[2 * depth], notes[2 * depth + 1] = closer, parent
                 closer, parent = first + 2, steps[node, _DOT]
                 depth, opened, at = depth + 1, True, at + 1
@@ -212,7 +203,7 @@ def _scan_record(
             else:
                 end = _after_number(data, at) if first <= _NINE else _after_word(data, at)
             if end < 0:
-                return False
+                return UNSURE
             if column >= 0:
                 note_span(spans, column, line, at + quoted, at if first == _N else end - quoted)
             at = _after_spaces(data, end)
@@ -220,30 +211,11 @@ def _scan_record(
         while byte_at(data, at) == closer:
             depth, at = depth - 1, _after_spaces(data, at + 1)
             if not depth:
-                return bool(byte_at(data, at) == _LINE_FEED)
+                return ROW if byte_at(data, at) == _LINE_FEED else UNSURE
             closer, parent = notes[2 * depth], notes[2 * depth + 1]
         if byte_at(data, at) != _COMMA:
-            return False
+            return UNSURE
         at, opened = at + 1, False
-
-
-def _scan_records(
-    data: Any,
-    bounds: Any,
-    first: int,
-    last: int,
-    verdicts: Any,
-    spans: Any,
-    notes: Any,
-    steps: Any,
-    columns: Any,
-) -> None:
-    for line in range(first, last):
-        for column in range(len(spans)):
-            note_span(spans, column, line, 0, 0)
-        at = _after_spaces(data, int(bounds[line]))
-        is_row = _scan_record(data, at, line, spans, notes, steps, columns)
-        verdicts[line] = ROW if is_row else UNSURE
 
 
 @jitable
@@ -259,5 +231,5 @@ def _copy_unescaped(data: Any, start: int, end: int, room: Any, size: int) -> in
     return size
 
 
-_KERNEL = Kernel(_scan_records, interpreted_rows=0, allocates=False)
-_UNESCAPED = copier(_copy_unescaped)
+KERNEL = scanner(_scan_record, _LINES_WORTH_LOADING)
+UNESCAPED = copier(_copy_unescaped)

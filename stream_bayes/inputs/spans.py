@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 
 from stream_bayes.rules.numbers import NO_NUMBER
 from stream_bayes.support.compiled import Kernel, jitable
-from stream_bayes.support.simd import VECTOR, WINDOW, copy_vector, lowest_bit, matches, prefetch, word_at
+from stream_bayes.support.simd import (
+    VECTOR,
+    WINDOW,
+    copy_vector,
+    lowest_bit,
+    matches,
+    prefetch,
+    word_at,
+)
 from stream_bayes.support.types import Ids
 
 Verdicts = NDArray[np.uint8]
@@ -26,6 +34,7 @@ INTERPRETED_LINES = 3000
 _LINE_FEED, _MINUS, _ZERO = b"\n-0"
 _BYTES_FOR_A_THREAD = 1 << 20
 _MOST_THREADS = 4
+_USUAL_LINE = 100  # bytes
 _ROWS_AHEAD = 24
 _EXACT_LENGTH = 15  # so many digits make an exact float, and one division rounds correctly
 _POWERS_OF_TEN = 10 ** np.arange(9)
@@ -38,7 +47,7 @@ class Lines:
 
     def __init__(self, block: bytes) -> None:
         self._data = np.frombuffer(block.ljust(VECTOR), np.uint8)
-        find, count = _LINE_STARTS.for_rows(len(block) // 100 + 1), len(block) // 10
+        find, count = _LINE_STARTS.for_rows(len(block) // _USUAL_LINE + 1), len(block) // 10
         self._bounds = np.empty(0, np.int64)  # where each line starts, and then the block's end
         while count >= len(self._bounds):
             self._bounds = np.empty(count + 1, np.int64)
@@ -53,17 +62,16 @@ class Lines:
         return self._bounds[1:] - 1
 
     def scan(
-        self, kernel: Kernel[..., None], fields: int, notes: int, *arguments: Any
+        self, kernel: Kernel[..., None], fields: int, notes: int, shape: Any
     ) -> tuple[Verdicts, Ids]:
-        """Run `kernel(data, bounds, first, last, verdicts, spans, notes, *arguments)` on ranges
-        of the lines, side by side. It fills in `spans[field, 0 or 1, line]`, and has an array of
-        `notes` integers to itself."""
+        """Run a `scanner` on ranges of the lines side by side, each with its own integer `notes`.
+        Gives the verdicts, and `spans[field, 0 for the start or 1 for the end, line]`."""
         verdicts, spans = np.empty(len(self), np.uint8), np.empty((fields, 2, len(self)), np.int64)
         loop = kernel.for_rows(len(self))
 
         def run(lines: tuple[int, int]) -> None:
             own = np.full(notes, -1, np.int64)
-            loop(self._data, self._bounds, *lines, verdicts, spans, own, *arguments)
+            loop(self._data, self._bounds, lines, (verdicts, spans), own, shape)
 
         threads = min(len(self._data) // _BYTES_FOR_A_THREAD, os.cpu_count() or 1, _MOST_THREADS)
         if threads < 2:
@@ -166,6 +174,25 @@ def copy_bytes(data: Any, start: int, end: int, room: Any, size: int) -> int:
         room[np.uint64(to)] = byte_at(data, at)
         at, to = at + 1, to + 1
     return size + end - start
+
+
+def scanner(
+    scan_line: Callable[..., int], interpreted: int = INTERPRETED_LINES
+) -> Kernel[..., None]:
+    """For `Lines.scan`, from a function that notes one line's spans and gives its verdict."""
+
+    def scan_lines(data: Any, bounds: Any, lines: Any, found: Any, notes: Any, shape: Any) -> None:
+        verdicts, spans = found
+        for line in range(lines[0], lines[1]):
+            start, end = int(bounds[np.uint64(line)]), int(bounds[np.uint64(line + 1)]) - 1
+            verdicts[np.uint64(line)] = scan_line(data, start, end, line, spans, notes, shape)
+
+    return Kernel(scan_lines, interpreted, allocates=False)
+
+
+def is_compiled(kernel: Kernel[..., None], block: bytes) -> bool:
+    """Whether a `scanner` has by now been offered enough text to repay loading it."""
+    return kernel.for_rows(len(block) // _USUAL_LINE).__name__ != "scan_lines"
 
 
 def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Kernel[..., int]:

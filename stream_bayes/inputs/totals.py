@@ -21,12 +21,13 @@ _SCOPES, _GROUPS = "grand|sub|class|overall|ins", "class |overall |group "
 _OTHER_STATISTICS = "standard deviation|points possible"
 _TOTAL = f"(?:{_SCOPES})?[ -]?(?:totaa?l[set]?|gesamt(?:ergebnis|summe)?|summe)"
 _STATISTIC = f"(?:{_GROUPS})?(?:{_SUMMARIES})s?(?: score| mark| grade)?|{_OTHER_STATISTICS}"
-# A quick test: a labelled line holds the stem, or else its first letters are one of the openings.
+# Two quick tests. A labelled line holds one of the words, in some case. And it holds the stem,
+# unless its first letters are one of the openings.
 LABEL_STEM = "tota"
+LABEL_WORDS = f"{LABEL_STEM}|gesamt|{_SUMMARIES}|{_OTHER_STATISTICS}"
 LABEL_OPENINGS = [
     *map("".join, product(f"|{_SCOPES}".split("|"), ("", " "), ("gesamt", "summe"))),
-    *map("".join, product(f"|{_GROUPS}".split("|"), _SUMMARIES.split("|"))),
-    *_OTHER_STATISTICS.split("|"),
+    *map("".join, product(f"|{_GROUPS}".split("|"), LABEL_WORDS.split("|"))),
 ]
 _AVERAGE = re.compile(rf"\W*(?:{_STATISTIC})\b", re.IGNORECASE)
 # Max is also a name and SD a state, so these are labels only straight after an average.

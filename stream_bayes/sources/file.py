@@ -31,7 +31,8 @@ from stream_bayes.support.types import State
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 3 << 20
-# Each batch costs a pass over its keys, so long rows are read several blocks at a time.
+# Each batch costs a pass over its keys, so a large file of long rows is read several blocks at
+# a time. A small one gains more from reusing its memory.
 _BATCH_ROWS, _MOST_BLOCKS = 320_000, 4
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -208,7 +209,7 @@ class Replay(Source):
             offset, pending = offset + used, pending[used:]
             if batch and len(batch.frame):
                 rows += len(batch.frame)
-                enough = used * _BATCH_ROWS // len(batch.frame)
+                enough = min(used * _BATCH_ROWS // len(batch.frame), offset // 4)
                 blocks.size = min(max(enough, BLOCK_BYTES), _MOST_BLOCKS * BLOCK_BYTES)
             read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
             yield Reading(batch, read | {"decoder": decoder.state()})

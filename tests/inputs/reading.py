@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from stream_bayes.inputs import bulk, delimited
+from stream_bayes.inputs import bulk, delimited, records
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.inputs.extract import Extractor
@@ -15,16 +15,24 @@ from stream_bayes.inputs.observations import Roles
 from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.rules.numbers import read_numbers
 from stream_bayes.sources.file import FileSourceSettings
-from stream_bayes.support.compiled import Kernel
 
 TABLE_WAYS = ("one by one", "Polars", "compiled")
 
 
 def read_tables(monkeypatch, way):
     monkeypatch.setattr(delimited, "_SMALLEST_BULK", 1 << 40 if way == "one by one" else 1)
-    lines = bulk.PolarsLines if way == "Polars" else bulk.ScannedLines
-    monkeypatch.setattr(delimited, "split_lines", lines)
-    monkeypatch.setattr(bulk._KERNEL, "for_rows", lambda _: Kernel.for_rows(bulk._KERNEL, 10**9))
+    monkeypatch.setattr(
+        bulk, "is_compiled", lambda *_: way == "compiled" and compiled(bulk._KERNEL)
+    )
+
+
+def scan_records(monkeypatch, on):
+    monkeypatch.setattr(records, "_SMALLEST_BULK", 1)
+    monkeypatch.setattr(records, "is_compiled", lambda kernel, _: on and compiled(kernel))
+
+
+def compiled(kernel):
+    return bool(kernel.for_rows(10**9))
 
 
 def roles(value="x", **others):

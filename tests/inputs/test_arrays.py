@@ -7,9 +7,9 @@ import pytest
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.decode import Decoder, RecordReader, TextFormat
+from stream_bayes.inputs.decode import Decoder, TextFormat
 from stream_bayes.sources import file
-from tests.inputs.reading import replay
+from tests.inputs.reading import replay, scan_records
 
 
 def records(count, rng):
@@ -46,7 +46,7 @@ def test_an_array_that_is_saved_again_gives_only_its_new_records(tmp_path):
 
 @pytest.mark.parametrize("scanning", [False, True])
 def test_a_bad_element_is_named_by_its_line(tmp_path, monkeypatch, scanning):
-    monkeypatch.setattr(RecordReader, "_scanning", scanning)
+    scan_records(monkeypatch, scanning)
     good = '{"key": "a",\n"x": 1},\n' * 1000
     (path := tmp_path / "a.json").write_text(f'[\n{good}7,\n{{"x": "?"}},\n{{"x": 2}}\n]\n')
     result = replay(path)

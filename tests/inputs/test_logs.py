@@ -18,7 +18,7 @@ from stream_bayes.inputs.batch import Batch
 from stream_bayes.inputs.extract import Extractor
 from stream_bayes.inputs.logs import combined, logfmt
 from stream_bayes.inputs.logs.combined import FIELDS
-from stream_bayes.support.compiled import Kernel
+from stream_bayes.inputs.spans import scanner
 from tests.inputs.reading import cut, decode_in_pieces, roles
 from tests.live.servers import Server, program, wait_until
 from tests.live.taps import Tap
@@ -36,8 +36,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_mode(request, monkeypatch):
     rows = 10**9 if request.param == "interpreted" else 0
-    for module, loop in ((combined, combined._scan_access_log), (logfmt, logfmt._scan_logfmt)):
-        monkeypatch.setattr(module, "_KERNEL", Kernel(loop, rows, allocates=False))
+    for module, loop in ((combined, combined._scan_request), (logfmt, logfmt._scan_pairs)):
+        monkeypatch.setattr(module, "_KERNEL", scanner(loop, rows))
 
 
 def read(text, columns, **settings):

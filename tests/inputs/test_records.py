@@ -4,20 +4,14 @@ import random
 import pytest
 
 from stream_bayes.errors import InputError
-from stream_bayes.inputs import records
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import RecordReader
-from tests.inputs.reading import cut, decode_in_pieces, replay
-
-
-def scanning(monkeypatch, on):
-    monkeypatch.setattr(records, "_SMALLEST_BULK", 1 if on else 1 << 40)
-    monkeypatch.setattr(RecordReader, "_scanning", on)
+from tests.inputs.reading import cut, decode_in_pieces, replay, scan_records
 
 
 @pytest.fixture(params=[False, True], ids=["json module", "scanner"])
 def read(request, tmp_path, monkeypatch):
-    scanning(monkeypatch, request.param)
+    scan_records(monkeypatch, request.param)
 
     def read(*lines, name="data.jsonl", **settings):
         (tmp_path / name).write_bytes("\n".join(lines).encode(errors="surrogateescape") + b"\n")
@@ -166,8 +160,8 @@ def test_the_scanner_agrees_with_the_json_module(seed, monkeypatch):
         lines.append(bytes(line) + b"\n")
     data, columns = b"".join(lines), rng.choice([["a", "x", "n.a", "é"], ["x"], ["n.n.a", "a"]])
     arguments = (columns, set(columns) & {"x"}, "data.jsonl")
-    scanning(monkeypatch, False)
+    scan_records(monkeypatch, False)
     expected = decode_in_pieces([data], *arguments)
     assert len(expected[0]) > 100
-    scanning(monkeypatch, True)
+    scan_records(monkeypatch, True)
     assert decode_in_pieces(cut(data, rng, 5000), *arguments) == expected

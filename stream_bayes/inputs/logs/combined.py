@@ -14,15 +14,15 @@ from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.logs.reader import CUT, NO_MATCH, ScanningReader, copy_printable
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.spans import (
-    INTERPRETED_LINES,
     ROW,
     Lines,
     Verdicts,
     byte_at,
     copier,
     note_span,
+    scanner,
 )
-from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.simd import WINDOW, lowest_bit, matches
 from stream_bayes.support.types import Ids
 
@@ -212,26 +212,20 @@ def _copy_route(data: Any, at: int, end: int, room: Any, size: int) -> int:
         at, size = at + 1, size + 1
 
 
-def _scan_access_log(
-    data: Any,
-    bounds: Any,
-    first: int,
-    last: int,
-    verdicts: Any,
-    spans: Any,
-    found: Any,
-    wanted: Any,
-) -> None:
-    for line in range(first, last):
-        verdicts[line] = verdict = _split_line(data, int(bounds[line]), found)
-        for column in range(len(wanted) if verdict == ROW else 0):
-            field = wanted[column]
-            if field == _CLIENT:
-                _find_client(data, int(bounds[line]), found)
-            start, end = found[np.uint64(2 * field)], found[np.uint64(2 * field + 1)]
-            is_absent = end - start == 1 and byte_at(data, start) == _DASH and field != _ROUTE
-            note_span(spans, column, line, start, start if is_absent else end)
+@jitable
+def _scan_request(
+    data: Any, at: int, _: int, line: int, spans: Any, found: Any, wanted: Any
+) -> int:
+    verdict = _split_line(data, at, found)
+    for column in range(len(wanted) if verdict == ROW else 0):
+        field = wanted[column]
+        if field == _CLIENT:
+            _find_client(data, at, found)
+        start, end = found[np.uint64(2 * field)], found[np.uint64(2 * field + 1)]
+        is_absent = end - start == 1 and byte_at(data, start) == _DASH and field != _ROUTE
+        note_span(spans, column, line, start, start if is_absent else end)
+    return verdict
 
 
-_KERNEL = Kernel(_scan_access_log, INTERPRETED_LINES, allocates=False)
+_KERNEL = scanner(_scan_request)
 _PRINTABLE, _ROUTES = copier(copy_printable), copier(_copy_route)

@@ -12,7 +12,6 @@ from stream_bayes.inputs.logs.reader import NO_MATCH, ScanningReader, copy_print
 from stream_bayes.inputs.records import FOLDED_BYTES, UnseenFields, fold
 from stream_bayes.inputs.spans import (
     DEAD,
-    INTERPRETED_LINES,
     ROOT,
     ROW,
     Lines,
@@ -20,9 +19,10 @@ from stream_bayes.inputs.spans import (
     byte_at,
     copier,
     note_span,
+    scanner,
     word_tree,
 )
-from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.simd import WINDOW, lowest_bit, matches
 from stream_bayes.support.types import Ids, State
 
@@ -53,7 +53,7 @@ class LogfmtReader(ScanningReader):
         return parsed
 
     def _scan(self, lines: Lines) -> tuple[Verdicts, Ids]:
-        verdicts, spans = lines.scan(_KERNEL, self._width, 0, *self._tree)
+        verdicts, spans = lines.scan(_KERNEL, self._width, 0, self._tree)
         for name in list(self._unseen.names):
             if spans[self._field_of[name], 1, verdicts == ROW].any():
                 self._unseen.names.remove(name)
@@ -84,9 +84,11 @@ def _end_of_value(data: Any, at: int, quoted: bool) -> int:
 
 
 @jitable
-def _split_line(data: Any, at: int, line: int, spans: Any, steps: Any, fields: Any) -> int:
-    verdict = NO_MATCH
-    while byte_at(data, at) != _LINE_FEED:
+def _scan_pairs(data: Any, at: int, last: int, line: int, spans: Any, _: Any, tree: Any) -> int:
+    (steps, fields), verdict = tree, NO_MATCH
+    for field in range(len(spans)):
+        note_span(spans, field, line, 0, 0)
+    while at < last:
         key, node = at, ROOT
         while byte_at(data, at) > _SPACE and byte_at(data, at) != _EQUALS:
             if byte_at(data, at) == _QUOTE:
@@ -110,23 +112,6 @@ def _split_line(data: Any, at: int, line: int, spans: Any, steps: Any, fields: A
     return verdict
 
 
-def _scan_logfmt(
-    data: Any,
-    bounds: Any,
-    first: int,
-    last: int,
-    verdicts: Any,
-    spans: Any,
-    notes: Any,
-    steps: Any,
-    fields: Any,
-) -> None:
-    for line in range(first, last):
-        for field in range(len(spans)):
-            note_span(spans, field, line, 0, 0)
-        verdicts[line] = _split_line(data, int(bounds[line]), line, spans, steps, fields)
-
-
 @jitable
 def _copy_value(data: Any, start: int, end: int, room: Any, size: int) -> int:
     if start == end or byte_at(data, start - 1) == _QUOTE:
@@ -139,5 +124,5 @@ def _copy_value(data: Any, start: int, end: int, room: Any, size: int) -> int:
     return size
 
 
-_KERNEL = Kernel(_scan_logfmt, INTERPRETED_LINES, allocates=False)
+_KERNEL = scanner(_scan_pairs)
 _VALUES = copier(_copy_value)
