@@ -111,13 +111,10 @@ UNIT = {"unit": "customer_id"}
 METRICS = {
     "Amount of a purchase, without `unit`": AMOUNT,
     "Amount of a purchase": AMOUNT | UNIT,
-    "Share of purchases above 50": LARGE | UNIT,
-    "Revenue per customer": AMOUNT | UNIT | {"aggregate": "sum"},
-    "Ever bought above 50": LARGE | UNIT | {"aggregate": "max"},
-    "Revenue per customer, with a covariate": AMOUNT
-    | UNIT
-    | {"aggregate": "sum", "covariate": "past"},
+    "Ever bought for more than 50": LARGE | UNIT | {"aggregate": "max"},
+    "Later revenue, with a `covariate`": AMOUNT | UNIT | {"aggregate": "sum", "covariate": "past"},
 }
+SPLITS = [(0, "chance"), *((1, order) for order in ORDERS), (2, "date"), (3, "date")]
 
 
 def with_past(log):
@@ -216,22 +213,14 @@ def percentages(shares):
     return [f"{share:.1%}" for share in shares]
 
 
-def print_experiments(log, splits=300):
-    header = [
-        "Metric",
-        "Order",
-        "Ever `decided`",
-        "Anytime interval ever leaves out 0",
-        "Last lift leaves out 0",
-    ]
-    cases = [(metric, order) for metric in METRICS for order in ORDERS]
-    print_table(
-        header, ([*case, *percentages(random_splits(log, *case, splits))] for case in cases)
-    )
-    print_table(
-        ["Event", "Tests"], ([name, f"{share(TESTS):.1%}"] for name, share in PROMISES.items())
-    )
+def print_experiments(log):
+    shares = ([name, f"{share(TESTS):.1%}"] for name, share in PROMISES.items())
+    print_table(["Event", "Tests"], shares)
     print_table(["Lift", "Ship", "Stop"], (percentages([x, *endings(x, 200)]) for x in (0, 0.05)))
+    header = ["Metric", "Rows in order of", "Ever `decided`", "Anytime interval ever wrong"]
+    cases = [(list(METRICS)[metric], order) for metric, order in SPLITS]
+    lines = ([*case, *percentages(random_splits(log, *case))] for case in cases)
+    print_table([*header, "Last lift leaves out 0"], lines)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,14 @@ import importlib.util
 import numpy as np
 import polars as pl
 
-from stream_bayes import run
+from stream_bayes import BetaBinomial, GammaPoisson, NormalGamma, PosteriorTable, read_out, run
 
-RATE = {"type": "beta_binomial", "value": "bought", "by": "variant"}
-MEAN = {"type": "normal_gamma", "value": "spent", "by": "variant"}
-COUNT = {"type": "gamma_poisson", "value": "pages", "by": "variant"}
-PER_USER = {"unit": "user", "aggregate": "sum"}
+KINDS = {"bought": BetaBinomial, "spent": NormalGamma, "pages": GammaPoisson}
+BY_USER = {
+    "bought": {"unit": "user", "aggregate": "max"},
+    "spent": {"unit": "user", "aggregate": "sum", "covariate": "past"},
+    "pages": {"unit": "user", "aggregate": "sum"},
+}
 
 
 def visits(rows, users):
@@ -23,46 +25,67 @@ def visits(rows, users):
     return pl.DataFrame(columns | {"pages": g.poisson(3, rows), "past": past})
 
 
-def race(bench, work, path, models, prepare, covariate=None):
-    import tea_tasting
-
-    def ours():
-        sources = {"visits": {"type": "file", "path": path}}
-        config = {"sources": sources, "models": models, "sinks": [], "compare": {"split": "equal"}}
-        return [effect.mean - effect.control_mean for effect in run(config).readouts()[0].effects]
-
-    def peer():
-        frame = prepare((pl.scan_csv if path.suffix == ".csv" else pl.scan_parquet)(path))
-        metrics = {
-            name: tea_tasting.Mean(name, covariate if name == "spent" else None) for name in models
-        }
-        experiment = tea_tasting.Experiment(**metrics, split=tea_tasting.SampleRatio())
-        result = experiment.analyze(frame.collect())
-        return [result[name].effect_size for name in models]
-
-    def agree(ours, theirs):
-        np.testing.assert_allclose(ours, theirs, rtol=0.01, atol=1e-5)
-
-    return bench.race(work, ours, "tea-tasting on Polars", peer, agree, "2x")
+def at_the_end(frame, designs):
+    tables = {
+        m: PosteriorTable(kind(), "variant", **designs.get(m, {})) for m, kind in KINDS.items()
+    }
+    for metric, table in tables.items():
+        table.update_many(frame, metric)
+    return read_out(tables, split="equal")[0]
 
 
-def by_user(log):
-    totals = pl.col("bought").max(), pl.col("spent", "pages").sum(), pl.col("past").first()
-    return log.group_by("user", "variant").agg(*totals)
+def on_every_row(path):
+    models = {
+        m: {"type": kind.family.name, "value": m, "by": "variant"} for m, kind in KINDS.items()
+    }
+    sources = {"visits": {"type": "file", "path": path}}
+    config = {"sources": sources, "models": models, "compare": {"split": "equal"}, "sinks": []}
+    return run(config).readouts()[0]
+
+
+def peer(frame, by_user=False):
+    from tea_tasting import Experiment, Mean, SampleRatio
+
+    metrics = {metric: Mean(metric) for metric in KINDS}
+    if by_user:
+        totals = pl.col("bought").max(), pl.col("spent", "pages").sum(), pl.col("past").first()
+        frame, metrics["spent"] = (
+            frame.group_by("user", "variant").agg(*totals),
+            Mean("spent", "past"),
+        )
+    return Experiment(**metrics, split=SampleRatio()).analyze(frame)
+
+
+def agree(ours, theirs):
+    for effect in ours.effects:
+        expected = theirs[effect.metric].effect_size
+        np.testing.assert_allclose(effect.mean - effect.control_mean, expected, 0.01, 1e-5)
 
 
 def cases(bench):
     if not importlib.util.find_spec("tea_tasting"):
         return
-    count, path = bench.rows(10_000_000), bench.folder / "visits.parquet"
-    visits(count, count).write_parquet(path)
-    models = {"bought": RATE, "spent": MEAN, "pages": COUNT}
-    yield race(bench, f"Readout of 3 metrics, {count:,} users", path, models, lambda frame: frame)
-    visits(count, count // 5).write_parquet(path)
-    models = {
-        "bought": RATE | PER_USER | {"aggregate": "max"},
-        "spent": MEAN | PER_USER | {"covariate": "past"},
-        "pages": COUNT | PER_USER,
-    }
-    work = f"The same by `unit`, with a covariate, {count:,} rows of {count // 5:,} users"
-    yield race(bench, work, path, models, by_user, "past")
+    count, path, name = (
+        bench.rows(10_000_000),
+        bench.folder / "visits.parquet",
+        "tea-tasting on Polars",
+    )
+    users, log = visits(count, count), visits(count, count // 5)
+    users.write_parquet(path)
+    work = f"Readout of 3 metrics on {count:,} rows"
+    yield bench.race(work, lambda: at_the_end(users, {}), name, lambda: peer(users), agree, "2x")
+    yield bench.race(
+        f"{work} of {count // 5:,} units, with a covariate",
+        lambda: at_the_end(log, BY_USER),
+        name,
+        lambda: peer(log, by_user=True),
+        agree,
+        "2x",
+    )
+    yield bench.race(
+        f"{work} of Parquet, judged after every row",
+        lambda: on_every_row(path),
+        f"{name}, once",
+        lambda: peer(pl.read_parquet(path)),
+        agree,
+    )

@@ -111,13 +111,16 @@ def _lift_refresher(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], 
     lift_bounds, other_bounds = lift_bounder(type(shape)), other_bounder(family)
     anytime_bounds, inflation = anytime_bounder(family), inflater(family)
     summarise, end = summariser(family), statistics_place(family)
-    is_proper = shape.is_proper
+    is_proper, adjust = shape.is_proper, adjuster(family)
     relative, absolute = (LIFT, OTHER_LIFT) if shape.relative else (OTHER_LIFT, LIFT)
 
     @jitable
     def refresh_lift(terms: Terms, arms: Floats, trackers: Floats, group: Ids, slot: int) -> None:
         arms[slot, LIFT:VERDICT], arms[slot, LIFT_STALE] = math.nan, 0.0
         control = group[CONTROL] - 1
+        for each in (slot, control):  # a row since the last look has left it unadjusted
+            if terms.has_covariate and each >= 0:
+                adjust(terms.prior, arms, each)
         own, theirs = arms[slot, PARAMS:end], arms[control, PARAMS:end]
         if control < 0 or control == slot or not (is_proper(own) and is_proper(theirs)):
             return
@@ -161,7 +164,7 @@ def _note(arms: Floats, slot: int, inputs: Floats, i: int, counted: int, live: b
 
 @functools.cache
 def follower(family: type[Family]) -> Kernel[..., None]:
-    look, refresh_lift, adjust = _looker(family), _lift_refresher(family), adjuster(family)
+    look, refresh_lift = _looker(family), _lift_refresher(family)
     n_place = statistics_place(family)
 
     def follow(
@@ -197,8 +200,6 @@ def follower(family: type[Family]) -> Kernel[..., None]:
                     arms[slot, SUMMARY + place] = units[i, place]
                 _note(arms, slot, inputs, i, counted, terms.live)
                 groups[at, MOVES] += has_moved(arms, slot, terms.refresh_sd)
-                if terms.has_covariate:
-                    adjust(terms.prior, arms, slot)
                 if terms.refresh_sd:
                     patience = min((groups[at, COUNT] // _MANY_ARMS) ** 2, groups[at, COUNT])
             if not len(out):

@@ -31,6 +31,7 @@ UNITS, EFFECTIVE, SIZE, AVERAGE, SQUARES = range(5)
 KNOWN, COVARIATE, CROSS, COVARIATE_SQUARES, SUMMARY_WIDTH = range(5, 10)
 
 _NONE: Terms = (0.0, 0.0, 0.0, 0.0)
+_FETCHED = 64
 AGGREGATES = (None, "sum", "max", "mean")
 _MAX, _MEAN = AGGREGATES.index("max"), AGGREGATES.index("mean")
 
@@ -40,6 +41,13 @@ def _load(totals: Floats, at: int) -> Terms:
     if totals.shape[1] > _COVARIATE:
         return totals[at, 0], totals[at, 1], totals[at, 2], totals[at, 3]
     return totals[at, 0], totals[at, 1], 0.0, 0.0
+
+
+@jitable
+def _fetch(totals: Floats, entries: Ids) -> None:
+    """Brings scattered entries into the processor's cache together, in place of one by one."""
+    for entry in entries:
+        totals[entry, _SIZE] += 0.0
 
 
 @jitable
@@ -145,13 +153,16 @@ def tally(algebra: Algebra) -> Kernel[..., None]:
         `restarts`. Fill in any `summaries`, which begin as zeros."""
         for i in range(len(slots)):
             slot = slots[i]
+            if len(entries) and not i % _FETCHED:
+                _fetch(totals, entries[i : i + _FETCHED])
             if len(rows) and rows[i, _SIZE] > 0.0:
                 before = _load(totals, entries[i]) if len(entries) else _NONE
                 after = _joined(before, _load(rows, i), aggregate)
                 for place in range(totals.shape[1] if len(entries) else 0):
                     totals[entries[i], place] = after[place]
                 old, new = _terms(before, aggregate), _terms(after, aggregate)
-                _exchange(sums, slot, old, new, rows.shape[1])
+                if old != new:
+                    _exchange(sums, slot, old, new, rows.shape[1])
                 if aggregate and old[:_COVARIATE] != new[:_COVARIATE]:
                     both = merge(load(statistics, slot), lift(new[_VALUE], 1.0, 1.0))
                     store(statistics, slot, merge(both, lift(old[_VALUE], 1.0, -old[_SIZE])))
