@@ -170,6 +170,17 @@ def test_a_second_replay_moves_only_its_own_rows_aside(db, rows, caplog):
     assert (db.count(), db.count("posteriors_2")) == (len(read()) + 1, 0)
 
 
+@pytest.mark.parametrize("choice", [{"rows": "final"}, {"every": "5d"}])
+def test_sources_that_a_column_names_are_not_doubled(sqlite, choice):
+    append("in.csv", answers(60))
+    settings = beside_csv(sqlite, {"by": [], "time": "day"}, choice)
+    settings["sources"]["data"]["source_column"] = "key"
+    run(settings)
+    run(settings)
+    assert set(read()["source"]) == {"k0", "k1", "k2"}
+    assert_as_csv(sqlite.rows())
+
+
 def test_a_replay_that_fails_changes_nothing(db):
     append("in.csv", answers(20))
     run(settings := beside_csv(db))

@@ -126,7 +126,7 @@ def _pick(
             # Full draws explore more than pays, since varied contexts explore by themselves. These
             # reach further where an arm is little known, and without limit while it is neglected.
             neglect = math.log(max(count / (len(arms) * (seen + 1.0)), 1.0))
-            reach = 0.2 + 0.7 * math.sqrt(leverage / (1.0 + leverage)) + 0.25 * neglect
+            reach = 0.15 + 0.5 * math.sqrt(leverage / (1.0 + leverage)) + 0.2 * neglect
             draw = mean + exploration * reach * deviation * (1.0 + normals[place] / 3.0)
         if (draw, normals[place]) > best:
             best, chosen = (draw, normals[place]), place
