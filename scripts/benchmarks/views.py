@@ -8,22 +8,13 @@ import polars as pl
 import psutil
 
 from benchmarks.harness import Result
-from tests.views.support import (
-    address,
-    append,
-    chromium,
-    config_of,
-    data_of,
-    eventually,
-    running,
-    texts,
-)
+from tests.views.browsers import chromium
+from tests.views.support import address, append, config_of, data_of, eventually, running
 
 WATCH = """
-const [wanted, done] = arguments, body = document.querySelector("#latest tbody");
-const shown = () => body.rows[0]?.cells[2].textContent === wanted;
-const look = () => (shown() ? done(Date.now()) : setTimeout(look, 5));
-look();
+const body = document.querySelector("#latest tbody");
+while (body.rows[0]?.cells[5].textContent !== a[0]) await new Promise((go) => setTimeout(go, 5));
+return Date.now();
 """
 
 
@@ -46,18 +37,22 @@ def report_cases(bench, browser):
     work = f"{rows:,} rows, {keys:,} keys"
     config = config_of(bench.folder, table(rows, keys), [{"type": "report", "path": str(path)}])
     took = min(replay(bench.folder, config) for _ in range(min(bench.repeats, 2)))
-    assert data_of(path)["counts"][0]["used"] == rows
+    data = data_of(path)
+    assert data["feed"]["sources"][0]["used"] == rows
+    assert len(data["charts"]) == data["model"]["total"]
     yield Result(f"CSV to report, {work}, whole process", took)
-    yield Result(f"size of the report, {work}", path.stat().st_size / 1e6, "MB", target="under 10")
+    yield Result(
+        f"size of the report, with every history, {work}",
+        path.stat().st_size / 1e6,
+        "MB",
+        target="under 10",
+    )
 
     # Once only: the browser would open it faster a second time, from its cache of scripts.
-    browser.get("about:blank")
     start = time.perf_counter()
-    browser.get(path.as_uri())
-    browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
+    browser.open(path)
     took = time.perf_counter() - start
-    assert len(texts(browser, "#mean .legendtext")) == 6
-    assert texts(browser, "#forest .ytick")
+    assert len(browser.texts("#history .series")) == len(browser.texts("#side .interval")) == 6
     yield Result("first opening of that report in Chromium, all drawn", took, target="under 2 s")
 
 
@@ -82,31 +77,29 @@ def dashboard_cases(bench, browser):
         return 100 * (cpu_seconds(process) - before) / (time.perf_counter() - start)
 
     with running(folder, config) as process:
-        browser.get(url := address(folder))
-        eventually(lambda: texts(browser, "#tiles dd")[1:2] == [f"{10 * keys:,}"])
+        browser.open(url := address(folder))
+        eventually(lambda: f"{10 * keys:,} rows used" in browser.text("#status"))
         share_of_a_core(process, 3)
         watched = share_of_a_core(process, 8)
-        browser.get("about:blank")
+        browser.leave()
         share_of_a_core(process, 1)
         cost = watched - share_of_a_core(process, 8)
         work = f"{keys:,} keys, 10,000 rows a second"
         yield Result(f"an open dashboard, {work}", cost, "% of a core", target="under 10")
 
-        browser.get(url)
-        browser.find_element("id", "search").send_keys("probe")
-        eventually(lambda: "No key matches" in texts(browser, "#listed")[0])
+        browser.open(f"{url}#search=probe")
         delays = []
         for count in range(1, 11):
             share_of_a_core(process, 0.1 + 0.04 * count)
             sent = time.time()
             append(folder, f"probe,{count}\n")
-            delays.append(browser.execute_async_script(WATCH, str(count)) / 1000 - sent)
+            delays.append(browser.run(WATCH, str(count)) / 1000 - sent)
         yield Result(f"a new row to the page, {work}, median", statistics.median(delays))
         yield Result("the same, slowest of 10", max(delays), target="under 1 s")
-        browser.get("about:blank")
+        browser.leave()
 
 
 def cases(bench):
-    with chromium() as browser:
+    with chromium(bench.folder) as browser:
         yield from report_cases(bench, browser)
         yield from dashboard_cases(bench, browser)

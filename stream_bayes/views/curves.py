@@ -28,11 +28,16 @@ class Axis:
     kind: Literal["step", "number", "moment"]
     label: str
 
+    @property
+    def unit(self) -> float:
+        """Of a time on it, in seconds."""
+        return DAY if self.kind == "number" else 1.0
+
     def of(self, trace: Points) -> Floats:
         """Steps, day numbers, or seconds since 1970."""
         if self.kind == "step":
             return np.array(trace["step"])
-        return np.fmax.accumulate(trace["time"]) / (DAY if self.kind == "number" else 1.0)
+        return np.fmax.accumulate(trace["time"]) / self.unit
 
 
 def needs_log(axis: Axis, traces: Sequence[Points]) -> bool:

@@ -24,7 +24,11 @@ _CHARTED = 6
 
 def as_json(data: Any) -> str:
     """Strict JSON with no `<`, so that nothing in it can end a script element."""
-    return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+    if isinstance(data, pl.DataFrame):  # as a list for each column
+        text = data.select(pl.all().implode()).write_ndjson().rstrip()
+    else:
+        text = json.dumps(data, allow_nan=False, separators=(",", ":"))
+    return text.replace("<", "\\u003c")
 
 
 def feed_of(status: Status) -> Json:
@@ -159,13 +163,15 @@ def _leading(scene: Scene, listed: Ids, exact: Ids) -> Ids:
 
 
 def _charted(scene: Scene, places: Ids, axis: curves.Axis) -> list[Json]:
+    if not len(places):
+        return []
     events = scene.events.filter(np.isin(scene.events["place"], places))
     owners, events = events["place"], listing.events_of(scene, events)
     parts = zip(
         places.tolist(),
         listing.rows_of(scene, places).to_dicts(),
-        page_charts.histories(scene, places, axis).to_dicts(),
-        page_charts.densities(scene, places, staged=len(places) == 1),
+        page_charts.histories(scene, places, axis).to_list(),
+        page_charts.densities(scene, places, staged=len(places) == 1).to_list(),
         strict=True,
     )
     return [

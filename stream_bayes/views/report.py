@@ -11,9 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from stream_bayes.support.types import Ids
-from stream_bayes.views import curves, listing, page, page_charts, page_data
+from stream_bayes.views import listing, page, page_charts, page_data
 from stream_bayes.views.board import Board
 from stream_bayes.views.findings import Json
 from stream_bayes.views.scene import Scene
@@ -46,7 +46,9 @@ class _Packer:
         self._model, self._room = model, room
         self.elements: list[str] = []
 
-    def add(self, kind: str, count: int, columns: Callable[[slice], Json], share: float) -> int:
+    def add(
+        self, kind: str, count: int, columns: Callable[[slice], pl.DataFrame], share: float
+    ) -> int:
         """Add parts within this share of the room that is left. Returns how many of `count` fit."""
         limit = self._room * (1 - share)
         for part in _parts(count):
@@ -63,26 +65,22 @@ def _pack(scene: Scene, packer: _Packer) -> Json:
     places = scene.foremost(MOST_SERIES)
     axis = page_data.axis_of(scene, places[:_FIRST_PART])
 
-    def events(part: slice) -> Json:
-        return listing.events_of(scene, scene.events[part]).to_dict(as_series=False)
+    def events(part: slice) -> pl.DataFrame:
+        return listing.events_of(scene, scene.events[part])
 
-    def rows(part: slice) -> Json:
-        return listing.rows_of(scene, places[part]).to_dict(as_series=False)
+    def rows(part: slice) -> pl.DataFrame:
+        return listing.rows_of(scene, places[part])
 
-    def charts(part: slice) -> Json:
-        return _charts(scene, places[part], axis, part.start)
+    def charts(part: slice) -> pl.DataFrame:
+        columns = [page_charts.histories(scene, places[part], axis)]
+        if part.start < _WITH_DENSITIES:
+            columns.append(page_charts.densities(scene, places[part], staged=not part.start))
+        return pl.DataFrame(columns)
 
     held = {"events": packer.add("events", len(scene.events), events, share=0.2)}
     held["rows"] = packer.add("rows", len(places), rows, share=0.6)
     packer.add("charts", held["rows"], charts, share=1)
     return held | {"axis": asdict(axis), "starts": [part.start for part in _parts(held["rows"])]}
-
-
-def _charts(scene: Scene, places: Ids, axis: curves.Axis, start: int) -> Json:
-    charts = {"history": page_charts.histories(scene, places, axis).to_dicts()}
-    if start >= _WITH_DENSITIES:
-        return charts
-    return charts | {"densities": page_charts.densities(scene, places, staged=start == 0)}
 
 
 def _parts(count: int) -> Iterator[slice]:
@@ -94,9 +92,9 @@ def _parts(count: int) -> Iterator[slice]:
         start = end
 
 
-def _element(attribute: str, columns: Json) -> str:
+def _element(attribute: str, columns: pl.DataFrame) -> str:
     text = page_data.as_json(columns)
     if len(text) < _PLAIN_BYTES:
         return f'<script {attribute} type="application/json">{text}</script>'
-    packed = base64.b64encode(gzip.compress(text.encode(), 5, mtime=0)).decode()
+    packed = base64.b64encode(gzip.compress(text.encode(), 4, mtime=0)).decode()
     return f'<script {attribute} type="application/gzip">{packed}</script>'

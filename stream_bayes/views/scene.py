@@ -102,8 +102,10 @@ class Scene:
 
     def traces(self, places: Ids) -> list[Points]:
         """Each series' history up to its latest posterior, with no intervals yet."""
+        if not len(places):
+            return []
         points, ends = self.joined_traces(places)
-        return np.split(points, ends[:-1]) if len(places) else []
+        return np.split(points, ends[:-1])
 
     def joined_traces(self, places: Ids) -> tuple[Points, Ids]:
         """The same in one array, and where each series ends in it. No place may be given twice."""

@@ -103,7 +103,7 @@ class Server:
 
     async def _view(self, request: web.Request) -> web.Response:
         question, seen = _question_of(request), request.query.get("seen", "")
-        version, board = await self._snapshots.fresh(seen)
+        version, board = await (self._snapshots.fresh(seen) if seen else self._snapshots.recent())
         news: Json = {"version": version, "feed": self._feed()}
         with self._snapshots.counted():
             if board and version != seen:
@@ -112,7 +112,7 @@ class Server:
 
     async def _rows(self, request: web.Request) -> web.Response:
         rows = page_data.all_rows(await self._board(), _question_of(request))
-        return web.json_response(rows.to_dict(as_series=False), dumps=page_data.as_json)
+        return web.json_response(rows, dumps=page_data.as_json)
 
     async def _key(self, request: web.Request) -> web.Response:
         if not (typed := request.query.getall("key", [])):

@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable, Iterator
 
 from stream_bayes.views.board import Board
 
-_SHORTEST_SECONDS = 0.2  # between two boards
-_WORK_PER_BOARD = 14  # so that making and serving boards takes a fourteenth of the time at most
+_SHORTEST_SECONDS = 0.3  # between two boards
+_WORK_PER_BOARD = 18  # so that making and serving boards takes an eighteenth of the time at most
 _PATIENCE_SECONDS = 1.0
+_RECENT_SECONDS = 5.0
 
 
 class Snapshots:
@@ -52,9 +53,15 @@ class Snapshots:
         version, _, board = self._latest
         return version, board
 
+    async def recent(self) -> tuple[str, Board | None]:
+        """For a reader who has just clicked, and should not wait for the next board."""
+        version, _, board = self._latest
+        is_recent = board and time.monotonic() < self._made_at + _RECENT_SECONDS
+        return (version, board) if is_recent else await self.fresh()
+
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
-        """Work on a board, which puts off the next one."""
-        start = time.thread_time()
+        """Work on a board, which puts off the next one. Polars does some in other threads."""
+        start = time.process_time()
         yield
-        self._cost += time.thread_time() - start
+        self._cost += time.process_time() - start

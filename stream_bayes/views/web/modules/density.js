@@ -68,7 +68,7 @@ export function Density({ view: { picked }, model }) {
     color: curve.step ? colourOf(curve.order) : "var(--soft)",
     opacity: opacityOf(curve),
   });
-  const absent = picked.some(({ densities }) => !densities)
+  const absent = picked.some(({ densities }) => densities === undefined)
     ? "This report had no room for it."
     : "Too little data to draw.";
   const title = "How likely each value is";
