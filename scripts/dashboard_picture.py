@@ -27,12 +27,16 @@ CONFIG = {
 
 def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        pl.DataFrame(services(345)).write_csv("requests.csv")
+        table = pl.DataFrame(services(345))
+        table[:-12].write_csv("requests.csv")
         Path("shop.yaml").write_text(yaml.safe_dump(CONFIG))
         with chromium(Path(folder)) as browser, serving("shop.yaml") as address:
-            browser.use_screen((1360, 800))
+            browser.use_screen((1440, 760))
             browser.open(address)
             eventually(lambda: browser.texts("#attention .alert"))
+            with Path("requests.csv").open("a") as file:
+                table[-12:].write_csv(file, include_header=False)
+            eventually(lambda: f"{len(table):,} rows used" in browser.text("#status"))
             browser.screenshot(PICTURE, whole=False)
     with Image.open(PICTURE) as image:  # a palette makes the file a third of the size
         image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)

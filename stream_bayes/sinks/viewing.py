@@ -95,7 +95,7 @@ class ViewSink(Sink):
 
 
 def recorder_for(model: ModelInfo) -> ViewRecorder:
-    return ViewRecorder(model.layout, fused=bool(model.layout.summary), alerts=_alerts_of(model))
+    return ViewRecorder(model.layout, _alerts_of(model))
 
 
 def setting_of(model: ModelInfo, common: Setting) -> Setting:

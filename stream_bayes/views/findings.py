@@ -46,7 +46,7 @@ def findings(board: Board) -> list[Json]:
     up to the text, and the `model` and `key` that it is about."""
     found = list(_experiment(board))
     for model, scene in enumerate(board.scenes):
-        parts = [_latest_events(scene)]
+        parts = [_population(scene), _latest_events(scene)]
         if "bias" in scene.extras.columns:
             parts.insert(0, _audit(scene))
         if "lift" in scene.extras.columns and not (board.readouts and "decided" in scene.extras):
@@ -80,6 +80,16 @@ def _foremost_rows(scene: Scene, places: Ids) -> Iterator[Json]:
     places = scene.foremost(MOST_FINDINGS, places)
     for place, key in zip(places.tolist(), listing.keys_of(scene, places).to_list(), strict=True):
         yield scene.extras.row(place, named=True) | {"key": key, "n": scene.sizes[place]}
+
+
+def _population(scene: Scene) -> Iterator[Json]:
+    """The page adds the estimate `now` to the text."""
+    if len(scene.populations):
+        for row in listing.rows_of(
+            scene, scene.foremost(MOST_FINDINGS, scene.populations)
+        ).to_dicts():
+            text = f"weighted to the population, the {scene.quantity} is"
+            yield {"topic": "Population", "key": row["key"], "text": text, "now": row}
 
 
 def _audit(scene: Scene) -> Iterator[Json]:

@@ -13,7 +13,6 @@ from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.rows import FUSED
 from stream_bayes.views.scene import Scene, highest
 
-_COMBINED = "all sources combined"
 _FIGURE_DIGITS = 6  # of an interval's width, or of a figure that has none
 _MOST_DECIMALS = 22  # larger powers of ten are not exact
 # The analyses' figures that the table shows, under these headings.
@@ -33,9 +32,14 @@ HEADINGS = {
 
 def plain_names(scene: Scene) -> pl.DataFrame:
     """With no word that needs the manual."""
-    if "bias" not in scene.extras.columns:
-        return scene.names
-    return scene.names.with_columns(pl.nth(0).replace(FUSED, _COMBINED))
+    if len(scene.populations):
+        source, *keys = scene.names
+        at = scene.populations
+        keys = [key.clone().scatter(at, key[at].replace("", "all")) for key in keys]
+        return pl.DataFrame([source.clone().scatter(at, "whole population"), *keys])
+    if "bias" in scene.extras.columns:
+        return scene.names.with_columns(pl.nth(0).replace(FUSED, "all sources combined"))
+    return scene.names
 
 
 def keys_of(scene: Scene, places: Ids) -> pl.Series:

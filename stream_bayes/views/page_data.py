@@ -57,7 +57,7 @@ def _model(scene: Scene) -> Json:
     setting, columns = scene.setting, scene.names.columns
     share = bool(scene.family and scene.family.shape.support == (0, 1))
     facet = scene.family and scene.family.facet
-    keys = [name for name in scene.telling if name != facet]
+    keys = [name for name in scene.telling[bool(len(scene.populations)) :] if name != facet]
     heading = scene.quantity.capitalize() + (f" of {setting.observed}" if setting.observed else "")
     if keys and (keys != columns[:1] or scene.names[columns[0]].n_unique() > 1):
         heading += f", by {' and '.join(keys)}"

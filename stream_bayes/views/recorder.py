@@ -11,7 +11,7 @@ from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.keys import KeyIndex
 from stream_bayes.table.regrouping import EarlierSources
-from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.table.rows import POPULATION, Layout, Rows
 from stream_bayes.views.events import EventLog
 from stream_bayes.views.scene import Scene, Setting
 from stream_bayes.views.summary import PARAMETERS, Points, Summary, blank_points
@@ -43,12 +43,22 @@ def _places_in(kept: Ids, ids: Ids) -> Ids:
     return np.where(np.isin(ids, kept), np.searchsorted(kept, ids), -1)
 
 
+def _leaders_of(keys: pl.DataFrame, layout: Layout) -> Ids:
+    if layout.summary == POPULATION or not layout.own_by:
+        return np.zeros(len(keys), np.int64)
+    groups = KeyIndex().ids(keys.select(layout.own_by))
+    return np.unique(groups, return_index=True)[1][groups]
+
+
 class ViewRecorder:
-    def __init__(self, layout: Layout, *, fused: bool, alerts: Alerts | None = None) -> None:
+    def __init__(self, layout: Layout, alerts: Alerts | None = None) -> None:
         self.summary, self._log = Summary(), EventLog()
         self._layout, self._alerts = layout, alerts
-        self._per_key = len(layout.sources) + fused
+        self._per_key = len(layout.sources) + bool(layout.summary)
         self._cells = KeyIndex()  # the series, where a key has several
+        # A population's rows, or those fused over a column of sources, stand for a group of keys.
+        # They count as its first key's. By key id, this has that first key.
+        self._leaders = np.empty(0, np.int64)
 
     def add(self, rows: Rows) -> None:
         series = self._slots(rows)
@@ -69,24 +79,34 @@ class ViewRecorder:
 
     def retain(self, kept: Ids) -> None:
         """Keep only these keys, given in order; the first gets id 0."""
+        groups = self._leaders[kept[kept < len(self._leaders)]]
+        earlier, heirs, own = np.unique(groups, return_index=True, return_inverse=True)
+        self._leaders = heirs[own]
 
         def moved(slots: Ids) -> Ids:
-            keys, sources = np.divmod(slots, self._per_key)
-            keys = _places_in(kept, keys)
+            old, sources = np.divmod(slots, self._per_key)
+            keys = _places_in(kept, old)
+            if len(heirs):
+                is_added = sources == len(self._layout.sources)
+                keys[is_added] = np.append(heirs, -1)[_places_in(earlier, old[is_added])]
             return np.where(keys < 0, -1, keys * self._per_key + sources)
 
         self._move_slots(moved)
 
     def state(self) -> State:
         parts = {"summary": self.summary.state(), "log": self._log.state()}
-        return parts | {"cells": self._cells.keys, "per_key": self._per_key}
+        return parts | {
+            "cells": self._cells.keys,
+            "per_key": self._per_key,
+            "leaders": self._leaders,
+        }
 
     def restore(self, state: State, sources: EarlierSources | None = None) -> None:
         """`sources` are those that the state was stored with, if they may have changed."""
         self.summary.restore(state["summary"])
         self._log = EventLog.from_state(state["log"])
         self._cells.restore(state["cells"])
-        per_key = state["per_key"]
+        per_key, self._leaders = state["per_key"], state["leaders"]
         earlier = list(sources.with_fused.ids[: self._per_key] if sources else range(per_key))
         now = np.array([earlier.index(s) if s in earlier else -1 for s in range(per_key)])
 
@@ -134,4 +154,11 @@ class ViewRecorder:
         return found["index"].cast(pl.Int64).fill_null(-1).to_numpy()
 
     def _slots(self, rows: Rows) -> Ids:
-        return rows.slots if self._per_key == 1 else rows.key_ids * self._per_key + rows.source_ids
+        if self._per_key == 1:
+            return rows.slots
+        keys, layout = rows.key_ids, self._layout
+        if layout.summary == POPULATION or layout.source_is_key:
+            if len(self._leaders) != len(rows.keys):
+                self._leaders = _leaders_of(rows.keys, layout)
+            keys = np.where(rows.source_ids == len(layout.sources), self._leaders[keys], keys)
+        return keys * self._per_key + rows.source_ids

@@ -12,7 +12,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import POPULATION, Rows
 from stream_bayes.views.events import EventLog, rules_in
 from stream_bayes.views.summary import PARAMETERS, Points
 
@@ -82,6 +82,14 @@ class Scene:
             else [source, *keys]
         )
 
+    @cached_property
+    def populations(self) -> Ids:
+        """The places of the series that stand for the whole population, and so have no key."""
+        if self.names.width == 1:
+            return np.empty(0, np.int64)
+        is_whole = (self.names[:, 0] == POPULATION) & (self.names[:, 1] == "")
+        return np.flatnonzero(is_whole.to_numpy())
+
     def labels(self, places: Ids) -> list[str]:
         parts = pl.DataFrame([self.names[name][places] for name in self.telling])
         joined = (" / ".join(part or "(blank)" for part in row) for row in parts.rows())
@@ -112,10 +120,12 @@ class Scene:
         latest, turns = self.latest(places), np.arange(len(places))
         owners = self._lookup(self.series[places])[self._owners]
         at = np.flatnonzero(owners >= 0)
-        at = at[self.history["step"][at] != latest["step"][owners[at]]]
         owners = np.concatenate([owners[at], turns])
-        points = np.concatenate([self.history.take(at), latest])
-        return points.take(np.argsort(owners, kind="stable")), np.cumsum(np.bincount(owners))
+        order = np.argsort(owners, kind="stable")
+        points, owners = np.concatenate([self.history.take(at), latest]).take(order), owners[order]
+        # The history may have the latest row too, but with a prior that has been learned since.
+        kept = (np.diff(points["step"], append=np.nan) != 0) | (np.diff(owners, append=-1) != 0)
+        return points.compress(kept), np.cumsum(np.bincount(owners[kept]))
 
     @cached_property
     def open_alerts(self) -> pl.DataFrame:
@@ -162,7 +172,8 @@ class Scene:
     def foremost(self, limit: int, among: Ids | None = None) -> Ids:
         """The places of the series that matter most.
 
-        Open alerts come first, then verdicts, then events from the newest, then most data.
+        Open alerts come first, then verdicts and a population, then events from the newest, then
+        most data.
         """
         places = np.arange(len(self)) if among is None else among
         return highest(self._merits, places, limit)
@@ -193,6 +204,7 @@ class Scene:
         places = self.events["place"].to_numpy()
         np.maximum.at(merits, places, np.linspace(2, 1, len(places)))
         merits[self.flags["biased"] | self.flags["winner"]] += 4
+        merits[self.populations] += 4
         merits[self.flags["alert"]] += 8
         return merits
 

@@ -38,7 +38,7 @@ def test_metrics_hold_the_posteriors_up_to_their_cap(server):
     text = eventually(lambda: "posterior_mean{" in (text := ask(server, "/metrics")[1]) and text)
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
     found = {s.name.removeprefix("stream_bayes_"): s for s in samples}
-    assert len(found) == len(samples)
+    assert sum(s.name.endswith("posterior_mean") for s in samples) == 1
     assert found["posterior_mean"].labels == {"source": "data", "key_2_job": 'a"\\b'}
     expected = {"posterior_mean": 2, "posterior_upper": 14.7062, "posteriors_left_out": 1}
     expected |= {"rows_missing_total": 1, "rows_refused_total": 1}

@@ -145,3 +145,32 @@ def test_histories_follow_their_sources_when_those_change(tmp_path, family):
     assert len(data["rows"]) == 4
     for row, chart in zip(data["rows"], data["charts"], strict=True):
         assert chart["history"]["step"] == list(range(1, sizes[row["key"][0]] + 1))
+
+
+def test_a_population_has_one_history_over_all_its_cells(tmp_path):
+    (tmp_path / "census.csv").write_text("key,people\na,1\nb,3\n")
+    table = {"key": ["a", "b"] * 20, "x": np.arange(40) % 2 * 8 + np.arange(40) % 5 - 2}
+    weighted = {"population": str(tmp_path / "census.csv"), "count": "people"}
+    scene_of(tmp_path, table, poststratify=weighted)
+    data = data_of(tmp_path / "report.html")
+    assert data["rows"][0]["key"] == ["whole population", "all"]
+    assert data["charts"][0]["history"]["step"] == list(range(1, 41))
+    (finding,) = data["overview"]["findings"]
+    assert finding["now"]["mean"] == pytest.approx(6)
+
+
+def test_sources_from_a_column_are_fused_in_one_history_that_outlives_the_first(tmp_path):
+    sources = ["early"] * 4 + ["anchor", "panel"] * 18
+    table = {"day": range(40), "from": sources, "key": "k", "x": np.arange(40) % 5}
+    config = config_of(
+        tmp_path, table, [report_to(tmp_path / "report.html")], model={"time": "day"}
+    )
+    config["sources"]["data"]["source_column"] = "from"
+    run(config | {"audit": {"anchor": "anchor"}, "expire_after": "10d"})
+    data = data_of(tmp_path / "report.html")
+    days = {
+        r["key"][0]: c["history"]["x"] for r, c in zip(data["rows"], data["charts"], strict=True)
+    }
+    assert days.keys() == {"anchor", "panel", "all sources combined"}
+    assert days["panel"] == list(range(5, 40, 2))
+    assert days["all sources combined"] == list(range(40))

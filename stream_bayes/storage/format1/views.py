@@ -37,4 +37,5 @@ def history(state: State, tree: State) -> State:
         "log": {"events": events, "dropped": 0},
         "cells": state["cells"],
         "per_key": per_key,
+        "leaders": np.empty(0, np.int64),
     }

@@ -41,17 +41,23 @@ function Alert({ view, alert, chart }) {
   </li>`;
 }
 
+/** What follows a finding's text: the time of its event, or its estimate. */
+function endingOf(model, { event, now }) {
+  if (now) return ` ${estimateOf(model, now)}`;
+  if (!event) return "";
+  const outcome = event.kind === "alert" && outcomeOf(model, event);
+  return ` ${startOf(model, event)}${outcome ? `. ${outcome}` : ""}`;
+}
+
 function Finding({ view, finding, chart }) {
-  const { topic, tone, text, event, lines } = finding;
+  const { topic, tone, text, lines } = finding;
   const model = view.models[finding.model];
-  const outcome = event?.kind === "alert" && outcomeOf(model, event);
-  const when = event ? ` ${startOf(model, event)}${outcome ? `. ${outcome}` : ""}` : "";
   return html`<li>
     <span class="tag ${tone}">${topic}</span>
     <span>
       ${lines?.map((line) => html`<span class="line">${`${line} `}</span>`)}
       ${model && html`<${Subject} view=${view} about=${finding} chart=${chart} />`}
-      <span class=${lines && "verdict"}>${printable(text)}${when}.</span>
+      <span class=${lines && "verdict"}>${printable(text)}${endingOf(model, finding)}.</span>
     </span>
   </li>`;
 }

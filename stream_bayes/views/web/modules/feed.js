@@ -70,10 +70,12 @@ export function StatusBar({ view, feed, connected, chart }) {
     const spoilt = ["missing", "refused"].filter((name) => totalOf(feed, name));
     facts.push(...spoilt.map((name) => `${whole(totalOf(feed, name))} ${name}`));
   }
-  if (connected && feed.speed >= 0.5) facts.push(`${whole(feed.speed)} a second`);
+  const states = statesOf(feed, connected);
+  if (states[0]?.[1] !== "warning" && connected && feed.speed >= 0.5)
+    facts.push(`${whole(feed.speed)} a second`);
   const state = ([text, tone]) => html`<span class="feed state ${tone}">${text}</span>`;
   return html`<header id="status">
-    ${statesOf(feed, connected).map(state)}
+    ${states.map(state)}
     <span role="status" class="alerts">
       ${view && html`<${OpenAlerts} view=${view} chart=${chart} />`}
     </span>
