@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -192,7 +193,7 @@ def scanner(
 
 def is_compiled(kernel: Kernel[..., None], block: bytes) -> bool:
     """Whether a `scanner` has by now been offered enough text to repay loading it."""
-    return kernel.for_rows(len(block) // _USUAL_LINE).__name__ != "scan_lines"
+    return not isinstance(kernel.for_rows(len(block) // _USUAL_LINE), FunctionType)
 
 
 def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Kernel[..., int]:

@@ -8,7 +8,7 @@ import pytest
 
 from stream_bayes.inputs import spans
 from stream_bayes.inputs.spans import Lines
-from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.simd import copy_vector, lowest_bit, matches, word_at
 from tests.inputs.reading import TABLE_WAYS, cut, decode_in_pieces, read_tables
 
@@ -71,6 +71,18 @@ def test_every_way_to_read_a_table_agrees(seed, monkeypatch):
         results.append(decode_in_pieces(pieces, columns, {"x"} & {*columns}, "a.csv", **settings))
     assert len(results[0][0]) > 10
     assert results[1:] == [results[0]] * 2
+
+
+@jitable
+def take_any_line(data, start, end, line, spans, notes, shape):
+    return 0
+
+
+def test_a_scanner_is_used_from_the_block_that_repays_it_on():
+    kernel, block = spans.scanner(take_any_line, 15), b"a\n" * 500
+    assert [spans.is_compiled(kernel, block) for _ in range(2)] == [False, True]
+    assert Lines(block).scan(kernel, 0, 0, 0)[0].tolist() == [spans.ROW] * 500
+    assert spans.is_compiled(kernel, b"")
 
 
 def test_threads_share_out_the_lines(monkeypatch):
