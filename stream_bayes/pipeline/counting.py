@@ -2,6 +2,7 @@
 
 from stream_bayes.config.run import Config
 from stream_bayes.inputs.derive import ARRIVAL
+from stream_bayes.pipeline.handover import RESUMABLE
 from stream_bayes.pipeline.plan import ModelPlan
 from stream_bayes.table.counting.counter import Counter, Counting
 
@@ -28,6 +29,7 @@ def counter_for(config: Config, model: ModelPlan, *, replay: bool) -> Counter | 
         config.expire_after if model.layout.by else None,
         live=config.live,
         refuses_late=replay,
+        keeps_backlog=all(source.type in RESUMABLE for source in sources),
         by_arrival=by_arrival and all(source.type != "recording" for source in sources),
     )
     return Counter(model.posteriors, counting)

@@ -177,7 +177,7 @@ class Slots(Store):
             absorb(states, half_life, both, frozen(theirs[slots[shared]]))
         states[to[~shared]] = theirs[slots[~shared]]
         if model.memory != "window":
-            return slots[:0]
+            return np.empty(0, np.int64)
         copies, origins = self._copy_windows(other, slots)
         arrays = self.room(count, 0)
         arrays[1][to[~shared]] = copies[~shared]

@@ -158,13 +158,22 @@ def test_one_row_from_the_future_does_not_close_a_feeds_minutes():
     assert counts([whole(counter, rows([0, 30, 20_000, 60, 90], start=now))]) == [2, 2]
 
 
-def test_by_the_time_of_arrival_a_run_that_was_down_saw_no_zeros(monkeypatch):
-    settings = {"live": True, "by_arrival": True, "refuses_late": False}
+def test_a_sparse_feed_in_a_zone_ahead_of_ours_keeps_time():
+    counter, found, ahead = new(live=True, delay=60), [], (time.time() // 60 + 120) * 60
+    for second in (0, 180, 360):
+        found += counts(counter.take(rows([second], start=ahead)))
+        found += ticking(counter, second, second + 180)
+    assert found == [1, 0, 0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("backlog", [0, 3615 - 90])
+def test_by_the_time_of_arrival_a_run_that_was_down_saw_no_zeros_and_no_surge(backlog):
+    settings = {"live": True, "by_arrival": True, "keeps_backlog": bool(backlog)}
     counter = new(**settings)
     assert not counts(counter.take(rows(range(90))))
-    monkeypatch.setattr(time, "time", lambda: START + 3615.0)
-    found = whole(resumed(counter, **settings), rows(range(3615, 3720)))
-    assert found.select("value", "size").rows() == [(60, 1), (30, 0.5), (45, 0.75), (60, 1)]
+    found = whole(resumed(counter, **settings), rows([3615] * backlog + [*range(3615, 3720)]))
+    assert found["value"].to_list() == [60, 30, 45 + backlog, 60]
+    np.testing.assert_allclose(found["value"] / found["size"], 60)
 
 
 def test_a_source_keeps_its_open_periods_when_others_go_and_come():

@@ -45,7 +45,8 @@ class Counting:
     expire_after: float | None = None
     live: bool = False
     refuses_late: bool = True
-    by_arrival: bool = False  # so the time for which a run was down was not watched
+    by_arrival: bool = False  # a row's time is when it was read
+    keeps_backlog: bool = False  # the sources hold the rows that come while a run is down
 
 
 @dataclass
@@ -56,7 +57,7 @@ class _Progress:
     first_open: int = -_NEVER  # period
     unwritten: int | None = None  # the first period that has not become observations
     last_busy: int = 0  # the last period before that one which had a row
-    since: float = -math.inf  # no time before this was watched, or else it is counted already
+    since: float | None = None  # when the exposure of the unwritten period begins, if not with it
 
 
 class Counter:
@@ -69,16 +70,17 @@ class Counter:
         # For each source, the period from which it counts. One may be added to a run under way.
         self._joined = np.full(len(table.layout.sources), -_NEVER)
         self._ticked, self._warned = math.inf, False
-        self._resumed: float | None = None
+        self._was_down = False
 
     def take(self, rows: pl.DataFrame) -> Frames:
-        yield from self._skip_downtime()
         if SOURCE in rows and self._joined.max() > -_NEVER:
             joined = self._joined[rows[SOURCE].to_numpy()]
             rows = rows.filter(self._periods(rows[TIME].to_numpy()) >= joined)
         if rows.is_empty():
             return
         at, times = self._at, rows[TIME].to_numpy()
+        if self._was_down:
+            yield from self._skip_downtime(float(times[0]))
         clocks, periods = self._clocks(times), self._periods(times)
         open_from = self._periods(clocks - self._rules.delay)
         counted_in = np.maximum(np.maximum(periods, open_from), at.first_open)
@@ -114,7 +116,8 @@ class Counter:
     def tick(self, now: float, *, caught_up: bool) -> Frames:
         """Move the clock on by the time that live sources have had nothing more. The rows' own
         times may be in any zone, so only differences of `now` count."""
-        yield from self._skip_downtime()
+        if self._was_down and caught_up:
+            yield from self._skip_downtime(time.time())
         at, passed, self._ticked = self._at, max(now - self._ticked, 0.0), now
         if caught_up and at.clock > -math.inf:
             at.quiet += min(passed, _LONGEST_TICK)
@@ -126,7 +129,9 @@ class Counter:
         last = max(self._period_of(at.clock), at.first_open)
         if not len(periods) or periods[0] > last:
             return
-        until = self._edges.ending(self._start(last + 1), max(at.since, self._start(last)))
+        until = self._edges.ending(
+            self._start(last + 1), max(at.since or -math.inf, self._start(last))
+        )
         yield from self._close(last + 1, until)
         if until < self._start(last + 1):
             at.first_open, at.unwritten, at.since = last, last, until
@@ -134,8 +139,9 @@ class Counter:
     def _clocks(self, times: Floats) -> Floats:
         """As of each row. On a live feed, one row cannot take the clock into the future."""
         if self._rules.live:
-            leaps = np.diff(times, prepend=self._at.previous) > self._period + self._rules.delay
-            leaps[0] &= self._at.previous > -math.inf
+            expected = self._at.previous + self._at.quiet
+            leaps = np.diff(times, prepend=expected) > self._period + self._rules.delay
+            leaps[0] &= expected > -math.inf
             times = np.where(leaps & (times > time.time()), -math.inf, times)
         return np.maximum(np.maximum.accumulate(times), self._at.clock)
 
@@ -166,9 +172,9 @@ class Counter:
         assert at.unwritten is not None
         for periods, places, frame in self._counts.close(range(at.unwritten, end, length)):
             starts = self._start(np.array(periods))
-            unwatched = np.maximum(at.since - starts, 0) + np.maximum(
-                starts + self._period - until, 0
-            )
+            unwatched = np.maximum(starts + self._period - until, 0)
+            if at.since is not None and periods[0] == at.unwritten:
+                unwatched[0] += at.since - starts[0]
             yield frame.hstack(
                 [
                     pl.Series(SIZE, (length - unwatched / self._period)[places]),
@@ -176,14 +182,18 @@ class Counter:
                     self._spelled(starts).gather(places).alias(TIME_TEXT),
                 ]
             )
-        at.unwritten = end
+        at.unwritten, at.since = end, at.since if end == at.unwritten else None
 
-    def _skip_downtime(self) -> Frames:
-        if (now := self._resumed) is not None:
-            self._resumed, at = None, self._at
-            yield from self.finish()
-            at.first_open = at.unwritten = at.last_busy = max(at.first_open, self._period_of(now))
-            at.clock, at.since, at.quiet, self._edges = now, now, 0.0, Edges()
+    def _skip_downtime(self, now: float) -> Frames:
+        """When rows would have arrived while the run was down, nobody knows. If they are all in a
+        backlog, the period in which that is read has the whole of that time for its exposure."""
+        self._was_down, at = False, self._at
+        yield from self.finish()
+        assert at.unwritten is not None
+        counted_until = self._start(at.unwritten) if at.since is None else at.since
+        at.first_open = at.unwritten = at.last_busy = max(at.first_open, self._period_of(now))
+        at.since = counted_until if self._rules.keeps_backlog else max(now, counted_until)
+        at.clock, at.quiet, self._edges = now, 0.0, Edges()
 
     @property
     def _origin(self) -> float:
@@ -221,5 +231,4 @@ class Counter:
         self._counts.restore(state["counts"], earlier)
         self._at, self._edges = _Progress(**state["progress"]), Edges(**state["edges"])
         self._joined = np.append(state["joined"], self._at.first_open)[list(earlier.ids)]
-        if self._rules.by_arrival and self._at.clock > -math.inf:
-            self._resumed = time.time()
+        self._was_down = self._rules.by_arrival and self._at.clock > -math.inf

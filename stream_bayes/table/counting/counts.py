@@ -49,7 +49,7 @@ class OpenCounts:
             periods, slots, counts = map(np.concatenate, zip(*self._parts, strict=True))
             numbers, firsts = Numbering()(hash_pairs(periods, slots))
             order = np.argsort(periods[firsts], kind="stable")
-            firsts, sums = firsts[order], np.bincount(numbers, counts)[order]
+            firsts, sums = firsts[order], np.bincount(numbers, counts).astype(np.float64)[order]
             self._parts, self._waiting = [(periods[firsts], slots[firsts], sums)], 0
         return self._parts[0]
 
@@ -77,8 +77,9 @@ class OpenCounts:
     def _in_order(self) -> Ids:
         """Slots by their keys' text: unlike ids, that is the same wherever batches have ended."""
         keys = self._index.keys
-        ids = keys.select(pl.arg_sort_by(keys.columns)).to_series() if len(keys) else []
-        return self._slots_of(np.array(ids if self._by else [0], np.int64))
+        if not len(keys):
+            return self._slots_of(np.arange(0 if self._by else 1))
+        return self._slots_of(keys.select(pl.arg_sort_by(keys.columns).cast(int)).to_numpy()[:, 0])
 
     def _slots_of(self, ids: Ids) -> Ids:
         return (ids[:, None] * self._sources + np.arange(self._sources)).ravel()

@@ -1,7 +1,7 @@
 """A slot's n, step and window are kept as for any family, and its counts in a pool beside them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self, cast
 
 import numpy as np
@@ -174,7 +174,7 @@ class Histograms(Store):
         owners, count, done = theirs.owners, int(slots.max(initial=-1)) + 1, 0
         half_life = self.model.span if self.model.memory == "fading" else math.inf
         rows = frozen(slots[owners], np.int64), theirs.buckets, theirs.counts, landmarks[owners]
-        pour = loops.pour.for_rows(len(owners))
+        pour: Callable[..., int] = loops.pour.for_rows(len(owners))
         with np.errstate(all="ignore"):
             while (done := pour(done, tuple(pool.runs(count)), half_life, *rows)) < len(owners):
                 pool.enlarge()
