@@ -11,6 +11,7 @@ model:
 compare:
   arms: source
   control: old_page
+  split: equal
 alerts:
   - name: test decided
     when: decided

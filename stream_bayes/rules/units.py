@@ -56,7 +56,7 @@ def unit_ids(column: pl.Series) -> Ids:
         numbers = _numbers_of(names)
         numbers[names.is_in(_MISSING).to_numpy()] = NO_UNIT_ID
     scrambled = numbers * _ODD
-    return (scrambled ^ (scrambled >> np.uint64(32))).view(np.int64)
+    return np.asarray(scrambled ^ (scrambled >> np.uint64(32))).view(np.int64)
 
 
 def _is_short(integers: pl.Series) -> bool:

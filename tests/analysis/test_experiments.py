@@ -214,6 +214,17 @@ def test_random_splits_of_customers_rarely_differ(cdnow, order):
     assert last <= 0.125
 
 
+def test_sums_that_were_unfinished_at_a_look_leave_no_winner():
+    log, g = simulation.ORDERS["date"](simulation.customers(2000)), np.random.default_rng(0)
+    who = log["customer_id"].to_numpy()
+    tests = (log.with_columns(test=test, arm=g.integers(0, 2, 2000)[who]) for test in range(20))
+    frame = pl.concat(tests).sort("arm", maintain_order=True)
+    model = simulation.AMOUNT | simulation.UNIT | {"aggregate": "sum", "by": ["test", "arm"]}
+    rows = replay(frame, model, ["decided"], compare={"arms": "arm"})
+    by_test = rows.group_by("test").agg(ever=pl.col("decided").any(), last=pl.col("decided").last())
+    assert by_test["last"].sum() <= 1 < by_test["ever"].sum()
+
+
 def test_they_often_differ_without_a_unit(cdnow):
     log, metric = cdnow.filter(pl.col("customer_id") % 12 == 0), next(iter(simulation.METRICS))
     assert simulation.random_splits(log, metric, "chance", 40)[2] > 0.2

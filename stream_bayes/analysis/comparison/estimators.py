@@ -16,9 +16,10 @@ from stream_bayes.analysis.comparison.readout import Readout, readouts
 from stream_bayes.analysis.comparison.roster import intended_shares
 from stream_bayes.analysis.comparison.stage import CompareSettings, Comparison
 from stream_bayes.errors import ConfigError, suggestion
+from stream_bayes.families.base import Family
 from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel
-from stream_bayes.support.types import Floats
+from stream_bayes.support.types import Floats, State
 from stream_bayes.table.arrays import frozen
 from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
 from stream_bayes.table.posteriors import PosteriorTable
@@ -55,7 +56,7 @@ class Arm:
 
 def _arms(columns: Mapping[str, pl.Series]) -> list[Arm]:
     kinds: dict[str, Any] = {field.name: field.type for field in fields(Arm)}
-    blank = {name: np.nan if kind is float else kind() for name, kind in kinds.items()}
+    blank: State = {name: np.nan if kind is float else kind() for name, kind in kinds.items()}
     rows = pl.DataFrame({name: columns[name] for name in kinds.keys() & columns}).to_dicts()
     return [Arm(**blank | {k: v for k, v in row.items() if v is not None}) for row in rows]
 
@@ -129,13 +130,14 @@ def compare(
     # If any arm forgets, none is decided.
     model = replace(estimators[0].model, survey=any(arm.model.survey for arm in estimators))
     model = replace(model, memory=max(arm.model.memory for arm in estimators))
+    family: type[Family] = type(model.family)
     slots, nothing = np.arange(count), np.empty((0, count))
     precedence = slots != (0 if control is None else names.index(control))
     trackers, units = _dependence(estimators)
     follow = functools.partial(
-        follower(type(model.family)).for_rows(count),
+        follower(family).for_rows(count),
         Terms.of(model, best, error_rate),
-        np.zeros((count, arm_width(type(model.family)))),
+        np.zeros((count, arm_width(family))),
         trackers,
         np.zeros((1, GROUP_WIDTH), np.int64),
         *(frozen(ids, np.int64) for ids in (np.zeros(count), precedence)),

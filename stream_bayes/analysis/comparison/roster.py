@@ -74,6 +74,16 @@ class Roster:
         key, source = divmod(slot, len(self._sources))
         return str(self.names[source if self._arm_column is None else int(self._name_ids[key])])
 
+    def group_label(self, slot: int) -> str:
+        """Such as "country NL", or nothing if there is only one group."""
+        key, source = divmod(slot, len(self._sources))
+        by = self._table.layout.by
+        values = dict(zip(by, self._table.index.keys.row(key) if by else (), strict=True))
+        if self._arm_column is not None:
+            del values[by[self._arm_column]]
+            values |= {"source": self._sources[source]} if len(self._sources) > 1 else {}
+        return ", ".join(f"{name} {value}" for name, value in sorted(values.items()))
+
     def admit_keys(self) -> None:
         known, count = len(self.group_of) // len(self._sources), self._table.key_count
         if known == count:

@@ -12,7 +12,7 @@ from stream_bayes.rules.values import to_key
 from stream_bayes.support.settings import Settings
 from stream_bayes.table.rows import Layout
 
-SOURCE = "source"
+_SOURCE = "source"
 
 
 def _read_split(given: Any) -> Any:
@@ -99,7 +99,7 @@ class CompareOptions(Settings):
 
     def arm_column(self, layout: Layout) -> int | None:
         """Its place among the `by` columns, or None for the sources."""
-        choices = [*layout.by, *[SOURCE] * (len(layout.sources) > 1)]
+        choices = [*layout.by, *[_SOURCE] * (len(layout.sources) > 1)]
         if not choices:
             raise ConfigError("there is nothing to compare: give the model a `by`, or add a source")
         if self.arms is None and len(choices) > 1:

@@ -32,7 +32,7 @@ from stream_bayes.analysis.comparison.loop import (
     smooth_shape,
 )
 from stream_bayes.analysis.comparison.roster import Roster
-from stream_bayes.analysis.comparison.settings import SOURCE, CompareOptions
+from stream_bayes.analysis.comparison.settings import CompareOptions
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.text import printable
@@ -153,7 +153,8 @@ class Comparison(Stage):
     def _crossings(self) -> pl.DataFrame:
         """Each `unit` that is in several arms of a `group`, with each `slot` that it is in."""
         store = self._posteriors.store
-        assert isinstance(store, Units)
+        if not isinstance(store, Units):
+            return pl.DataFrame(schema=dict.fromkeys(("unit", "slot", "group"), pl.Int64))
         shared = store.totals.shared()
         slots = shared["slot"].to_numpy()
         shared = shared.with_columns(group=self._roster.group_of[slots])
@@ -164,26 +165,23 @@ class Comparison(Stage):
         rate is shared between this many metrics."""
         rows = final.take(np.flatnonzero(final.source_ids < len(final.layout.sources)))
         (arms, _, groups), found = self._look_last(rows, metrics)
-        own = found if metrics == 1 else self._look_last(rows)[1]
-        group_of, slots = self._roster.group_of[rows.slots], rows.slots
-        frame = self._with_columns(rows, *found).frame(
+        verdicts = (found if metrics == 1 else self._look_last(rows)[1])[0][VERDICT]
+        shown = self._with_columns(rows, *found).columns(
             ["step", "n", "noise_variance", *self.columns]
         )
-        by = list(rows.layout.by)
-        arm = SOURCE if self._arm_column is None else by.pop(self._arm_column)
-        by += [SOURCE] * (arm != SOURCE and len(rows.layout.sources) > 1)
-        crossed = self._crossings().unique(["unit", "group"])["group"] if self._has_unit else []
-        crossed = np.bincount(np.array(crossed, int), minlength=len(groups))
-        in_an_arm = ~self._roster.blank[slots] & (groups[group_of, CONTROL] > 0)
+        crossings = self._crossings().unique(["unit", "group"])["group"].to_numpy()
+        crossed, frame = np.bincount(crossings, minlength=len(groups)), pl.DataFrame(shown)
+        roster, slots = self._roster, rows.slots
+        group_of = roster.group_of[slots]
+        in_an_arm = ~roster.blank[slots] & (groups[group_of, CONTROL] > 0)
         chosen = in_an_arm & np.isin(group_of, np.unique(group_of[in_an_arm])[:most])
         standings: dict[str, list[State]] = {}
         for at in np.flatnonzero(chosen).tolist():
-            row, slot, group = frame.row(at, named=True), slots[at], group_of[at]
-            label = ", ".join(f"{name} {row[name]}" for name in sorted(by))
-            row |= {"arm": row[arm], "is_control": groups[group, CONTROL] == slot + 1}
+            row, slot, group = frame.row(at, named=True), slots.item(at), group_of[at]
+            row |= {"arm": roster.name_of(slot), "is_control": groups[group, CONTROL] == slot + 1}
             row |= {"mean": arms.item(slot, MEAN), "allotted": arms.item(slot, ALLOTTED)}
-            row |= {"crossed": crossed.item(group), "flagged": abs(own[0][VERDICT, at]) > 0}
-            standings.setdefault(label, []).append(row)
+            row |= {"crossed": crossed.item(group), "flagged": abs(verdicts[at]) > 0}
+            standings.setdefault(roster.group_label(slot), []).append(row)
         return standings
 
     def _name_controls(self, groups: Ids) -> None:
@@ -207,7 +205,8 @@ class Comparison(Stage):
         arms = tuple(printable(self._roster.name_of(slot), 60) for slot in slots)
         if arms not in (said := self._said.setdefault(message, set())) and len(said) < _MOST_NAMED:
             said.add(arms)
-            log.log(level, message, *arms)
+            model = printable(self._posteriors.layout.name)
+            log.log(level, "%s%s", model and f"{model}: ", message % arms)
 
     def _follow(
         self,

@@ -66,9 +66,10 @@ def judger(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Ids, int], None
     def judge(
         terms: Terms, arms: Floats, trackers: Floats, group: Ids, slots: Ids, leader: int
     ) -> None:
-        """A winner or a verdict stands for as long as its data lead."""
+        """A winner or a verdict stands for as long as its data lead. With units the evidence must
+        also stay in its favour, since one arm's units may have been nearer their end at a look."""
         needed, control = needed_factor(terms, group), group[CONTROL] - 1
-        stands = group[WINNER] > 0
+        stands, to_stand = group[WINNER] > 0, 1.0 if terms.has_unit else 0.0
         candidate, wins = group[WINNER] - 1 if stands else leader, True
         # Each arm against the candidate until one holds out, and then each against the control.
         for turn in range(2 * len(slots)):
@@ -80,10 +81,12 @@ def judger(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Ids, int], None
             gap, factor = weigh(summarise(arms, slot), summarise(arms, rival), rougher)
             lead = terms.sign * gap
             if for_winner:
-                wins = lead < 0.0 and (stands or factor >= needed)
+                wins = lead < 0.0 and factor >= (to_stand if stands else needed)
                 continue
             stood = arms[slot, JUDGED_AMONG] == len(slots) and arms[slot, VERDICT] * lead > 0.0
-            shown = stood or factor >= needed or (wins and candidate in (slot, control))
+            shown = factor >= (to_stand if stood else needed) or (
+                wins and candidate in (slot, control)
+            )
             arms[slot, VERDICT] = math.copysign(1.0, lead) if shown else 0.0
             arms[slot, JUDGED_AMONG] = len(slots)
         if control >= 0:
