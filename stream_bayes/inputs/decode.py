@@ -178,7 +178,7 @@ class Decoder:
             text = data
         if self._line_end is None:
             # A file of carriage returns alone, as spreadsheets on a Mac save, has a second one.
-            if re.match(
+            if b"\r" in text and re.match(
                 rb"[^\r\n]*+\r[^\r\n]*+\r[^\n]" + (rb"|[^\r\n]*+\r[^\n]*+\Z" * final), text
             ):
                 self._line_end = "\r"

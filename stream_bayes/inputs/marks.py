@@ -76,11 +76,13 @@ class DecimalMark:
 
 def _is_plain(text: pl.Series, with_points: bool) -> bool:
     """A quick test that no cell needs rewriting."""
+    marks = f",{_GAPS}{'' if with_points else '.'}"
     if len(text) <= FEW_ROWS:
         cells = "|".join(filter(None, text.to_list()))
-        return not any(mark in cells for mark in f",{_GAPS}{'' if with_points else '.'}")
+        return not any(mark in cells for mark in marks)
     dtype = pl.Float64 if with_points else pl.Int64
     return all(
         part.cast(dtype, strict=False).null_count() == part.null_count()
+        or not part.str.contains(f"[{marks}]").any()
         for part in (text.head(20), text)
     )
