@@ -236,12 +236,12 @@ class _Table:
 
     def _frame_of(self, rows: BlockRows) -> pl.DataFrame:
         cells, rows.cells = rows.cells, []
-        return pl.DataFrame(
-            [
-                pl.Series(name, [row[place] or None for row in cells], pl.String)
-                for name, place in self._places.items()
-            ]
-        )
+        columns = [[row[place] or None for row in cells] for place in self._places.values()]
+        return self._frame([pl.Series(column, dtype=pl.String) for column in columns], len(cells))
+
+    def _frame(self, columns: list[pl.Series], count: int) -> pl.DataFrame:
+        """A run that only counts rows needs no column."""
+        return pl.DataFrame(dict(zip(self._places, columns, strict=True)) or None, height=count)
 
     def _in_bulk(self, text: bytes, final: bool) -> _Block:
         lines = split_lines(text, self._rules, list(self._places.values()))
@@ -254,7 +254,7 @@ class _Table:
                 plain[start : start + span] = False
         numbers = () if singles.cells else self._number_places
         columns = lines.columns(plain, numbers, self._decimal.mark)
-        frame = pl.DataFrame(dict(zip(self._places, columns, strict=True)))
+        frame = self._frame(columns, int(np.count_nonzero(plain)))
         if not len(odd):
             return _Block(text, len(plain), frame)
         merged = interleave(frame, plain, self._frame_of(singles), singles.places)

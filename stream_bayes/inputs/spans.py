@@ -4,7 +4,6 @@ A format's own loop gives each line a verdict, and notes where each needed field
 Those spans then become columns here, and nothing is made of the rest of the line.
 """
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -74,8 +73,8 @@ class Lines:
             own = np.full(notes, -1, np.int64)
             loop(self._data, self._bounds, lines, (verdicts, spans), own, shape)
 
-        threads = min(len(self._data) // _BYTES_FOR_A_THREAD, os.cpu_count() or 1, _MOST_THREADS)
-        if threads < 2:
+        threads = min(len(self._data) // _BYTES_FOR_A_THREAD, _MOST_THREADS)
+        if threads < 2 or (threads := min(threads, pl.thread_pool_size())) < 2:
             run((0, len(self)))
         else:
             first, *rest = pairwise(len(self) * part // threads for part in range(threads + 1))

@@ -173,7 +173,8 @@ class Replay(Source):
                 size = path.stat().st_size if file.seekable() else 0
                 with closing(_Blocks(_unpacked(file), may_wait=not size)) as blocks:
                     for reading in self._read_text(blocks, self._settings, str(path), mark):
-                        yield reading._replace(share=file.tell() / size if size else 0.0)
+                        # The buffered file's own `tell` is not safe beside the thread that reads.
+                        yield reading._replace(share=file.raw.tell() / size if size else 0.0)
 
     def _read_text(
         self, blocks: "_Blocks", text_format: TextFormat, origin: str, mark: State | None

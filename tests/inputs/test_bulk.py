@@ -89,7 +89,7 @@ def test_threads_share_out_the_lines(monkeypatch):
     data = b"k,x\n" + b"".join(b"k%d,%d\n" % (row, row) for row in range(1001))
     read_tables(monkeypatch, "compiled")
     monkeypatch.setattr(spans, "_BYTES_FOR_A_THREAD", 100)
-    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    monkeypatch.setattr("polars.thread_pool_size", lambda: 3)
     rows, _ = decode_in_pieces([data], "kx", "x")
     assert [row[:3] for row in rows] == [(row + 2, f"k{row}", row) for row in range(1001)]
 
@@ -125,3 +125,10 @@ def test_vectors_agree_with_python_up_to_an_array_s_ends():
     Kernel(try_each_place, 0, allocates=False).for_rows(1)(data, results[1], copies[1])
     np.testing.assert_array_equal(*results)
     assert copies.tolist() == [data[:150].tolist()] * 2
+
+
+@pytest.mark.parametrize("way", TABLE_WAYS)
+def test_rows_are_counted_where_no_column_is_needed(way, monkeypatch):
+    read_tables(monkeypatch, way)
+    rows, refusals = decode_in_pieces([b'a,b\n1,2\n3,5" x\n\n4,5\nTotal,8\n'], [])
+    assert (rows, len(refusals)) == ([(2, "1,2"), (3, '3,5" x'), (5, "4,5")], 1)
