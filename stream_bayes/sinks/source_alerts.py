@@ -19,6 +19,7 @@ class SourceAlert(Rows):
     """It has the model's columns, and all are empty but the source, the time and the rule."""
 
     blank: Rows
+    source: str
 
     @classmethod
     def of(cls, event: Event, blank: Rows) -> Self:
@@ -33,7 +34,7 @@ class SourceAlert(Rows):
             blank.model,
             blank.keys.clear(),
             key_ids=np.zeros(1, np.int64),
-            source_ids=np.array([layout.sources.index(event.labels["source"])]),
+            source_ids=np.zeros(1, np.int64),
             states=np.empty((1, 0)),
             times=times,
             time_text=pl.Series([text], dtype=pl.String),
@@ -41,11 +42,12 @@ class SourceAlert(Rows):
                 n: pl.Series(n, [t], pl.String) for n, t in zip(ALERT_COLUMNS, titles, strict=True)
             },
             blank=blank,
+            source=event.labels["source"],
         )
 
     def frame(self, columns: Sequence[str], *, coded_source: bool = False) -> pl.DataFrame:
         frame = with_alert_columns(self.blank).frame(columns, coded_source=coded_source)
-        sources = pl.Series(self.layout.sources).gather(self.source_ids)
+        sources = pl.Series([self.source] * len(self))
         known = {"source": sources, **self.extras}
         if self.layout.time and self.time_text is not None:
             known[self.layout.time] = self.time_text

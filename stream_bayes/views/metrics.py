@@ -62,12 +62,6 @@ class _Collected(Collector):
         return self.families
 
 
-class Metrics(_Collected):
-    def __init__(self, status: Status, scene: Scene | None, most_series: int) -> None:
-        of_model = () if scene is None else _of_model(scene, most_series)
-        super().__init__([*_of_run(status), *of_model])
-
-
 def _of_run(status: Status) -> Iterator[Metric]:
     for outcome, about in _ROWS.items():
         rows = CounterMetricFamily(f"{_PREFIX}rows_{outcome}", about, labels=["source"])

@@ -10,7 +10,7 @@ import pytest
 
 from stream_bayes import run
 from stream_bayes.errors import ConfigError
-from stream_bayes.sinks import webhook
+from stream_bayes.sinks.webhook import outbox, poster, sink
 from tests.live.servers import careless_certificate, strict_tls
 from tests.live.taps import running
 from tests.support import COMMAND
@@ -75,7 +75,7 @@ def test_each_alert_is_posted_with_its_key_as_text(tmp_path, server):
     run(config(tmp_path, server, lines, headers={"Authorization": "Bearer t"}))
     assert [body["row"]["key"] for body in server.taken] == ["007", "<!channel>"]
     assert server.taken[0]["row"]["mean"] == 0.5
-    assert server.taken[1]["text"].startswith("high: source data, key &lt;!channel&gt;")
+    assert server.taken[1]["text"] == "high: the rate of x on &lt;!channel&gt; is 50% at step 1"
     body, headers = server.attempts[0]
     assert (headers["Authorization"], headers["Idempotency-Key"]) == ("Bearer t", body["id"])
 
@@ -97,7 +97,7 @@ def test_a_silent_server_stalls_nothing_and_the_next_run_sends_what_waited(
     settings = config(tmp_path, server, lines, timeout="0.2s", max_pending=3)
     settings["checkpoint"] = tmp_path / "state"
     assert len(run(settings).final()) == 5
-    assert "dropped 2 alerts" in caplog.text
+    assert caplog.text.count("an alert was dropped") == 2
     assert "has not taken 3 posts. The next run sends them" in caplog.text
     assert not any(SECRET.encode() in path.read_bytes() for path in (tmp_path / "state").iterdir())
     server.answering.set()
@@ -150,11 +150,11 @@ def test_a_bad_url_is_refused_without_being_shown(tmp_path, server, start):
 def test_a_slow_server_does_not_hold_up_a_stop(
     tmp_path, server, monkeypatch, caplog, rows, checkpoint
 ):
-    monkeypatch.setattr(webhook, "STOPPING_SECONDS", 0.3)
-    monkeypatch.setattr(webhook, "_ROWS_PER_POST", 1)
+    monkeypatch.setattr(outbox, "STOPPING_SECONDS", 0.3)
+    monkeypatch.setattr(sink, "_ROWS_PER_POST", 1)
     server.delay = 0.3
     lines = "key,x\n" + "".join(f"k{key},50\n" for key in range(40))
-    settings = config(tmp_path, server, lines, {"follow": True}, rows=rows)
+    settings = config(tmp_path, server, lines, {"follow": True}, rows=rows, group=False)
     settings |= {"checkpoint": checkpoint and tmp_path / checkpoint, "checkpoint_every": "50ms"}
     with running(settings):
         wait_for(lambda: server.taken)
@@ -193,8 +193,8 @@ def test_retry_after_is_waited_out_even_at_the_end_of_a_replay(tmp_path, server,
     ids=range(5),
 )
 def test_retry_after_by_our_own_clock_and_odd_values(monkeypatch, asked, seconds):
-    monkeypatch.setattr(webhook.time, "time", lambda: 1e9)
-    assert webhook._retry_after({"Retry-After": asked}) == seconds
+    monkeypatch.setattr(poster.time, "time", lambda: 1e9)
+    assert poster._retry_after({"Retry-After": asked}) == seconds
 
 
 @pytest.mark.parametrize(
@@ -224,3 +224,12 @@ def test_a_refused_certificate_is_explained(
         wait_for(lambda: "Cannot reach" in caplog.text)
     assert cause in caplog.text
     assert host not in caplog.text
+
+
+def test_a_receiver_that_fails_on_an_all_clear_still_gets_later_alerts(tmp_path, server, caplog):
+    server.statuses = [200, 500, 500, 500]
+    settings = config(tmp_path, server, "key,x\na,50\na,0\nb,50\n", group=False)
+    settings["model"]["window"] = 1
+    run(settings)
+    assert [body["row"]["key"] for body in server.taken] == ["a", "b"]
+    assert "set `send_resolved: false`" in caplog.text

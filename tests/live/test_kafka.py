@@ -31,11 +31,12 @@ def test_every_partition_once_across_stops_and_an_outage(topic, kafka, caplog):
     source.stop()
     rows += source.take(3000 - len(rows))
     kafka.stop()
-    rows += source.until(lambda: "Cannot reach Kafka" in caplog.text)
+    rows += source.until(lambda: "Cannot reach Kafka" in caplog.text and source.source.disconnected)
     kafka.start()
     kafka.send([None, b"{oops", *records([3000])], partition=3)
     rows += source.take(1) + source.until(lambda: source.caught_up)
     assert sorted(rows) == list(range(3001))
+    assert source.until(lambda: not source.source.disconnected) == []
     assert [(r.origin, r.line) for r in source.malformed] == [("topic events, partition 3", 1)]
     assert kafka.brokers not in json.dumps(source.position)
 

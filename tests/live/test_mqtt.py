@@ -75,8 +75,11 @@ def test_thousands_may_await_a_checkpoint_through_a_restart(subscribe, mosquitto
 def test_a_lost_session_is_a_gap(subscribe, tmp_path, caplog):
     with Mosquitto(tmp_path, "allow_anonymous true") as forgetful:
         source = subscribe(forgetful)
-        forgetful.restart()
+        forgetful.stop()
+        source.until(lambda: source.source.disconnected)
+        forgetful.start()
         source.until(lambda: "did not keep the session" in caplog.text)
+        source.until(lambda: not source.source.disconnected)
 
 
 def test_bare_values_topics_and_retained_messages(subscribe, mosquitto):

@@ -31,9 +31,11 @@ def test_resumes_by_id_across_stops_and_server_restarts(stream, redis, caplog):
     redis.stop()
     for _ in range(3):
         source.until(lambda: True)
+    assert source.source.disconnected
     redis.start()
     redis.send(records([3000]))
     assert rows + source.take(1) == list(range(3001))
+    assert not source.source.disconnected
     assert (caplog.text.count("Cannot reach Redis"), caplog.text.count("Connected")) == (1, 1)
     assert "gap" not in caplog.text.lower()
 

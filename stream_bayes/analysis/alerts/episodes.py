@@ -16,8 +16,9 @@ from stream_bayes.table.rows import Rows
 class Marks(NamedTuple):
     """What a rule keeps for each key and source. All are 0 at first."""
 
-    usual: float  # the average of the watched figure over the quiet rows
-    quiet_rows: float
+    # Of the quiet rows. Each counts by its step, so that the distant past fades.
+    usual_total: float
+    usual_size: float
     opened_step: float
     opened_time: float
     worst: float  # of the watched figure, in the episode
@@ -28,18 +29,13 @@ class Marks(NamedTuple):
 
 
 MARKS_WIDTH = len(Marks._fields)
-_USUAL, _QUIET_ROWS, _STEP, _TIME, _WORST, _TOTAL, _SIZE, _ROWS = range(MARKS_WIDTH)
+_USUAL_TOTAL, _USUAL_SIZE, _STEP, _TIME, _WORST, _TOTAL, _SIZE, _ROWS = range(MARKS_WIDTH)
 
 
 @jitable
-def _extend_stretch(
-    marks: Floats, at: int, total: float, size: float, side: float, line: float
-) -> None:
-    total, size = total + marks[at, _TOTAL], size + marks[at, _SIZE]
-    if side * (total - line * size) > 0.0:
-        marks[at, _TOTAL], marks[at, _SIZE], marks[at, _ROWS] = total, size, marks[at, _ROWS] + 1.0
-    else:
-        marks[at, _TOTAL] = marks[at, _SIZE] = marks[at, _ROWS] = 0.0
+def _note_quiet(marks: Floats, at: int, total: float, size: float, step: float) -> None:
+    marks[at, _USUAL_TOTAL] += step * total
+    marks[at, _USUAL_SIZE] += step * size
 
 
 def _follow_rows(
@@ -56,9 +52,16 @@ def _follow_rows(
         at, was_open = places[i], episodes[places[i]]
         episodes[at] = begins[i] or (was_open and not ends[i])
         opens[i], closes[i] = episodes[at] and not was_open, was_open and not episodes[at]
-        if side:
+        if len(values) and not was_open:
             weight, size = weights[i] if len(weights) else 1.0, sizes[i] if len(sizes) else 1.0
-            _extend_stretch(marks, at, weight * values[i], weight * size, side, line)
+            total, size = marks[at, _TOTAL] + weight * values[i], marks[at, _SIZE] + weight * size
+            rows = marks[at, _ROWS] + 1.0
+            if side * (total - line * size) <= 0.0:
+                _note_quiet(marks, at, total, size, steps[i])
+                total = size = rows = 0.0
+            marks[at, _TOTAL], marks[at, _SIZE], marks[at, _ROWS] = total, size, rows
+        elif ends[i] and not was_open and not begins[i] and math.isfinite(watched[i]):
+            _note_quiet(marks, at, watched[i], 1.0, steps[i])
         if opens[i]:
             marks[at, _STEP], marks[at, _TIME] = steps[i], times[i] if len(times) else math.nan
         if opens[i] or (was_open and sign * (watched[i] - marks[at, _WORST]) > 0.0):
@@ -66,23 +69,27 @@ def _follow_rows(
         if opens[i] or closes[i]:
             for mark in range(MARKS_WIDTH):
                 noted[turns, mark] = marks[at, mark]
+            marks[at, _TOTAL] = marks[at, _SIZE] = marks[at, _ROWS] = 0.0
             turns += 1
-        elif ends[i] and not begins[i] and math.isfinite(watched[i]):
-            # Each row counts by its number, so that a key's vague first estimates soon fade.
-            marks[at, _QUIET_ROWS] += 1.0
-            share = 2.0 / (marks[at, _QUIET_ROWS] + 1.0)
-            marks[at, _USUAL] += share * (watched[i] - marks[at, _USUAL])
 
 
 _follow = Kernel(_follow_rows)
+
+
+def averaged_family(rule: Rule, rows: Rows) -> Averages | None:
+    """The family, if the rows' own average is what the rule is about. That shows a level sooner
+    than an estimate does. Other rules go by the watched figure."""
+    family, plain = rows.model.family, not (rule.when or rows.layout.summary or rows.model.design)
+    return family if plain and isinstance(family, Averages) else None
 
 
 def follow(
     rule: Rule, rows: Rows, kept: tuple[Flags, Floats], places: Ids, begins: Flags, ends: Flags
 ) -> tuple[Flags, Flags, Floats]:
     """On which rows an episode opens, on which one ends, and the marks on each such row."""
-    family, side, line = rows.model.family, 0.0, 0.0
-    if isinstance(family, Averages) and not rule.when:
+    values, side, line = None, 0.0, 0.0
+    if family := averaged_family(rule, rows):
+        values = rows.values
         side = rule.sign if family.parameter_of(0.6) > family.parameter_of(0.4) else -rule.sign
         line = float(family.parameter_of(rule.line))
     opens, closes = np.empty(len(rows), np.bool_), np.empty(len(rows), np.bool_)
@@ -91,7 +98,7 @@ def follow(
     _follow.for_rows(len(rows))(
         kept,
         (places, frozen(begins, np.bool_), frozen(ends, np.bool_)),
-        tuple(map(frozen, (*figures, rows.values, rows.sizes, rows.weights))),
+        tuple(map(frozen, (*figures, values, rows.sizes, rows.weights))),
         (rule.sign, side, line),
         (opens, closes, noted),
     )

@@ -11,26 +11,25 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from stream_bayes.analysis.alerts.calm import CALM_WIDTH
-from stream_bayes.analysis.alerts.episodes import MARKS_WIDTH, Marks, follow
+from stream_bayes.analysis.alerts.episodes import MARKS_WIDTH, Marks, averaged_family, follow
 from stream_bayes.analysis.alerts.rules import Rule
 from stream_bayes.analysis.alerts.words import Turn
 from stream_bayes.analysis.base import Stage, StageSettings
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.support.events import Event
-from stream_bayes.support.text import printable, reveal
+from stream_bayes.support.text import reveal
 from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
-from stream_bayes.table.rows import Layout, Rows
+from stream_bayes.table.rows import Rows
 
 log = logging.getLogger(__package__)
 SEPARATOR = ", "  # between the names of rules that fire on one row
 _WIDTHS = {"episodes": 1, "calm": CALM_WIDTH, "marks": MARKS_WIDTH}
 _MOST_LOGGED = 100  # at a time
 _TURNS = "_turns of "  # and a title: a hidden column, from which `events` are made when asked for
-_FACTS = ("step", "mean", "lower", "upper", "change_step", "lift", "bias")
 
 
 class AlertSettings(StageSettings):
@@ -64,14 +63,6 @@ def section_of_model(
         )
     rules = (*(rule for rule in inherited if not rule.on_sources), *added)
     return AlertSettings(rules=rules) if rules else None
-
-
-def describe(row: Mapping[str, Any], layout: Layout) -> str:
-    """One line for a person, from a row of `frame` with at least `alert`."""
-    names = ("source", *layout.own_by, layout.time, layout.model.facet, *_FACTS)
-    facts = ((name, row[name]) for name in names if name and row.get(name) is not None)
-    said = (f"{name} {f'{v:.6g}' if isinstance(v, float) else v}" for name, v in facts)
-    return printable(f"{row['alert']}: {', '.join(said)}", 1000)
 
 
 class Alerts(Stage):
@@ -150,6 +141,7 @@ class Alerts(Stage):
                     key_id=int(rows.key_ids[i]),
                     ended=bool(ended),
                     marks=Marks(*marks),
+                    averaged=averaged_family(rule, rows) is not None,
                     watched=float(watched[i]),
                     value=float(rows.values[i]),
                     size=1.0 if rows.sizes is None else float(rows.sizes[i]),
@@ -159,10 +151,14 @@ class Alerts(Stage):
                     found.append((int(at[i]), turn.event()))
         return sorted(found, key=itemgetter(0))
 
-    def is_open(self, title: str, key_id: int) -> bool:
-        """Whether a rule of this title has an episode open for the key, in any source."""
-        episodes = self._kept["episodes"].get(title)
-        return bool(episodes and episodes.used[key_id : key_id + 1].any())
+    def is_open(self, event: Event) -> bool:
+        """Whether what an earlier run opened still is, under today's config."""
+        episodes, layout = self._kept["episodes"].get(event.rule), self._posteriors.layout
+        if not episodes or not (
+            layout.source_is_key or event.labels["source"] in layout.source_names
+        ):
+            return False
+        return bool(episodes.used[event.key_id :][:1].any())
 
     def annotate_final(self, rows: Rows) -> Rows:
         """A final row names the rules whose episodes are still open. Its note names those of them

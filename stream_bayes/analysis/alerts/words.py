@@ -10,11 +10,12 @@ from typing import Any
 
 from stream_bayes.analysis.alerts.episodes import Marks
 from stream_bayes.analysis.alerts.rules import Rule
+from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.events import Event, counted
 from stream_bayes.support.text import printable, redact
 from stream_bayes.table.rows import POPULATION, Layout
 
-_LEVELS = "_levels"  # the change detector's hidden column: the average before a change, and since
+_LEVELS = ("_level_before", "_level_since")  # hidden columns of the change detector's
 _LONGEST_KEY = 120
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?$")
 _PER = re.compile(r" per [\d.]+[a-z]+$")
@@ -32,6 +33,7 @@ class Turn:
     key_id: int
     ended: bool
     marks: Marks
+    averaged: bool  # whether those are of the rows' own values, and not of the watched figure
     watched: float
     value: float
     size: float
@@ -72,21 +74,27 @@ class Turn:
 
     def _crossing(self) -> str:
         rule, marks = self.rule, self.marks
-        usual, now, stretch = self._spelt(marks.usual, self.watched, self._stretch())
+        usual, now, stretch = self._spelt(self._usual, self.watched, self._stretch)
         move = f"is {now}"
-        if marks.quiet_rows and rule.sign * (self.watched - marks.usual) > 0:
+        if rule.sign * (self.watched - self._usual) > 0:
             move = f"{'rose' if rule.sign > 0 else 'fell'} from {usual} to {now}"
         # An estimate that still remembers the quiet rows understates what is going on.
-        if rule.sign * (self._stretch() - self.watched) > 0 and stretch != now:
+        beyond = rule.sign * (self._stretch - self.watched)
+        if beyond > abs(self.watched - rule.line) and stretch != now:
             rows = "row" if marks.stretch_rows == 1 else counted(marks.stretch_rows, "row")
             return f"{self._subject} {move} {self._when} ({stretch} in the last {rows})"
         return f"{self._subject} {move} {self._when}"
 
+    @property
     def _stretch(self) -> float:
-        marks = self.marks
-        if not marks.stretch_size or self.source == self.layout.summary:
-            return math.nan
-        return self._parameter(marks.stretch_total / marks.stretch_size)
+        return self._parameter(self.marks.stretch_total, self.marks.stretch_size)
+
+    @property
+    def _usual(self) -> float:
+        total, size = self.marks.usual_total, self.marks.usual_size
+        if self.averaged:
+            return self._parameter(total, size)
+        return total / size if size else math.nan
 
     def _return(self) -> str:
         now, worst = self._spelt(self.watched, self.marks.worst)
@@ -95,9 +103,9 @@ class Turn:
 
     def _change(self) -> str:
         began = f"starting at step {self.row['change_step']:,}"
-        if not self.row.get(_LEVELS):
+        if self.row.get(_LEVELS[0]) is None:
             return f"{self._subject} changed {self._when}, {began}"
-        before, since = map(self._parameter, self.row[_LEVELS])
+        before, since = (self._parameter(self.row[name]) for name in _LEVELS)
         move = "{} from {} to {}".format(
             "rose" if since > before else "fell", *self._spelt(before, since)
         )
@@ -105,9 +113,13 @@ class Turn:
 
     def _anomaly(self) -> str:
         # One success or failure is no level.
-        seen = self.watched if self._is_share and self.size == 1 else self._observed
-        usual, now = self._spelt(self.marks.usual, seen)
-        against = f", against a usual {usual}" if self.marks.quiet_rows else ""
+        seen = (
+            self.watched
+            if self._is_share and self.size == 1
+            else self._parameter(self.value, self.size)
+        )
+        usual, now = self._spelt(self._usual, seen)
+        against = f", against a usual {usual}" if self.marks.usual_size else ""
         return f"{self._subject} is unusual {self._when}: {now}{against}"
 
     def _bias(self) -> str:
@@ -129,13 +141,12 @@ class Turn:
                 return f"{estimate} ({lower} to {upper})"
         return "" if self.row.get(column) is None else format(self.row[column], form)
 
-    @property
-    def _observed(self) -> float:
-        return self._parameter(self.value / self.size) if self.size else math.nan
-
-    def _parameter(self, average: float) -> float:
+    def _parameter(self, total: float, size: float = 1.0) -> float:
+        family = self.layout.model.family
+        if not size or not isinstance(family, Averages):
+            return math.nan
         try:
-            return float(self.layout.model.family.parameter_of(average))  # type: ignore[attr-defined]
+            return float(family.parameter_of(total / size))
         except ZeroDivisionError:  # the rate of waits that are all 0
             return math.inf
 
@@ -213,9 +224,11 @@ def moment(seconds: float, written: str = "") -> str:
     if offset := _OFFSET.search(written):
         sign, hours, minutes = offset.groups("0")
         clock += timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
-    if ":" in written:
+    if ":" in written and not written.endswith("Z"):
         return f"at {clock:%H:%M} on {clock.date()}"
-    return f"at {clock:%H:%M} UTC on {clock.date()}" if seconds % 86_400 else f"on {clock.date()}"
+    if ":" in written or seconds % 86_400:
+        return f"at {clock:%H:%M} UTC on {clock.date()}"
+    return f"on {clock.date()}"
 
 
 def spelt(*figures: float, share: bool = False) -> list[str]:
