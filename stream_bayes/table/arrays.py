@@ -31,7 +31,7 @@ def fetch_ahead(rows: NDArray[Any], ids: Ids, at: int) -> float:
     for memory overlap, which in a loop with much else to do they cannot. The caller must return
     the sum, or the compiler would drop the reads."""
     total = 0.0
-    if at % _BLOCK == 0 and rows.size > _CACHED_NUMBERS:
+    if rows.size > _CACHED_NUMBERS and at % _BLOCK == 0:
         for i in range(at, min(at + _BLOCK, len(ids))):
             total += rows[ids[i], 0] + rows[ids[i], -1]
     return total
