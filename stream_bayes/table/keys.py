@@ -25,6 +25,7 @@ _FEW_KEYS = 1 << 16
 _SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
 _ODD = 0x2545F4914F6CDD1D
 _MOST_CHUNKS = 8  # gathering slows with more, and joining them for every new key is quadratic
+_REHASHED = 1 << 16  # at a time, which keeps the peak of memory low
 Hashes: TypeAlias = tuple[Ids, Ids]
 
 
@@ -108,7 +109,8 @@ class Numbering:
         capacity = max(2 * len(self._hashes), 1 << least.bit_length())
         self._buckets = np.zeros(capacity * (8 if capacity <= 1 << 15 else 2), np.int32)
         self._hashes, self.count = np.empty((capacity, 2), np.int64), 0
-        self((known[:, 0], known[:, 1]))
+        for start in range(0, len(known), _REHASHED):
+            self((known[start : start + _REHASHED, 0], known[start : start + _REHASHED, 1]))
 
 
 class KeyIndex:
