@@ -142,6 +142,9 @@ class Config(Sections):
         sections: dict[str, Any] = {
             k: v for k, v in self.stages.items() if k not in model.model_fields_set
         }
+        if self.compare and model.compare:  # a metric's own `best` must not cost it the `control`
+            own = model.compare.model_dump(exclude_unset=True)
+            sections["compare"] = self.compare.model_copy(update=own)
         if self.alerts or model.alerts:
             from stream_bayes.analysis.alerts.stage import section_of_model
 
