@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from scripts.simulate_outage import receiver
 from stream_bayes import api, run
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks import periods
@@ -145,6 +146,17 @@ def test_a_broker_gets_the_last_minutes_of_a_replay_once(tmp_path):
         run(settings)
         run(settings)
         assert [json.loads(row)["step"] for row in redis.received("s")] == read()["step"].to_list()
+
+
+def test_a_webhook_gets_the_same_rows():
+    append("in.csv", requests(200))
+    with receiver() as (hook, taken):
+        settings = thinned()
+        settings["sinks"].append(
+            {"type": "webhook", "url": f"{hook}/a", "rows": "all", "every": "1m"}
+        )
+        run(settings)
+    assert [row["step"] for body in taken["a"] for row in body["rows"]] == read()["step"].to_list()
 
 
 def test_the_console_shows_weeks_that_begin_on_monday(capsys):
