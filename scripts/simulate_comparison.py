@@ -169,7 +169,7 @@ def missed(case, lift, tests):
     return ever(outside, long_form(values, "test", "arm", size=sizes), model, tests)
 
 
-def mismatched(share, split, tests, rows=10_000):
+def mismatched(share, split, tests, rows=2000):
     g = np.random.default_rng(1)
     frame = long_form(g.random((rows, tests)) < 0.1, "test", size=1)
     frame = frame.with_columns(arm=(g.random(len(frame)) < share).astype(int))
@@ -201,11 +201,11 @@ PROMISES = {
         "5% against 6%, 100 trials a look", 0.2, n
     ),
     "Anytime interval ever misses a gap of 0.4 sd": lambda n: missed("Means 0.4 sd apart", 0.4, n),
-    "Ever `split_mismatch` in 10,000 rows, at 50% as intended": lambda n: mismatched(
+    "Ever `split_mismatch` in 2,000 rows, at 50% as intended": lambda n: mismatched(
         0.5, "equal", n
     ),
     "The same at 10% as intended": lambda n: mismatched(0.1, {0: 9, 1: 1}, n),
-    "The same at 53% in place of 50%": lambda n: mismatched(0.53, "equal", n),
+    "The same at 55% in place of 50%": lambda n: mismatched(0.55, "equal", n),
 }
 
 
@@ -216,7 +216,7 @@ def percentages(shares):
 def print_experiments(log):
     shares = ([name, f"{share(TESTS):.1%}"] for name, share in PROMISES.items())
     print_table(["Event", "Tests"], shares)
-    print_table(["Lift", "Ship", "Stop"], (percentages([x, *endings(x, 200)]) for x in (0, 0.05)))
+    print_table(["Lift", "Ship", "Stop"], (percentages([x, *endings(x, 100)]) for x in (0, 0.05)))
     header = ["Metric", "Rows in order of", "Ever `decided`", "Anytime interval ever wrong"]
     cases = [(list(METRICS)[metric], order) for metric, order in SPLITS]
     lines = ([*case, *percentages(random_splits(log, *case))] for case in cases)

@@ -91,6 +91,11 @@ def test_the_best_harmless_arm_ships():
     assert found.sentence == "Ship b: it is better on sales; a also beats the control."
 
 
+def test_metrics_with_different_controls_are_read_out_apart():
+    found = read_out({"sales": UP, "errors": UP}, control={"errors": "new"})
+    assert [(each.control, each.decision) for each in found] == [("old", "ship"), ("new", "stop")]
+
+
 def test_a_mismatch_is_said_first_and_nothing_ships():
     found = one({"sales": UP, "errors": FLAT}, split={"old": 3, "new": 1})
     assert (found.decision, found.arm) == ("mismatch", None)
@@ -120,7 +125,7 @@ def test_few_rows_one_arm_and_groups():
         table.update(tuple(key), 1.0)
     found = read_out(table, arms="arm")
     assert [each.group for each in found] == ["shop X", "shop Z"]
-    assert "too few rows" in found[0].sentence
+    assert "too little data" in found[0].sentence
     assert "\x1b" not in found[1].text
     with pytest.raises(ConfigError, match="no metric is called 'sale'"):
         read_out({"sales": UP}, best={"sale": "lowest"})

@@ -45,7 +45,9 @@ class Effect:
             return "no lift yet"
         bounded = math.isfinite(self.upper)
         bounds = f"{self.spell(self.lower)} to {self.spell(self.upper)}"
-        return f"{self.spell(self.lift)} ({bounds if bounded else 'too few rows for an interval'})"
+        return (
+            f"{self.spell(self.lift)} ({bounds if bounded else 'too little data for an interval'})"
+        )
 
     @property
     def text(self) -> str:

@@ -36,7 +36,7 @@ class Readout:
         metrics = len({effect.metric for effect in self.effects})
         heading = f"Against {self.control}{f', for {self.group}' * bool(self.group)}, with "
         heading += "intervals that hold whenever you stop"
-        heading += f" and one error rate for all {metrics} metrics:" if metrics > 1 else ":"
+        heading += f" and one error rate for the {metrics} metrics:" if metrics > 1 else ":"
         lines = [f"  {effect.text}" for effect in self.effects[: _MOST_LISTED * metrics]]
         if left_out := len(self.effects) - len(lines):
             lines.append(f"  ... and {left_out:,} more")
@@ -71,12 +71,13 @@ def readouts(
         for stage in stages.values()
         if isinstance(stage, Comparison) and stage.decides
     ]
-    groups: dict[str, list[_Metric]] = {}
+    groups: dict[tuple[str, str], list[_Metric]] = {}  # by label and control
     for final, stage in compared:
         name = final.layout.name or final.layout.observed or f"the {final.model.family.quantity}"
         for group, arms in stage.standings(final, len(compared), most).items():
-            groups.setdefault(group, []).append(_Metric(name, stage, final, arms))
-    found = (_readout(group, metrics) for group, metrics in groups.items())
+            metric = _Metric(name, stage, final, arms)
+            groups.setdefault((group, metric.control["arm"]), []).append(metric)
+    found = (_readout(group, metrics) for (group, _), metrics in groups.items())
     return [readout for readout in found if readout.effects or readout.warnings][:most]
 
 
@@ -172,7 +173,7 @@ def _going_on(
         to_same = max(e.growth_to(e.margin - abs(e.lift)) for e in effects)
         to_end = max(to_end, min(to_same, *(e.growth_to(-e.gain) for e in effects)))
     if math.isinf(growth := max(min(to_win, to_end) - 1.0, 0.05)):
-        return replace(readout, sentence="Go on: there are too few rows yet to say for how long.")
+        return replace(readout, sentence="Go on: there is too little data yet to say for how long.")
     metric = max(metrics, key=lambda metric: metric.total("step"))
     steps, allotted = metric.total("step"), metric.total("allotted")
     rows, others = (math.ceil(rounded(growth * count, 2)) for count in (steps, allotted))
