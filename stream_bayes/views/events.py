@@ -87,7 +87,8 @@ class EventLog:
             last=(pl.col("kind") == "alert") & following("kind").is_null(),
             again=following("kind") == "alert",
         )
-        return paired.remove(kind="ended").reverse()
+        newest = paired.remove(kind="ended").reverse()
+        return newest.sort("time", descending=True, nulls_last=True, maintain_order=True)
 
     def state(self) -> State:
         return {"events": self._events, "dropped": self.dropped}

@@ -147,8 +147,8 @@ def _draw_events(
     for (kind,), own in events.group_by("kind", maintain_order=True):
         steps = own["began"].fill_null(own["step"])
         point = _on_axis(axis, along(steps, x)), along(steps, trace["mean"])
-        style = {"ls": "", "mec": "white", "mew": 0.6, "zorder": 4} | _MARKS[kind]
-        (marks[{"change": "change began"}.get(kind, kind)],) = ax.plot(*point, **style)
+        (mark,) = ax.plot(*point, ls="", mec="white", mew=0.6, zorder=4, **_MARKS[kind])
+        marks["change began" if kind == "change" else kind] = mark
     until = pl.when("open").then(trace["step"][-1]).otherwise("end_step")
     episodes = events.select("step", end=until).drop_nulls()
     if len(episodes):

@@ -21,12 +21,13 @@ HEADINGS = {
     "lift": "Lift",
     "lift_lower": "Lift, at least",
     "lift_upper": "Lift, at most",
+    "anytime_lower": "Lift, at least",
+    "anytime_upper": "Lift, at most",
     "expected_loss": "Expected loss",
     "bias": "Bias",
     "bias_lower": "Bias, at least",
     "bias_upper": "Bias, at most",
     "effective_n": "Worth, in unbiased answers",
-    "surprise": "Surprise of the last row",
 }
 
 
@@ -59,7 +60,9 @@ def places_of(scene: Scene, keys: Sequence[Sequence[str]]) -> Ids:
 
 
 def figures_of(scene: Scene) -> list[str]:
-    return [n for n in HEADINGS if n in scene.extras.columns and scene.extras[n].count()]
+    """Of a lift's two intervals, that of the readout if there is one: it holds at any stop."""
+    known = (n for n in HEADINGS if n in scene.extras.columns and scene.extras[n].count())
+    return list({HEADINGS[name]: name for name in known}.values())
 
 
 def rows_of(scene: Scene, places: Ids) -> pl.DataFrame:

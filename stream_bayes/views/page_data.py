@@ -56,7 +56,7 @@ def overview(board: Board) -> Json:
 def _model(scene: Scene) -> Json:
     setting, columns = scene.setting, scene.names.columns
     share = bool(scene.family and scene.family.shape.support == (0, 1))
-    facet = scene.family and scene.family.facet
+    facet = scene.family.facet if scene.family else None
     keys = [name for name in scene.telling[bool(len(scene.populations)) :] if name != facet]
     heading = scene.quantity.capitalize() + (f" of {setting.observed}" if setting.observed else "")
     if keys and (keys != columns[:1] or scene.names[columns[0]].n_unique() > 1):
@@ -93,7 +93,7 @@ def _plain(column: str, facet: str | None) -> str:
 def _figure(scene: Scene, name: str, share: bool) -> Json:
     """How a column is written: as a share or not, with its sign or not, and to what decimals."""
     column = {"name": name, "heading": listing.HEADINGS[name]}
-    if name.startswith("lift"):
+    if name.startswith(("lift", "anytime")):
         return column | {"share": listing.lift_is_relative(scene), "signed": True}
     if name == "prob_best":
         return column | {"share": True, "decimals": 3}
@@ -158,8 +158,9 @@ def _listed(scene: Scene, exact: Ids, others: Ids, sort: str, limit: int) -> Ids
 def _leading(scene: Scene, listed: Ids, exact: Ids) -> Ids:
     """What is charted until the reader picks: the exact match, the open alerts, or the first."""
     named, alerting = listed[np.isin(listed, exact)], listed[scene.flags["alert"][listed]]
-    chosen = named if len(named) else alerting if len(listed) > _CHARTED else []
-    return np.asarray(chosen if len(chosen) else listed)[:_CHARTED]
+    if len(named):
+        return named[:_CHARTED]
+    return (alerting if len(alerting) and len(listed) > _CHARTED else listed)[:_CHARTED]
 
 
 def _charted(scene: Scene, places: Ids, axis: curves.Axis) -> list[Json]:

@@ -19,7 +19,7 @@ from stream_bayes.views.summary import PARAMETERS, Points
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _LONGEST_LABEL = 80
-_FEW = 20  # so few series keep their own order, whatever their sizes
+_STILL_ROWS = 20  # so few keep their own order in a live view, whatever their sizes
 _EVENT_FLAGS = {"alerted": "alert", "anomaly": "anomaly", "changed": "change"}
 
 
@@ -198,9 +198,9 @@ class Scene:
         sizes = np.nan_to_num(self.sizes)
         if self.names.columns[-1] == "category":
             sizes = sizes * np.nan_to_num(self.means)
-        merits: Floats = sizes / (sizes.max(initial=0) + 1) * (len(self) > _FEW)
+        merits: Floats = sizes / (sizes.max(initial=0) + 1) * (len(self) > len(COLOURS))
         if self.setting.moving:  # sizes count only roughly, so that rows don't keep swapping places
-            merits = np.frexp(merits + 1e-300)[1] / 1000
+            merits = np.frexp(merits + 1e-300)[1] / 1000 * (len(self) > _STILL_ROWS)
         places = self.events["place"].to_numpy()
         np.maximum.at(merits, places, np.linspace(2, 1, len(places)))
         merits[self.flags["biased"] | self.flags["winner"]] += 4

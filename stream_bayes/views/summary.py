@@ -17,8 +17,11 @@ from stream_bayes.support.types import Flags, Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 
 PARAMETERS = ("p0", "p1", "p2", "p3")
-_FIELDS = ("series", "position", "step", "time", "n", "mean", "variance", "lower", "upper")
-POINT = np.dtype([(name, np.float64) for name in (*_FIELDS, *PARAMETERS)])
+_FIELDS = (
+    *("series", "position", "step", "time", "n", "mean", "variance", "lower", "upper"),
+    *PARAMETERS,
+)
+POINT = np.dtype([(name, np.float64) for name in _FIELDS])
 Points: TypeAlias = NDArray[Any]  # of POINT, with NaN for what is absent or not worked out yet
 
 MOST_SERIES = 1 << 17  # later series keep only their events
@@ -36,7 +39,7 @@ _IS_LOW, _IS_HIGH = 1, 2
 
 
 def blank_points(count: int) -> Points:
-    return np.full(count * len(POINT), np.nan).view(POINT)
+    return np.full(count * len(_FIELDS), np.nan).view(POINT)
 
 
 @jitable

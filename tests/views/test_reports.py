@@ -54,6 +54,7 @@ def test_every_event_can_be_reached(browser, tmp_path):
     browser.click("#events [aria-label='Last page']")
     assert browser.text("#events .pager .note") == "441 to 450 of 450"
     assert browser.texts("#events td")[-3:-1] == ["row 1", "Ended at row 2, after 1 row"]
+    assert "Zoom in to see 150 earlier marks." in browser.texts("#history li")
 
 
 def test_the_page_opens_on_the_model_with_an_alert_and_reaches_the_others(browser, tmp_path):

@@ -6,11 +6,13 @@ import { Density } from "#density";
 import { EventTable } from "#events";
 import { Counts, StatusBar } from "#feed";
 import { counted, idOf, printable } from "#format";
-import { History, Uncertainty } from "#history";
+import { History } from "#history";
 import { html } from "#html";
 import { SeriesTable } from "#series";
 import { SideBySide } from "#side";
+import { Uncertainty } from "#uncertainty";
 
+const FEW_ROWS = 8;
 const CLICK_MS = 60; // from the end of a touch to its click
 
 function useQuestion() {
@@ -94,6 +96,8 @@ export function App({ source }) {
     else open(place, { pick });
     document.querySelector("#history").scrollIntoView({ block: "nearest" });
   };
+  // A table stands beside the charts unless it is short, or needs the whole width.
+  const isBeside = model?.total > FEW_ROWS && !model.figures.length;
   const shared = { view, model, question, ask, chart };
   return html`
     <${StatusBar} view=${view} feed=${feed} connected=${connected} chart=${chart} />
@@ -106,7 +110,7 @@ export function App({ source }) {
           ${view.models.length > 1 && html`<${ModelTabs} view=${view} open=${open} />`}
           <h2>${printable(model.heading)}</h2>
         </div>
-        <div class=${model.figures.length > 2 ? "panels broad" : "panels"}>
+        <div class=${isBeside ? "panels beside" : "panels"}>
           <${History} ...${shared} live=${connected !== undefined} />
           <${SeriesTable} ...${shared} source=${source} />
           ${model.total > 1 && html`<${SideBySide} ...${shared} />`}

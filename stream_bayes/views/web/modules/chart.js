@@ -4,6 +4,7 @@ import { html } from "#html";
 
 const COLOURS = 6; // as in page.css. Further series repeat them with other dashes.
 const DASHES = ["solid", "dashed", "dotted", [10, 3, 2, 3]];
+const MOST_DOTS = 15; // a longer line has one only at its end
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 
 function themeNow() {
@@ -52,6 +53,20 @@ export function axisOf(theme, options, formatter) {
     },
     ...options,
   };
+}
+
+export function lineOf(theme, order, data) {
+  const { color } = theme.stroke(order);
+  const dotted = data.map((value, i) =>
+    data.length <= MOST_DOTS || i === data.length - 1 ? { value, symbol: "circle" } : value,
+  );
+  const look = {
+    lineStyle: theme.stroke(order),
+    itemStyle: { color },
+    emphasis: { disabled: true },
+  };
+  const dots = { symbol: "none", symbolSize: theme.size / 2, showAllSymbol: true };
+  return { id: `line ${order}`, type: "line", data: dotted, z: 4, ...look, ...dots };
 }
 
 /** A line across the chart. A function gives its text: ECharts reads a string as a template. */

@@ -86,9 +86,7 @@ export function StatusBar({ view, feed, connected, chart }) {
 function columnsOf(feed) {
   const counter = (name) => (source) => {
     const percent = Number(((100 * source[name]) / source.read).toPrecision(3));
-    return (
-      whole(source[name]) + (source[name] && source[name] < source.read ? ` (${percent}%)` : "")
-    );
+    return whole(source[name]) + (percent > 0 && percent < 100 ? ` (${percent}%)` : "");
   };
   const columns = Object.entries(OUTCOMES).map(([name, heading]) => [heading, counter(name)]);
   const lastGood = ({ health }) =>

@@ -1,98 +1,15 @@
-// The estimate and its interval as the rows came in, and the width of that interval.
+// The estimate and its interval as the rows came in.
 import { render } from "preact";
 import { useRef } from "preact/hooks";
-import { axisOf, Chart, Swatch } from "#chart";
-import { capital, estimateOf, idOf, moment, nameOf, printable, tick, whole } from "#format";
+import { extent, frameOf, yRangeOf } from "#axes";
+import { axisOf, Chart, lineOf, Swatch } from "#chart";
+import { capital, estimateOf, idOf, moment, nameOf, tick, whole } from "#format";
 import { html } from "#html";
-import { eventsOf, linesOf, marksOf, truthsOf } from "#marks";
-import { recordsOf } from "#stored";
-import { stretchOf, Zoomable, ZoomButtons } from "#zoom";
+import { eventsOf, marksOf } from "#marks";
+import { Zoomable, ZoomButtons } from "#zoom";
 
 const MOST_BANDS = 6;
-const MOST_DOTS = 15;
-const NEAR = 3; // a rule's line is brought into sight from this many heights of the chart away
-
-const widthOf = ({ lower, upper }) => (lower === null || upper === null ? Infinity : upper - lower);
-
-function extent(values) {
-  const widen = ([low, high], value) => [Math.min(low, value), Math.max(high, value)];
-  return values.filter(Number.isFinite).reduce(widen, [Infinity, -Infinity]);
-}
-
-/** What both charts need: each series' points, and the x axis. */
-function frameOf(view, question) {
-  const pointsOf = ({ history }) => (history ? recordsOf({ x: history.step, ...history }) : []);
-  const traces = view.picked.map(pointsOf);
-  const all = extent(traces.flatMap((points) => [points[0]?.x, points.at(-1)?.x]));
-  const stretch = stretchOf(question, all);
-  const [shortest, longest] = extent(traces.map((points) => points.at(-1)?.x));
-  const { kind, label } = view.axis;
-  // A short series would be squeezed into the corner beside a long one.
-  const log =
-    kind === "step" && longest > 10 * shortest && !question.last && question.from === null;
-  const scale = kind === "moment" ? 1000 : 1;
-  const [from, to] = stretch;
-  const inSight = (points) =>
-    points.filter(
-      (_, i) => (points[i + 1] ?? points[i]).x >= from && (points[i - 1] ?? points[i]).x <= to,
-    );
-  const xAxis = (theme, width) => {
-    const margin = log ? 0 : (to - from) / 100 || (kind === "moment" ? 60 : 1);
-    const options = {
-      type: kind === "moment" ? "time" : log ? "log" : "value",
-      name: printable(label) + (log ? ", on a log scale" : ""),
-      min: scale * (log ? from / 1.05 : from - margin),
-      max: scale * (log ? to * 1.05 : to + margin),
-      splitNumber: Math.max(Math.floor(width / theme.size / 10), 2),
-      ...(kind === "step" && !log && { minInterval: 1 }),
-    };
-    return axisOf(theme, options, { step: whole, number: String }[kind]);
-  };
-  return { traces, shown: traces.map(inSight), all, stretch, scale, xAxis };
-}
-
-/** Every move of the estimate and its usual interval. The first, vague rows run off the edge. */
-function rangeOf(points, [from, to]) {
-  const inside = points.filter(({ x }) => x >= from && x <= to);
-  const settled = (point) => point.step >= 0.03 * points.at(-1).step;
-  const judged = inside.some(settled) ? inside.filter(settled) : inside;
-  const widths = Float64Array.from(judged, widthOf).filter(Number.isFinite).sort();
-  const usual = (point) =>
-    point === points.at(-1) || widthOf(point) <= 3 * widths[widths.length >> 1];
-  const bands = inside.filter(usual).flatMap(({ lower, mean, upper }) => [lower, mean, upper]);
-  return extent([...bands, ...judged.map(({ mean }) => mean)]);
-}
-
-function yRangeOf({ view, model }, { traces, stretch, shown }, events) {
-  let ends = traces.flatMap((points) => rangeOf(points, stretch));
-  if (!ends.some(Number.isFinite)) ends = shown.flat().map(({ mean }) => mean);
-  const [low, high] = extent([
-    ...ends,
-    ...truthsOf(model, view.picked),
-    ...events.map((e) => e.mean),
-  ]);
-  const reach = NEAR * (high - low || Math.abs(high) || 1);
-  const lines = linesOf(model, view.picked).map(({ value }) => value);
-  const fired = events.some(({ kind }) => kind === "alert");
-  const near = lines.filter((value) => fired || (value > low - reach && value < high + reach));
-  const [bottom, top] = extent([low, high, ...near]);
-  const margin = 0.07 * (top - bottom || Math.abs(top) || 1);
-  return [bottom >= 0 ? Math.max(bottom - margin, 0) : bottom - margin, top + margin];
-}
-
-function lineOf(theme, order, data) {
-  const { color } = theme.stroke(order);
-  const dotted = data.map((value, i) =>
-    data.length <= MOST_DOTS || i === data.length - 1 ? { value, symbol: "circle" } : value,
-  );
-  const look = {
-    lineStyle: theme.stroke(order),
-    itemStyle: { color },
-    emphasis: { disabled: true },
-  };
-  const dots = { symbol: "none", symbolSize: theme.size / 2, showAllSymbol: true };
-  return { id: `line ${order}`, type: "line", data: dotted, z: 4, ...look, ...dots };
-}
+const MOST_MARKS = 300;
 
 /** One outline, along the lower ends and back along the upper. An open end runs off the chart. */
 function bandOf(theme, order, points, [low, high], opacity) {
@@ -131,7 +48,7 @@ function tooltipOf(theme, { view, model }, { traces, scale }) {
   return { trigger: "axis", confine: true, transitionDuration: 0, formatter, textStyle, ...look };
 }
 
-function Legend({ view, model, events }) {
+function Legend({ view, model, events, unmarked }) {
   const has = (kind) => events.some((event) => event.kind === kind);
   const lasting = events.some(({ kind, start, end }) => kind === "alert" && end > start);
   const open = events.some((event) => event.open);
@@ -144,6 +61,7 @@ function Legend({ view, model, events }) {
     ${lasting && html`<li><span class="episode"></span>alert ${open ? "still " : ""}open</li>`}
     ${has("change") && html`<li><span class="began"></span>where a change began</li>`}
     ${has("anomaly") && html`<li>◆ anomaly</li>`}
+    ${unmarked > 0 && html`<li>Zoom in to see ${whole(unmarked)} earlier marks.</li>`}
   </ul>`;
 }
 
@@ -152,7 +70,8 @@ export function History({ live, ...shared }) {
   const chart = useRef();
   const frame = frameOf(view, question);
   const { traces, shown, all, stretch, scale } = frame;
-  const events = eventsOf(view, stretch);
+  const inSight = eventsOf(view, stretch);
+  const events = inSight.sort((a, b) => b.end - a.end || 0).slice(0, MOST_MARKS);
   const banded = traces.length <= MOST_BANDS;
   const place = (x) => x * scale;
   const draw = (theme, width) => {
@@ -193,27 +112,6 @@ export function History({ live, ...shared }) {
           <//>`
         : html`<p class="chart empty">Nothing to draw here.</p>`
     }
-    <${Legend} view=${view} model=${model} events=${events} />
-  </section>`;
-}
-
-export function Uncertainty({ view, model, question }) {
-  const { shown, scale, xAxis } = frameOf(view, question);
-  const known = (point) => widthOf(point) > 0 && widthOf(point) < Infinity;
-  const lines = shown.map((points) => points.filter(known).map((p) => [p.x * scale, widthOf(p)]));
-  const [least, most] = extent(lines.flat().map(([, width]) => width));
-  const draw = (theme, width) => ({
-    xAxis: xAxis(theme, width),
-    yAxis: axisOf(theme, most > 30 * least ? { type: "log" } : { min: 0 }, (y) => tick(y, model)),
-    series: lines.map((data, order) => lineOf(theme, order, data)),
-  });
-  const title = "Width of the 95% interval";
-  return html`<section id="uncertainty">
-    <h3>${title}</h3>
-    ${
-      most > 0
-        ? html`<${Chart} draw=${draw} aria-label=${title} />`
-        : html`<p class="chart empty">No interval to draw.</p>`
-    }
+    <${Legend} ...${shared} events=${events} unmarked=${inSight.length - events.length} />
   </section>`;
 }

@@ -1,6 +1,6 @@
 // The dashboard's source of views: the run's server.
 import { NO_ZOOM, parametersOf } from "#address";
-import { recordsOf } from "#stored";
+import { recordsOf } from "#records";
 
 const PATIENCE_MS = 15000;
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -84,10 +84,10 @@ export function SeriesTable({ source, ...shared }) {
   };
   const chart = (row) => {
     ask({ pick: [idOf(row)] });
-    // In one column the chart is above the table, and may be out of sight.
     const history = document.querySelector("#history");
-    if (history.offsetTop < document.querySelector("#latest").offsetTop) {
-      history.scrollIntoView({ block: "nearest" });
+    const { top, height } = history.getBoundingClientRect();
+    if (top + height / 2 < 0 && history.offsetTop < document.querySelector("#latest").offsetTop) {
+      history.scrollIntoView({ block: "nearest" }); // it is above the table, and out of sight
     }
   };
   return html`<section id="latest" tabindex="-1">

@@ -1,20 +1,11 @@
 // The report's source of views: the data in its own file. It answers as views/page_data.py does.
 import { PAGE_SIZE } from "#address";
 import { idOf } from "#format";
+import { recordsOf } from "#records";
 
 const CHARTED = 6;
 const collator = new Intl.Collator("en", { numeric: true, sensitivity: "accent" });
 const parts = new Map();
-
-/** Rows from columns. */
-export function recordsOf(columns) {
-  const names = Object.keys(columns);
-  return columns[names[0]].map((_, place) => {
-    const record = {};
-    for (const name of names) record[name] = columns[name][place];
-    return record;
-  });
-}
 
 async function unpacked(element) {
   if (element.type === "application/json") return JSON.parse(element.textContent);
@@ -75,8 +66,8 @@ function pageOf(records, wanted) {
 function leading(rows, exact) {
   const named = rows.filter((row) => exact.includes(row));
   const alerting = rows.filter((row) => row.flags.split(" ").includes("alert"));
-  const few = rows.length <= CHARTED;
-  return (named.length ? named : alerting.length && !few ? alerting : rows).slice(0, CHARTED);
+  if (named.length) return named.slice(0, CHARTED);
+  return (alerting.length && rows.length > CHARTED ? alerting : rows).slice(0, CHARTED);
 }
 
 export function storedSource({ overview, feed, holds }) {
