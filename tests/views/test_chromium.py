@@ -14,8 +14,8 @@ BROWSER = "chromium"
 def test_a_finger_charts_a_row_and_zooms(browser, reports):
     browser.use_screen(PHONE, touch=True)
     browser.open(reports("open"))
-    browser.click(f"{ROW} .name", "payments")
-    assert browser.texts(CHARTED) == ["payments"]
+    browser.click(f"{ROW} .name", "web")
+    assert browser.texts(CHARTED) == ["web"]
     assert browser.run("return document.querySelector('#history').getBoundingClientRect().top") > 0
     first = ranges_of(browser)
     browser.drag("#history .chart", 0.5, 0.9)
@@ -23,7 +23,7 @@ def test_a_finger_charts_a_row_and_zooms(browser, reports):
     browser.click("#reset")
     assert ranges_of(browser) == first
     browser.click("[aria-label='Compare auth']")
-    assert browser.texts("#side .label") == ["payments", "auth"]
+    assert browser.texts("#side .label") == ["web", "auth"]
 
 
 def test_the_page_and_its_charts_follow_the_system_s_theme(browser, reports):

@@ -86,7 +86,7 @@ export function SeriesTable({ source, ...shared }) {
     ask({ pick: [idOf(row)] });
     const history = document.querySelector("#history");
     const { top, height } = history.getBoundingClientRect();
-    if (top + height / 2 < 0 && history.offsetTop < document.querySelector("#latest").offsetTop) {
+    if (top + height / 4 < 0 && history.offsetTop < document.querySelector("#latest").offsetTop) {
       history.scrollIntoView({ block: "nearest" }); // it is above the table, and out of sight
     }
   };
