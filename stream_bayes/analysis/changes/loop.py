@@ -221,9 +221,9 @@ def watch(family: type[Averages], survey: bool) -> Kernel[..., None]:
         hazard: float,
         ids: tuple[Ids, Ids],
         rows: tuple[Floats, Floats, Floats],
-        found: tuple[Flags, Floats, Floats],
+        found: tuple[Flags, Floats, Floats, Floats],
     ) -> None:
-        (values, sizes, weights), (changed, ages, restarts) = rows, found
+        (values, sizes, weights), (changed, ages, restarts, levels) = rows, found
         traits = Traits(lowest, highest, known, counts)
         for i in range(len(values)):
             at = ids[0][i], ids[1][i]
@@ -241,7 +241,9 @@ def watch(family: type[Averages], survey: bool) -> Kernel[..., None]:
             notes[noise.CHANGED] = changed[i] = worth > 0.0 and is_sure(notes, starts, hazard)
             if changed[i]:
                 start = likeliest(starts, notes[STARTS])
+                levels[0, i] = steady[INDEPENDENT, LEVEL]
                 begin_run(notes, steady, starts[start], worth)
+                levels[1, i] = steady[INDEPENDENT, LEVEL]
                 for place in range(since.shape[1]):
                     restarts[i, place] = since[start, place]
             ages[i] = notes[STEPS] - notes[BEGAN] if notes[BEGAN] else math.nan

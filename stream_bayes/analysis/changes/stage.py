@@ -49,6 +49,8 @@ class Changes(Stage):
         return self._found.restarts if self._restart else None
 
     def annotate(self, rows: Rows) -> Rows:
+        before, since = map(pl.Series, self._found.levels)  # for an alert's words
+        rows = rows.with_extras(_level_before=before, _level_since=since)
         return _with_columns(rows, self._found.changed, self._found.ages)
 
     def annotate_final(self, rows: Rows) -> Rows:

@@ -20,10 +20,13 @@ class Found(NamedTuple):
     changed: Flags
     ages: Floats  # how many rows before each the latest change began; NaN before the first
     restarts: Floats  # at a change, the statistics since it began
+    levels: Floats  # and the rows' average before it and since
 
     @classmethod
     def of(cls, rows: int, width: int) -> "Found":
-        return cls(np.empty(rows, np.bool_), np.empty(rows), np.zeros((rows, width)))
+        return cls(
+            np.empty(rows, np.bool_), np.empty(rows), np.zeros((rows, width)), np.zeros((2, rows))
+        )
 
 
 class Tracks:
@@ -72,7 +75,7 @@ class Tracks:
         notes, steady, starts, since = self.arrays.values()
         arrays = notes.rows, steady.rows, starts.rows, since.rows
         loop.watch(*self._kind).for_one(arrays, self._hazard, ids, columns, found)
-        changed, _, restarts = found
+        changed, _, restarts, _ = found
         return restarts if changed[0] else None
 
     @functools.cached_property
