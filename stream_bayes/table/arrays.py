@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Ids
 
-_BLOCK = 256  # rows that are fetched together
+BLOCK = 256  # rows that are fetched together
 _CACHED_NUMBERS = 1 << 17
 
 
@@ -27,12 +27,12 @@ def by_slot(slots: Ids) -> Ids:
 
 @jitable
 def fetch_ahead(rows: NDArray[Any], ids: Ids, at: int) -> float:
-    """Now and then, read the rows of the ids to come into the processor's cache. Here the waits
-    for memory overlap, which in a loop with much else to do they cannot. The caller must return
-    the sum, or the compiler would drop the reads."""
+    """Read the rows of a block of ids into the processor's cache. Here the waits for memory
+    overlap, which in a loop with much else to do they cannot. The caller must return the sum, or
+    the compiler would drop the reads."""
     total = 0.0
-    if rows.size > _CACHED_NUMBERS and at % _BLOCK == 0:
-        for i in range(at, min(at + _BLOCK, len(ids))):
+    if rows.size > _CACHED_NUMBERS:
+        for i in range(at, min(at + BLOCK, len(ids))):
             total += rows[ids[i], 0] + rows[ids[i], -1]
     return total
 

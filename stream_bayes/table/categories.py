@@ -25,7 +25,7 @@ from stream_bayes.special.logs import log_gamma
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.table.arrays import KeyedArray, fetch_ahead, frozen
+from stream_bayes.table.arrays import BLOCK, KeyedArray, fetch_ahead, frozen
 from stream_bayes.table.keys import KeyIndex, Numbering, hash_pairs
 from stream_bayes.table.loops import Loop
 from stream_bayes.table.memory import CLOCK, LAST_SIZE, STEP, count_row, recall
@@ -106,24 +106,27 @@ def _scan(algebra: Algebra, memory: Memory) -> Loop:
         after: Floats,
     ) -> float:
         span, timed, fetched = settings[0], settings[1], 0.0
-        for i in range(len(cell_ids)):
-            fetched += fetch_ahead(entries, cell_ids, i) + fetch_ahead(cells[0], cell_ids, i)
-            cell = cell_ids[i]
-            slot = int(entries[cell, SLOT])
-            if len(before):
-                report(totals[0], cells, entries, heads, settings, cell, before, i)
-            weight = weights[i] if len(weights) else 1.0
-            if not math.isnan(weight):
-                time, row = times[i] if len(times) else 0.0, lift(1.0, 1.0, weight)
-                if not len(sizes) or sizes[i]:  # 0 for a respondent's further options
-                    add_row(totals[0], totals[1], totals[2], slot, row, 1.0, time, span, timed)
-                if not cells[0][cell, STEP]:
-                    heads[slot, SEEN] += 1.0 - entries[cell, DECLARED]
-                now = time if timed else totals[0][slot, STEP]
-                take(cells[0], cells[1], cells[2], cell, row, now, span, timed or not windowed)
-                count_row(cells[0], cell, 1.0, now)
-            if len(after):
-                report(totals[0], cells, entries, heads, settings, cell, after, i)
+        for start in range(0, len(cell_ids), BLOCK):
+            fetched += fetch_ahead(entries, cell_ids, start) + fetch_ahead(
+                cells[0], cell_ids, start
+            )
+            for i in range(start, min(start + BLOCK, len(cell_ids))):
+                cell = cell_ids[i]
+                slot = int(entries[cell, SLOT])
+                if len(before):
+                    report(totals[0], cells, entries, heads, settings, cell, before, i)
+                weight = weights[i] if len(weights) else 1.0
+                if not math.isnan(weight):
+                    time, row = times[i] if len(times) else 0.0, lift(1.0, 1.0, weight)
+                    if not len(sizes) or sizes[i]:  # 0 for a respondent's further options
+                        add_row(totals[0], totals[1], totals[2], slot, row, 1.0, time, span, timed)
+                    if not cells[0][cell, STEP]:
+                        heads[slot, SEEN] += 1.0 - entries[cell, DECLARED]
+                    now = time if timed else totals[0][slot, STEP]
+                    take(cells[0], cells[1], cells[2], cell, row, now, span, timed or not windowed)
+                    count_row(cells[0], cell, 1.0, now)
+                if len(after):
+                    report(totals[0], cells, entries, heads, settings, cell, after, i)
         return fetched
 
     return Kernel(scan, interpreted_rows=5_000, allocates=False)

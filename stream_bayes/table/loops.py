@@ -11,7 +11,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Predicts
 from stream_bayes.support.compiled import Kernel, jitable, unrolled
 from stream_bayes.support.types import Floats, Ids, Stats
-from stream_bayes.table.arrays import fetch_ahead
+from stream_bayes.table.arrays import BLOCK, fetch_ahead
 from stream_bayes.table.memory import (
     CLOCK,
     FRONT,
@@ -58,22 +58,23 @@ def scan(algebra: Algebra, memory: Memory) -> Loop:
         after: Floats,
     ) -> float:
         fetched = 0.0
-        for i in range(len(slots)):
-            slot = slots[i]
-            fetched += fetch_ahead(states, slots, i)
-            if len(before):
-                copy_state(states, slot, before, i)
-            if not math.isnan(values[i]):
-                size = sizes[i] if len(sizes) else 1.0
-                time = times[i] if len(times) else 0.0
-                row = lift(values[i], size, weights[i] if len(weights) else 1.0)
-                if len(restarts) and restarts[i, 0] > 0.0:
-                    peek(states, queues, nodes, slot, math.inf, span, timed)  # empties a window
-                    store(states, slot, empty)
-                    row = load(restarts, i)
-                add_row(states, queues, nodes, slot, row, size, time, span, timed)
-            if len(after):
-                copy_state(states, slot, after, i)
+        for start in range(0, len(slots), BLOCK):
+            fetched += fetch_ahead(states, slots, start)
+            for i in range(start, min(start + BLOCK, len(slots))):
+                slot = slots[i]
+                if len(before):
+                    copy_state(states, slot, before, i)
+                if not math.isnan(values[i]):
+                    size = sizes[i] if len(sizes) else 1.0
+                    time = times[i] if len(times) else 0.0
+                    row = lift(values[i], size, weights[i] if len(weights) else 1.0)
+                    if len(restarts) and restarts[i, 0] > 0.0:
+                        peek(states, queues, nodes, slot, math.inf, span, timed)  # empties a window
+                        store(states, slot, empty)
+                        row = load(restarts, i)
+                    add_row(states, queues, nodes, slot, row, size, time, span, timed)
+                if len(after):
+                    copy_state(states, slot, after, i)
         return fetched
 
     return Kernel(scan, allocates=False)
