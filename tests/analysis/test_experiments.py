@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy import stats
 
@@ -18,6 +20,7 @@ from stream_bayes import (
     NormalGamma,
     PosteriorTable,
     compare,
+    read_out,
     run,
 )
 from stream_bayes.analysis.comparison import arms, split
@@ -342,3 +345,20 @@ def test_a_verdict_stands_through_a_new_source_and_a_new_margin():
 def test_refusals(model, settings, message):
     with pytest.raises(ConfigError, match=message):
         run(config(model, compare=settings))
+
+
+SIZES = st.floats(-2, 13).map(lambda power: 10**power)
+SHARES = st.sampled_from([0, 1e-9, 0.01, 0.5, 0.999, 1])
+
+
+@given(st.sampled_from([BetaBinomial, GammaPoisson]), SHARES, SIZES, SHARES, SIZES)
+def test_intervals_are_in_order_at_any_count(kind, share, size, other_share, other_size):
+    table = PosteriorTable(kind(), by="arm")
+    for name, rate, n in (("old", share, size), ("new", other_share, other_size)):
+        table.update(name, rate * n, **{kind.family.size_name: n})
+    arm = compare(table, split="equal")["new"]
+    assert arm.absolute_lift_lower <= arm.absolute_lift_upper
+    assert -1 <= arm.anytime_lower <= arm.anytime_upper
+    if share:
+        assert arm.anytime_lower - 1e-9 <= other_share / share - 1 <= arm.anytime_upper + 1e-9
+    assert "nan" not in read_out(table)[0].text

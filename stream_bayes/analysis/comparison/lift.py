@@ -116,21 +116,21 @@ def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, floa
     high = family.shape.support[1]
 
     @jitable
-    def cumulants(arms: Floats, slot: int) -> tuple[float, float, float, float]:
-        """A Gamma's are a Beta's with no upper end. The fourth is exact only for the former."""
+    def outline(arms: Floats, slot: int) -> tuple[float, float, float]:
+        """The mean, deviation and skewness. A Gamma's are those of a Beta with no upper end."""
         mean, variance, _ = moments(load(arms[:, PARAMS:], slot))
-        growth = variance * (1.0 - 2.0 * mean / high) / (mean + (variance - mean * mean) / high)
-        return mean, variance, 2.0 * variance * growth, 6.0 * variance * growth * growth
+        sd, share = math.sqrt(variance), mean / high
+        return mean, sd, 2.0 * sd * (1.0 - 2.0 * share) / (mean * (1.0 - share) + variance / high)
 
     @jitable
     def difference_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
-        a, b = cumulants(arms, slot), cumulants(arms, control)
-        sd = math.sqrt(a[1] + b[1])
-        if not sd**4 > 0.0:
-            return a[0] - b[0], a[0] - b[0]
-        skew, kurtosis = (a[2] - b[2]) / sd**3, (a[3] + b[3]) / sd**4
+        (a, a_sd, a_skew), (b, b_sd, b_skew) = outline(arms, slot), outline(arms, control)
+        sd = max(math.hypot(a_sd, b_sd), 1e-300)
+        a_share, b_share = a_sd / sd, b_sd / sd
+        skew = a_skew * a_share**3 - b_skew * b_share**3
+        kurtosis = 1.5 * (a_skew**2 * a_share**4 + b_skew**2 * b_share**4)  # exact for a Gamma
         lower, upper = _skewed(-_Z, skew, kurtosis), _skewed(_Z, skew, kurtosis)
-        return max(a[0] - b[0] + sd * lower, -high), min(a[0] - b[0] + sd * upper, high)
+        return max(a - b + sd * lower, -high), min(a - b + sd * upper, high)
 
     @jitable
     def relative_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
