@@ -121,7 +121,7 @@ def random_value(rng, depth):
             else [random_value(rng, depth - 1)] * rng.randint(0, 2)
         )
     text = "".join(
-        rng.choices('ab1 "\\/\n\x1f,é€😀\ufeff', [9] * 3 + [1] * 11, k=rng.randint(0, 4))
+        rng.choices('ab1 "\\/\n\x1f,é€😀\ufeff', [9] * 3 + [1] * 11, k=rng.choice([*range(5), 70]))
     )
     return rng.choice(
         [
@@ -137,8 +137,8 @@ def random_value(rng, depth):
 
 
 def random_record(rng, depth=3):
-    names = ["a", "x", "n", "é", "other", "ab", "A", "n.a", " x", ""]
-    chosen = rng.choices(names, [5] * 6 + [1] * 4, k=rng.randint(0, 4))
+    names = ["a", "x", "n", "é", "other", "ab", "A", "n.a", " x", "x ", "é😀", ""]
+    chosen = rng.choices(names, [5] * 6 + [1] * 6, k=rng.randint(0, 4))
     return {name: random_value(rng, depth) for name in chosen}
 
 
