@@ -20,8 +20,7 @@ from stream_bayes.views.summary import PARAMETERS, Points, Summary, blank_points
 def points_of(rows: Rows) -> Points:
     """Bounds cost most, so they wait until a point is shown. A fused row brings its own."""
     points = blank_points(len(rows))
-    measures = rows.frame(["step", "n", "mean", "variance"]).get_columns()[-4:]
-    for column in measures:
+    for column in rows.columns(["step", "n", "mean", "variance"]):
         points[column.name] = column.to_numpy()
     if rows.times is not None:
         points["time"] = rows.times

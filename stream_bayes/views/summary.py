@@ -100,14 +100,14 @@ _mark = Kernel(_mark_rows)
 class Summary:
     def __init__(self) -> None:
         self._opened = KeyedArray(_OPEN_WIDTH)
-        self._points = KeyedArray(dtype=POINT)
+        self._points = KeyedArray(len(_FIELDS))  # plain rows copy faster than records
         self._total = 0
         self._thin_at = _SLACK
 
     @property
     def points(self) -> Points:
         """In order of arrival. They never change, so any thread may read them."""
-        return self._points.used
+        return self._points.used.view(POINT)[:, 0]
 
     def add(self, series: Ids, means: Floats, describe: Callable[[Ids], Points]) -> None:
         """Take in a batch. `describe` is asked only about the rows that may be kept."""
@@ -119,14 +119,14 @@ class Summary:
             return
         points = describe(kept)
         points["series"], points["position"] = series[kept], positions[kept]
-        start = self._points.size
-        self._points.grow(start + len(points))[start : start + len(points)] = points
+        start, end = self._points.size, self._points.size + len(points)
+        self._points.grow(end)[start:end] = points.view(np.float64).reshape(len(points), -1)
         if self._points.size > self._thin_at:
             self.thin()
 
     def thin(self) -> None:
         """Drop the points that later rows have beaten."""
-        points, opened = self._points.used, np.zeros_like(self._opened.used)
+        points, opened = self.points, np.zeros_like(self._opened.used)
         opened[:, _COUNT] = self._opened.used[:, _COUNT]
         series, positions = (points[name].astype(np.int64) for name in ("series", "position"))
         self._keep(points.compress(self._leaders(opened, series, points["mean"], positions)))
@@ -135,8 +135,8 @@ class Summary:
         """Give each series a new number, and forget those that get -1."""
         numbers = number_of(np.arange(self._opened.size))
         numbers[numbers >= MOST_SERIES] = -1
-        owners = numbers[self._points.used["series"].astype(np.int64)]
-        points = self._points.used.compress(owners >= 0)
+        owners = numbers[self.points["series"].astype(np.int64)]
+        points = self.points.compress(owners >= 0)
         points["series"] = owners[owners >= 0]
         counts = np.zeros(numbers.max(initial=-1) + 1)
         counts[numbers[numbers >= 0]] = self._opened.used[numbers >= 0, _COUNT]
@@ -145,7 +145,7 @@ class Summary:
 
     def state(self) -> State:
         return {
-            "points": self._points.used.view(np.float64),
+            "points": self._points.used.ravel(),
             "counts": self._opened.used[:, _COUNT].copy(),
             "total": self._total,
         }
@@ -170,6 +170,6 @@ class Summary:
 
     def _keep(self, points: Points) -> None:
         """In a new array, since a scene may hold the old one."""
-        self._points = KeyedArray(dtype=POINT)
-        self._points.rows, self._points.size = points, len(points)
-        self._thin_at = 2 * len(points) + _SLACK
+        self._points = KeyedArray(len(_FIELDS))
+        self._points.rows = points.view(np.float64).reshape(-1, len(_FIELDS))
+        self._points.size, self._thin_at = len(points), 2 * len(points) + _SLACK
