@@ -17,3 +17,8 @@ def shared_data():
     if not folder.is_dir():
         unavailable("the reference data in ../shared/data is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -17,6 +17,7 @@ from tests.spark.runs import (
     run_both,
     wait_until,
 )
+from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("spark")
 MODEL = {"type": "normal_gamma", "value": "x", "by": "key", "time": "day"}
@@ -79,7 +80,7 @@ def test_categories_from_files_of_every_kind_and_two_sources(tmp_path, rows):
 
 def test_a_small_run_prints_what_the_embedded_engine_prints(capsys):
     config = {
-        "sources": {"scores": {"type": "file", "path": "configs/daily_scores.csv"}},
+        "sources": {"scores": {"type": "file", "path": ROOT / "configs/daily_scores.csv"}},
         "model": {"type": "beta_binomial", "value": "correct", "trials": "total"},
     }
     run(config)

@@ -1,6 +1,5 @@
 import datetime as dt
 import re
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from stream_bayes import BetaBinomial, DirichletCategorical, NormalGamma, trajectory
 from stream_bayes.errors import ConfigError
 from tests.spark.runs import assert_same_rows, readings
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_final_rows_are_the_counts_plus_the_prior(spark, posteriors):
 
 
 def test_the_example_in_the_docs(spark):
-    (example,) = re.findall(r"```py\n(.*?)```", Path("docs/spark.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/spark.md").read_text(), re.DOTALL)
     exec(example, names := {"spark": spark})
     assert sorted(names["rates"].collect()) == [("ann", 18.0, 4.0), ("bo", 4.0, 8.0)]
 
