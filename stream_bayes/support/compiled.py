@@ -3,7 +3,7 @@
 Loading Numba takes longer than a small input does, so a kernel is interpreted until it has seen
 enough rows to repay that. Both ways must give the same bits. So such code guards its own divisions
 and logarithms, since Python raises where compiled code gives inf or NaN, and it avoids
-`math.lgamma`, `math.hypot` and whole powers above 2, which the two round differently.
+what the two round differently: `math.lgamma`, `math.hypot`, and `x**3` in place of `x**3.0`.
 """
 
 import contextlib
@@ -41,6 +41,12 @@ def jitable(function: F) -> F:
     """Mark a plain function as one that kernels may call, by a global or a closure name."""
     function.__dict__["jitable"] = True
     return function
+
+
+@jitable
+def hypot(x: float, y: float) -> float:
+    """By the C library both ways, unlike `math.hypot`."""
+    return abs(complex(x, y))
 
 
 def unrolled(arguments: str, item: str, length: int) -> Callable[..., tuple[float, ...]]:
