@@ -57,7 +57,7 @@ def test_a_line_in_each_family(said, model, draw, usual, raised, subject):
     subject += "load on /checkout"
     clock = [time[11:16] for time in rows["time"]]
     before, now = re.match(
-        rf"alert page: {subject} {verb} from (\S+) to (\S+) at {clock[0]} on 2027-01-04", opened
+        rf"alert page: {subject} {verb} from (\S+) to (\S+) at {clock[0]} UTC\+02:00 on", opened
     ).groups()
     assert figure(before) == pytest.approx(usual, rel=0.15)
     assert figure(now) == pytest.approx(rows["mean"][0], rel=0.05)
@@ -82,11 +82,26 @@ def test_a_count_in_time_has_its_unit(said):
     )
 
 
+@pytest.mark.parametrize(
+    ("family", "draw", "usual", "raised"),
+    [
+        ({"type": "beta_binomial", "trials": 50}, lambda r, p: r.binomial(50, p), 0.05, 0.2),
+        ({"type": "normal_gamma"}, lambda r, mean: r.normal(mean, 9), 100, 130),
+    ],
+)
+def test_a_change_gives_the_levels_on_both_sides(said, family, draw, usual, raised):
+    messages, _ = said(stream(draw, usual, raised), family, {"when": "changed"}, changes=True)
+    moves = [re.search(r"(rose|fell) from (\S+) to (\S+)", text).groups() for text in messages]
+    assert [verb for verb, *_ in moves] == ["rose", "fell"]
+    levels = [figure(text) for _, *texts in moves for text in texts]
+    assert levels == pytest.approx([usual, raised, raised, usual], abs=(raised - usual) / 3)
+
+
 def test_an_anomaly_gives_the_row_and_has_no_end(said):
     values = np.random.default_rng(1).normal(200, 5, 700)
     values[600:605] = 950
     (opened,), _ = said(values, {"type": "normal_gamma"}, {"when": "anomaly"}, anomalies=True)
-    assert opened.endswith("is unusual at 10:10 on 2027-01-04: 950, against a usual 200")
+    assert opened.endswith("is unusual at 10:10 UTC+02:00 on 2027-01-04: 950, against a usual 200")
 
 
 def test_a_column_is_named(said):

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
 from stream_bayes.analysis.alerts.episodes import Marks
@@ -218,17 +218,18 @@ def moment(seconds: float, written: str = "") -> str:
     """On the clock by which it was written, so that it can be found in the data.
 
     >>> moment(36_000, "01/Jan/1970:12:00:00 +0200"), moment(0, "1970-01-01"), moment(90)
-    ('at 12:00 on 1970-01-01', 'on 1970-01-01', 'at 00:01 UTC on 1970-01-01')
+    ('at 12:00 UTC+02:00 on 1970-01-01', 'on 1970-01-01', 'at 00:01 UTC on 1970-01-01')
     """
     clock = datetime.fromtimestamp(seconds, UTC)
     if offset := _OFFSET.search(written):
         sign, hours, minutes = offset.groups("0")
-        clock += timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
-    if ":" in written and not written.endswith("Z"):
-        return f"at {clock:%H:%M} on {clock.date()}"
-    if ":" in written or seconds % 86_400:
-        return f"at {clock:%H:%M} UTC on {clock.date()}"
-    return f"on {clock.date()}"
+        ahead = timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
+        clock = clock.astimezone(timezone(ahead))
+    elif ":" not in written and not seconds % 86_400:
+        return f"on {clock.date()}"
+    elif ":" in written and not written.endswith(("Z", "UTC", "GMT")):
+        return f"at {clock:%H:%M} on {clock.date()}"  # its zone is unknown
+    return f"at {clock:%H:%M %Z} on {clock.date()}"
 
 
 def spelt(*figures: float, share: bool = False) -> list[str]:

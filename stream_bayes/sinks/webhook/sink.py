@@ -31,6 +31,7 @@ from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 _ROWS_PER_POST = 1000
+_WALL_CLOCK = "wall clock"  # the name of the digest that goes by it
 _POSTS_AHEAD = 16  # of plain rows, before the stream waits for the server
 
 
@@ -192,7 +193,7 @@ class AlertWebhook(Webhook):
         super().start(state)
         names = {model.stored_as: model.layout.name for model in self._run.models}
         for name, stored in (state or {}).get("digests", ()):
-            self._digests[name] = self._new_digest()
+            self._digests[name] = self._new_digest(name)
             self._digests[name].restore(stored, names)
             self._digests[name].revise(self._still_watched)
 
@@ -231,7 +232,7 @@ class AlertWebhook(Webhook):
     def _digest_for(self, event: Event) -> tuple[Digest, float]:
         """With the time on its clock. Where a replay has no times, a step is a second."""
         if self._run.live or event.key_id is None:
-            name, now = "wall clock", time.time()
+            name, now = _WALL_CLOCK, time.time()
         else:
             name, now = f"rows of {event.model}", event.step if event.time is None else event.time
         # An episode ends where it opened, though a replay may since have become a live run.
@@ -239,11 +240,12 @@ class AlertWebhook(Webhook):
             if other != name and digest.follows(event):
                 return digest, -math.inf
         if name not in self._digests:
-            self._digests[name] = self._new_digest()
+            self._digests[name] = self._new_digest(name)
         return self._digests[name], now
 
-    def _new_digest(self) -> Digest:
-        return Digest(patient=self._settings.group, on_wall_clock=self._run.live)
+    def _new_digest(self, name: str) -> Digest:
+        on_wall_clock = self._run.live and name == _WALL_CLOCK
+        return Digest(patient=self._settings.group, on_wall_clock=on_wall_clock)
 
     def tick(self) -> None:
         for digest in self._digests.values():
