@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from stream_bayes.special.shapes.smooth import CENTRE, HIGH, LOW, OUTLINE_WIDTH, SCALE, Smooth
-from stream_bayes.support.compiled import jitable
+from stream_bayes.support.compiled import hypot, jitable
 from stream_bayes.support.types import Floats
 
 _NODES = 8
@@ -88,7 +88,7 @@ def integrator(shape: type[Smooth]) -> Callable[..., float]:
         while y > end and remaining > 1e-10:
             half = math.inf
             for k in range(count):
-                half = min(half, math.hypot(work[k, SCALE], y - sign * work[k, CENTRE]))
+                half = min(half, hypot(work[k, SCALE], y - sign * work[k, CENTRE]))
             half = max(0.5 * stride * half, 1e-14 * abs(y))
             middle, y, remaining = y - half, y - 2.0 * half, 1.0
             work[count, _RATIOS:] = 1.0

@@ -17,7 +17,7 @@ from stream_bayes.analysis.comparison.integrals import CHANCE, WORK_WIDTH, integ
 from stream_bayes.families.algebra import loader
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.special.shapes.smooth import Smooth
-from stream_bayes.support.compiled import jitable
+from stream_bayes.support.compiled import hypot, jitable
 from stream_bayes.support.types import Floats, Stats
 
 _Z = 1.959963984540054
@@ -50,7 +50,7 @@ def ratio_bounds(top: Stats, bottom: Stats) -> tuple[float, float]:
 @jitable
 def _fieller(ratio: float, top_reach: float, bottom_reach: float, side: float) -> float:
     sure = 1.0 - bottom_reach * bottom_reach
-    return (ratio + side * math.hypot(ratio * bottom_reach, top_reach * math.sqrt(sure))) / sure
+    return (ratio + side * hypot(ratio * bottom_reach, top_reach * math.sqrt(sure))) / sure
 
 
 def _searcher(shape: type[Smooth]) -> Callable[..., float]:
@@ -93,9 +93,9 @@ def lift_bounder(shape: type[Smooth]) -> Callable[[Floats, Floats, Floats], None
         """Fill `out` with the lift's 95% bounds, given the two posteriors' parameters."""
         a_mean, a_sd, a_skew, a_kurtosis, a_count = spread(arm)
         b_mean, b_sd, b_skew, b_kurtosis, b_count = spread(control)
-        mean, sd = a_mean - b_mean, math.hypot(a_sd, b_sd)
-        skew = a_skew * (a_sd / sd) ** 3 - b_skew * (b_sd / sd) ** 3
-        kurtosis = a_kurtosis * (a_sd / sd) ** 4 + b_kurtosis * (b_sd / sd) ** 4
+        mean, sd = a_mean - b_mean, hypot(a_sd, b_sd)
+        skew = a_skew * (a_sd / sd) ** 3.0 - b_skew * (b_sd / sd) ** 3.0
+        kurtosis = a_kurtosis * (a_sd / sd) ** 4.0 + b_kurtosis * (b_sd / sd) ** 4.0
         for side in range(2):
             z = _skewed(_Z if side else -_Z, skew, kurtosis)
             shift = mean + sd * z
@@ -125,10 +125,10 @@ def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, floa
     @jitable
     def difference_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
         (a, a_sd, a_skew), (b, b_sd, b_skew) = outline(arms, slot), outline(arms, control)
-        sd = max(math.hypot(a_sd, b_sd), 1e-300)
+        sd = max(hypot(a_sd, b_sd), 1e-300)
         a_share, b_share = a_sd / sd, b_sd / sd
-        skew = a_skew * a_share**3 - b_skew * b_share**3
-        kurtosis = 1.5 * (a_skew**2 * a_share**4 + b_skew**2 * b_share**4)  # exact for a Gamma
+        skew = a_skew * a_share**3.0 - b_skew * b_share**3.0
+        kurtosis = 1.5 * (a_skew**2 * a_share**4.0 + b_skew**2 * b_share**4.0)  # exact for a Gamma
         lower, upper = _skewed(-_Z, skew, kurtosis), _skewed(_Z, skew, kurtosis)
         return max(a - b + sd * lower, -high), min(a - b + sd * upper, high)
 
@@ -136,7 +136,7 @@ def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, floa
     def relative_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
         """Each mean reaches as many deviations as the difference does, so both agree about 0."""
         a, b = spread(arms[slot, PARAMS:]), spread(arms[control, PARAMS:])
-        z = 0.5 * (arms[slot, LIFT + 2] - arms[slot, LIFT + 1]) / math.hypot(a[1], b[1])
+        z = 0.5 * (arms[slot, LIFT + 2] - arms[slot, LIFT + 1]) / hypot(a[1], b[1])
         if not b[0] > z * b[1]:
             return -math.inf, math.inf
         lower, upper = ratio_bounds((a[0], z * a[1], z * a[1]), (b[0], z * b[1], z * b[1]))

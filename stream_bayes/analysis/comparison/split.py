@@ -7,6 +7,7 @@ against those shares themselves. Where they hold it is a martingale, so Ville's 
 import math
 
 from stream_bayes.analysis.comparison.arms import ALLOTTED, LATEST, STEP
+from stream_bayes.special.logs import log_gamma
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Ids
 
@@ -17,7 +18,7 @@ _STRENGTH = 100.0  # of the Dirichlet: it expects a half to be off by about 5 po
 @jitable
 def _term(count: float, share: float) -> float:
     prior = _STRENGTH * share
-    return math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
+    return log_gamma(prior + count) - log_gamma(prior) - count * math.log(share)
 
 
 @jitable
