@@ -15,7 +15,6 @@ from stream_bayes.pipeline.processor import Processor
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.unused import no_row_used, since
 from stream_bayes.pipeline.writer import Writer
-from stream_bayes.sinks.viewing import share_summary
 from stream_bayes.storage import archive
 from stream_bayes.support import compiled
 from stream_bayes.support.files import check_writable, set_aside
@@ -49,7 +48,8 @@ class Runner:
         self._settings = {n: stored_settings(config, m.settings) for n, m in plan.models.items()}
         self._intakes: dict[str, Intake] = {}
         self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
-        share_summary(plan.sinks)
+        for sink in plan.sinks:
+            sink.share_with(plan.sinks)
 
     def run(self) -> bool:
         """Whether it finished. A live run always does; a replay that is stopped does not."""

@@ -82,6 +82,9 @@ class Sink(ABC):
         """The columns that it reads of this model's rows, or None if it reads only final rows."""
         return ()
 
+    def share_with(self, sinks: Sequence["Sink"]) -> None:  # noqa: B027
+        """Before `start`: all the sinks of the run, some of which may be doing the same work."""
+
     def start(self, state: State | None) -> None:  # noqa: B027
         """Open the output, and resume from what `commit` last returned."""
 

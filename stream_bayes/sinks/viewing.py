@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,8 +49,11 @@ class ViewSink(Sink):
         self.models = tuple(self._history.recorders)
         self._keeps = True
 
-    def rely_on(self, other: "ViewSink") -> None:
-        self._history, self._keeps = other._history, False
+    def share_with(self, sinks: Sequence[Sink]) -> None:
+        """One history serves all the views of the same models."""
+        views = (s for s in sinks if isinstance(s, ViewSink) and s.models == self.models)
+        if (keeper := min(views, key=lambda view: not view.lasting)) is not self:
+            self._history, self._keeps = keeper._history, False
 
     def start(self, state: State | None) -> None:
         stored = (state or {}).get("models", {})
@@ -128,15 +131,6 @@ def readouts_of(models: Sequence[ModelInfo], finals: Sequence[Rows]) -> "list[Re
 
 def _alerts_of(model: ModelInfo) -> Alerts | None:
     return next((stage for stage in model.stages.values() if isinstance(stage, Alerts)), None)
-
-
-def share_summary(sinks: Iterable[Sink]) -> None:
-    """One summary serves all the views of the same models."""
-    views = sorted((s for s in sinks if isinstance(s, ViewSink)), key=lambda s: not s.lasting)
-    keepers: dict[tuple[str, ...], ViewSink] = {}
-    for view in views:
-        if (keeper := keepers.setdefault(view.models, view)) is not view:
-            view.rely_on(keeper)
 
 
 class ViewSettings(SinkSettings):
