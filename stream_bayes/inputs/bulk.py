@@ -34,7 +34,7 @@ from stream_bayes.support.simd import WINDOW, lowest_bit, matches
 from stream_bayes.support.types import Flags
 
 _ODD, _SUSPECT = 1, 2  # verdicts; a suspect is a row unless `RowRules.suspect_lines` matches it
-_QUOTE, _RETURN = b'"\r'
+_QUOTE, _RETURN, _AT_SIGN = b'"\r@'
 _MARK_START = "\ufeff".encode()[0]
 _STEM = tuple(LABEL_STEM.encode())
 _STEP = WINDOW - len(_STEM) + 1  # so that the stem lies whole in some window
@@ -48,6 +48,8 @@ def split_lines(text: bytes, rules: RowRules, places: list[int]) -> "PolarsLines
 
 
 class PolarsLines:
+    """Like `ScannedLines`, it has each line's end, which lines are `odd`, and `columns`."""
+
     def __init__(self, text: bytes, rules: RowRules, places: list[int]) -> None:
         self._text, self._rules, self._places = text, rules, places
         self.ends, codes = line_ends(text), np.frombuffer(text, np.uint8)
@@ -58,19 +60,16 @@ class PolarsLines:
         self.odd |= (cells < rules.named_width) | (cells > rules.width)
         whole = as_series(text)
         if whole is None or whole.str.to_lowercase().str.contains(rules.suspect_words)[0]:
-            self.odd |= (
-                text_lines(text).str.contains(rules.suspect_lines).fill_null(True).to_numpy()
-            )
+            suspects = text_lines(text).str.contains(rules.suspect_lines)
+            self.odd |= suspects.fill_null(True).to_numpy()
 
     def columns(self, rows: Flags, numbers: Container[int], mark: str | None) -> list[pl.Series]:
         """The needed cells of these plain lines, all as text."""
         if not rows.any():
             return [pl.Series([], dtype=pl.String) for _ in self._places]
-        text = (
-            self._text
-            if rows.all()
-            else b"\n".join(lines_at(self._text, self.ends, np.flatnonzero(rows)))
-        )
+        text = self._text
+        if not rows.all():
+            text = b"\n".join(lines_at(text, self.ends, np.flatnonzero(rows)))
         names = list(map(str, range(self._rules.width)))
         frame = pl.read_csv(
             self._rules.separator.encode() * (len(names) - 1) + b"\n" + text,  # sets the width
@@ -87,7 +86,6 @@ class PolarsLines:
 class ScannedLines:
     def __init__(self, text: bytes, rules: RowRules, places: list[int]) -> None:
         self._places, self._lines = places, Lines(text)
-        self._copier = _UNQUOTED if b'"' in text else None
         self.ends = self._lines.ends
         first_name = np.frombuffer(rules.first_name.replace('"', '""').encode(), np.uint8)
         shape = ord(rules.separator), rules.named_width, rules.width, max(places, default=0)
@@ -106,7 +104,7 @@ class ScannedLines:
         spans = self._spans if rows.all() else self._spans.compress(rows, axis=2)
         for place, cells in zip(self._places, spans, strict=True):
             column = self._lines.numbers(cells, mark) if place in numbers else None
-            columns.append(self._lines.text(cells, self._copier) if column is None else column)
+            columns.append(self._lines.text(cells, _UNQUOTED) if column is None else column)
         return columns
 
 
@@ -154,10 +152,10 @@ def _split_line(
         within = (1 << min(end - at, _STEP)) - 1
         separators, quotes = matches(data, at, separator, 0), matches(data, at, _QUOTE, 0)
         stems |= _has_stem(data, at) & within
-        letters = matches(data, at, 0x40, 0x3F) & ~separators & within
+        letters = matches(data, at, _AT_SIGN, 0x3F) & ~separators & within  # from @ to DEL
         if letter == end and letters:
             letter = at + lowest_bit(letters)
-        edges = separators | quotes
+        edges = separators | quotes  # what may come before an opening quote or after a closing one
         if inside or quotes & within:
             quoted = _between_quotes(quotes & within, inside)
             may_close = edges >> 1 | 1 << min(end - at - 1, _STEP)
@@ -203,12 +201,9 @@ def _scan_row(data: Any, start: int, end: int, line: int, spans: Any, gaps: Any,
         opening, closing = _cell(data, gaps, places[field])
         note_span(spans, field, line, opening, closing)
     opening, closing = _cell(data, gaps, 0)
-    begins_a_file = byte_at(data, start) == _MARK_START or _is_text(
-        data, opening, closing, first_name
-    )
-    return (
-        _SUSPECT if begins_a_file or stems or _opens_a_label(data, letter, steps, endings) else ROW
-    )
+    if byte_at(data, start) == _MARK_START or _is_text(data, opening, closing, first_name):
+        return _SUSPECT  # another file may begin here
+    return _SUSPECT if stems or _opens_a_label(data, letter, steps, endings) else ROW
 
 
 @jitable

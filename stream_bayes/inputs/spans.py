@@ -30,7 +30,7 @@ from stream_bayes.support.types import Ids
 Verdicts = NDArray[np.uint8]
 ROW = 0  # the verdict on a line whose spans are all noted
 DEAD, ROOT = 0, 1  # nodes of a `word_tree`
-INTERPRETED_LINES = 3000
+_INTERPRETED_LINES = 3000
 _LINE_FEED, _MINUS, _ZERO = b"\n-0"
 _BYTES_FOR_A_THREAD = 1 << 20
 _MOST_THREADS = 4
@@ -47,7 +47,8 @@ class Lines:
 
     def __init__(self, block: bytes) -> None:
         self._data = np.frombuffer(block.ljust(VECTOR), np.uint8)
-        find, count = _LINE_STARTS.for_rows(len(block) // _USUAL_LINE + 1), len(block) // 10
+        find = _LINE_STARTS.for_rows(len(block) // _USUAL_LINE + 1)
+        count = len(block) // 10  # a guess, which shorter lines correct on a second pass
         self._bounds = np.empty(0, np.int64)  # where each line starts, and then the block's end
         while count >= len(self._bounds):
             self._bounds = np.empty(count + 1, np.int64)
@@ -67,7 +68,7 @@ class Lines:
         """Run a `scanner` on ranges of the lines side by side, each with its own integer `notes`.
         Gives the verdicts, and `spans[field, 0 for the start or 1 for the end, line]`."""
         verdicts, spans = np.empty(len(self), np.uint8), np.empty((fields, 2, len(self)), np.int64)
-        loop = kernel.for_rows(len(self))
+        loop = kernel.for_rows(max(len(self), len(self._data) // _USUAL_LINE))
 
         def run(lines: tuple[int, int]) -> None:
             own = np.full(notes, -1, np.int64)
@@ -93,7 +94,8 @@ class Lines:
         # A copier may write twice a cell's length, or a short word in its place.
         room = np.empty((2 * size + 4 * count if copier else size) + VECTOR, np.uint8)
         offsets = np.empty(count + 1, np.int64)
-        empty = (copier or _PLAIN).for_rows(count)(self._data, spans, room, offsets)
+        copy = (copier or _PLAIN).for_rows(max(count, size // _USUAL_LINE))
+        empty = copy(self._data, spans, room, offsets)
         filled = np.packbits(np.diff(offsets) > 0, bitorder="little") if empty else None
         kind = nanoarrow.large_string() if self.is_ascii else nanoarrow.large_binary()
         cells = pl.Series(nanoarrow.c_array_from_buffers(kind, count, [filled, offsets, room]))
@@ -115,7 +117,7 @@ class Lines:
         rest = np.flatnonzero(np.isnan(values))
         if (cells := self.text(spans.take(rest, axis=1))).dtype != pl.String:
             return None
-        if mark != ".":
+        if mark != ".":  # a point must not be read as one
             cells = cells.str.replace_many({".": "?"} | ({mark: "."} if mark else {}))
         read = cells.cast(pl.Float64, strict=False)
         if read.null_count() > cells.null_count():
@@ -177,7 +179,7 @@ def copy_bytes(data: Any, start: int, end: int, room: Any, size: int) -> int:
 
 
 def scanner(
-    scan_line: Callable[..., int], interpreted: int = INTERPRETED_LINES
+    scan_line: Callable[..., int], interpreted: int = _INTERPRETED_LINES
 ) -> Kernel[..., None]:
     """For `Lines.scan`, from a function that notes one line's spans and gives its verdict."""
 
@@ -207,7 +209,7 @@ def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Kernel[..., int]:
             empty += size == before
         return empty
 
-    return Kernel(copy_cells, INTERPRETED_LINES, allocates=False)
+    return Kernel(copy_cells, _INTERPRETED_LINES, allocates=False)
 
 
 def _find_line_starts(data: Any, bounds: Any) -> tuple[int, bool]:
@@ -263,6 +265,6 @@ def _read_numbers(data: Any, spans: Any, point: int, values: Any) -> int:
     return unread
 
 
-_LINE_STARTS = Kernel(_find_line_starts, INTERPRETED_LINES, allocates=False)
-_NUMBERS = Kernel(_read_numbers, INTERPRETED_LINES, allocates=False)
+_LINE_STARTS = Kernel(_find_line_starts, _INTERPRETED_LINES, allocates=False)
+_NUMBERS = Kernel(_read_numbers, _INTERPRETED_LINES, allocates=False)
 _PLAIN = copier(copy_bytes)
