@@ -173,8 +173,10 @@ class Replay(Source):
                 size = path.stat().st_size if file.seekable() else 0
                 with closing(_Blocks(_unpacked(file), may_wait=not size)) as blocks:
                     for reading in self._read_text(blocks, self._settings, str(path), mark):
-                        # The buffered file's own `tell` is not safe beside the thread that reads.
-                        yield reading._replace(share=file.raw.tell() / size if size else 0.0)
+                        # The buffered file's `tell` is not safe beside the thread that reads it.
+                        is_packed = size and blocks.stream is not file
+                        done = file.raw.tell() if is_packed else reading.mark["offset"]
+                        yield reading._replace(share=done / size if size else 0.0)
 
     def _read_text(
         self, blocks: "_Blocks", text_format: TextFormat, origin: str, mark: State | None
