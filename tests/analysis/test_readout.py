@@ -165,3 +165,12 @@ def test_a_run_the_command_and_the_checkpoint_end_alike(capsys):
             f"compare {given}"
         )
     assert "Split mismatch" in printed("compare state --split old=1,new=3")
+
+
+def test_a_metrics_own_direction_keeps_the_control_from_the_top():
+    append("in.csv", pl.DataFrame({"arm": ["a", "b"], "x": [300, 100]}))
+    model = {"type": "beta_binomial", "value": "x", "trials": 1000, "by": "arm"}
+    models = {"sales": model, "errors": model | {"compare": {"best": "lowest"}}}
+    settings = {"sources": config()["sources"], "models": models, "compare": {"control": "b"}}
+    (found,) = run(settings).readouts()
+    assert found.sentence == "Stop, and keep b: a is worse on errors, though better on sales."
