@@ -102,3 +102,4 @@ def test_vaccine_waves(shared_data):
     error, covered, _ = simulate.vaccine(shared_data / "vaccine-waves.csv")
     assert error < 0.03
     assert covered > 25  # the best that plain Kalman filters managed
+    assert simulate.vaccine(shared_data / "vaccine-waves.csv", 0.01)[1] > covered

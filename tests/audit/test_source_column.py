@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from stream_bayes import load, run
+from stream_bayes import BetaBinomial, audit_trajectory, load, run
 from stream_bayes.api import check
 from stream_bayes.errors import ConfigError, InputError
 
@@ -133,6 +133,17 @@ def test_house_effects_of_2016_agree_with_a_regression(shared_data):
     assert {"Google Consumer Surveys", "CVOTER International"} < set(
         final.filter("biased")["source"]
     )
+
+
+def test_pollsters_with_few_polls_are_covered_once_the_names_are_shuffled(shared_data):
+    frame, covered = pl.read_csv(shared_data / "surveys" / "polls-2016.csv"), []
+    roles = {"source": "pollster", "anchor": "Ipsos", "trials": "samplesize"}
+    for seed in range(5):
+        shuffled = frame.with_columns(pl.col("pollster").shuffle(seed))
+        rows = audit_trajectory(shuffled, BetaBinomial(), "clinton", **roles)
+        last = rows.unique("pollster", keep="last").drop_nulls("bias")
+        covered.append(((last["bias_lower"] < 0) & (last["bias_upper"] > 0)).mean())
+    assert np.mean(covered) >= 0.92
 
 
 def test_hundreds_of_sources(shared_data):

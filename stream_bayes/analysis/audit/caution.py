@@ -19,6 +19,7 @@ DESIGN = record(
 _PRESUMED, _FEW_CHANGES, _FEW_ROWS = 40.0, 6.0, 20.0
 _FEW_EVENTS, _MOST_SERIAL = 30.0, 20.0  # a hint of dependence counts by half after so many events
 _LONE_ROW = 0.9  # added for a row that sums many answers, and has no other to be compared with
+_FEW_POLLS = 5.0
 _LEAST_FREEDOM = 4.0  # with fewer, a t has hardly a variance
 
 
@@ -66,6 +67,16 @@ def _unseen(maths: Maths, design: Record, other: Record) -> float:
     hinted = max(min(serial, _MOST_SERIAL), other["effect"], heavy) - effect
     hinted /= 1.0 + min(events, rows) ** 2 * _FEW_EVENTS**-2
     return float(1.0 + max(presumed, hinted, _LONE_ROW / max(rows * rows, 1.0)) / effect)
+
+
+@jitable
+def unseen_dispersion(maths: Maths, design: Record, anchor: Record) -> float:
+    """What a source's variance may lack, as a multiple of it. A few rows that each sum many
+    answers, such as polls, cannot show that they scatter as the anchor's do."""
+    if not maths.known_noise or not (maths.exposed or design["n"] > design["rows"]):
+        return 0.0
+    excess = max(anchor["effect"] / design["effect"] - 1.0, 0.0)
+    return float(excess / (1.0 + (design["rows"] / _FEW_POLLS) ** 4))
 
 
 @jitable

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_bayes.analysis.audit.averages import Maths, maths_of, padded
-from stream_bayes.analysis.audit.caution import DESIGN, caution, note_effect, note_error, note_row
+from stream_bayes.analysis.audit.caution import (
+    DESIGN,
+    caution,
+    note_effect,
+    note_error,
+    note_row,
+    unseen_dispersion,
+)
 from stream_bayes.analysis.audit.evidence import (
     FINDING,
     HARMLESS,
@@ -84,7 +91,8 @@ def _compare(maths: Maths, source: Record, anchor: Record, error: float, found: 
         freedom = 1.0 / (share * share / freedom + (1.0 - share) ** 2 / its_freedom)
     misfit = (bias / error) * (bias / error) if error else math.inf if bias else 0.0
     if variance > 0.0:
-        found["bias_scale"], found["bias_freedom"] = math.sqrt(variance), freedom
+        unseen = its_noise / size * unseen_dispersion(maths, source["design"], anchor["design"])
+        found["bias_scale"], found["bias_freedom"] = math.sqrt(variance + unseen), freedom
         found["worth"], misfit = (
             noise / (bias * bias + doubt + error * error),
             bias * bias / variance,
