@@ -26,6 +26,7 @@ from stream_bayes.table.model import Model
 
 # How far the empty cells together may lie off the line, in standard deviations between cells.
 _UNLIKE = 0.5
+_FURTHEST = 2.0  # standard deviations of the cells along the line, to which it is followed
 _LEEWAY = 0.5  # standard errors, by which a prior that was not stated may move the estimate
 _REACH = NormalDist().inv_cdf(1 - TAIL)
 _NORMAL = 1e9  # degrees of freedom
@@ -113,10 +114,14 @@ def _classical(model: Model, total: Terms) -> tuple[Floats, Floats]:
     """The weighted mean of the cells' averages, and its variance."""
     x, y = total.x / total.own, total.y / total.own
     spread = total.xx - x * total.x + 1.0  # a slope is thought to be about one cell's deviation
-    beyond = total.empty_x - total.empty * x
-    of_empty = total.empty * y + beyond * (total.xy - x * total.y) / spread
+    reach = _FURTHEST * np.sqrt(np.maximum(spread - 1.0, 0.0) / total.own) * total.empty
+    distance, slope = total.empty_x - total.empty * x, (total.xy - x * total.y) / spread
+    beyond, between = np.clip(distance, -reach, reach), _prior_of(model)[0]
+    of_empty = total.empty * y + beyond * slope
     doubt = np.minimum(1.0 / total.own + _UNLIKE**2, 1.0) * total.empty**2 + beyond**2 / spread
-    variance = np.where(total.empty > 0, _prior_of(model)[0] * (doubt + total.empty_squared), 0.0)
+    # The line may go on past where it is followed.
+    doubt += np.minimum(((distance - beyond) * slope) ** 2 / between, total.empty**2)
+    variance = np.where(total.empty > 0, between * (doubt + total.empty_squared), 0.0)
     noise = np.where(total.squares > 0, total.squares / np.maximum(total.freedom - 2, 0), np.inf)
     variance += total.sampling + np.where(total.noiseless > 0, total.noiseless * noise, 0.0)
     return np.clip(total.average + of_empty, *model.family.shape.support), variance
