@@ -64,11 +64,11 @@ class Options(Categories):
             rows.values.astype(np.int64),
             np.bincount(owners, minlength=len(self._texts)),
         )
-        places = np.repeat(np.arange(len(texts)), counts[texts])
-        ranks = np.arange(len(places)) - np.searchsorted(places, places)
+        places = np.repeat(np.arange(len(texts)), each := counts[texts])
+        ranks = np.arange(len(places)) - np.repeat(each.cumsum() - each, each)
         chosen = (counts.cumsum() - counts)[texts[places]] + ranks
         sizes = (ranks == 0) * (1.0 if rows.sizes is None else rows.sizes[places])
-        return places, self.names.ids(names[chosen].to_frame("category")), sizes
+        return places, self.names.ids(names.to_frame("category"))[chosen], sizes
 
     def _tracked(self, rows: Observed) -> Observed:
         """A respondent's first option stands for all of them."""
