@@ -11,7 +11,7 @@ import polars as pl
 
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Ids
-from stream_bayes.table.rows import MODEL, Rows
+from stream_bayes.table.rows import MODEL, POPULATION, Rows
 from stream_bayes.views import numbers
 
 _BOUNDS = {kind + end for kind in ("", "robust_", "predictive_") for end in ("lower", "upper")}
@@ -127,6 +127,8 @@ def foremost(rows: Rows, limit: int) -> Ids:
     np.maximum.at(sizes, rows.key_ids, np.nan_to_num(rows.measure("n")))
     calm = ~np.isin(rows.key_ids, rows.key_ids[flagged(rows)])
     order = [rows.key_ids, -sizes[rows.key_ids], calm]
+    if rows.layout.summary == POPULATION:
+        order.append(rows.source_ids < len(rows.layout.sources))
     if rows.model.categorical:
         order.insert(0, -rows.measure("mean"))
     return np.lexsort(order)[:limit]
