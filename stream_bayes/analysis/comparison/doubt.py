@@ -97,7 +97,7 @@ def roughness(trackers: Floats, at: int, variance: float, survey: bool, known: f
 def caution(rows: float, n: float, size: float, more_to_come: bool) -> float:
     """The factor for an arm whose rows are too few to show their roughness."""
     if n <= rows and abs(size - n) <= 1e-9 * n:  # each row is one observation
-        return 1.0 + (_FEW_ROWS / max(rows, 1.0)) ** 3.0
+        return 1.0 + math.pow(_FEW_ROWS / max(rows, 1.0), 3.0)
     if n <= rows < _FEW_COUNTS and more_to_come:  # counts with an exposure may each be one unit's
         return math.inf
     # One total has nothing to be checked against, and is taken at its word.
