@@ -62,6 +62,7 @@ def beside_polars(bench, work, rows, write, scan, ending="csv", model=None):
         "Polars",
         partial(megabytes_used, peer),
         lambda *_: assert_same_rows(pl.read_parquet(ours), pl.read_parquet(theirs)),
+        "1.5x" if rows >= 10e6 else "",
     )
 
 
