@@ -241,3 +241,15 @@ def test_each_source_resumes_on_its_own(tmp_path, monkeypatch):
         run(config)
     last = pl.read_csv("out.csv", infer_schema_length=None).filter(step=450).sort("source")
     assert last.select("n", "change_step").rows() == [(450, None), (150, 301)]
+
+
+def test_the_probability_of_a_change_rises_until_one_is_declared():
+    detector, chances = ChangeDetector(), []
+    for value in np.random.default_rng(0).normal(np.repeat([0.0, 1.0], 300)):
+        chances.append(detector.change_probability)
+        detector.update(value)
+        if detector.drift_detected:
+            break
+    assert len(chances) > 300
+    assert chances[300] < 0.05 < 0.5 < chances[-1]
+    assert detector.change_probability == 0
