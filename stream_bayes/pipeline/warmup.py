@@ -54,9 +54,9 @@ def warm_up(typed: State | None) -> None:
         if typed.get("start_from"):
             _run(config | {"start_from": folder / "saved"})
         formats = [source.get("format") for source in _mappings(typed["sources"].values())]
-        for format, *log in _LOGS:
+        for format, by, header, line in _LOGS:
             if format in formats or None in formats:
-                _read(folder / "log", format, *log)
+                _read(folder / "log", format, by, header, line)
 
 
 def _read(log: Path, format: str, by: Sequence[str], header: str, line: str) -> None:
@@ -72,8 +72,8 @@ def _run(config: State) -> None:
 
 def _stand_in(typed: State, folder: Path) -> State:
     """The same models, analyses and columns, between files in `folder`."""
-    config = {key: typed[key] for key in (*Sections.model_fields, "expire_after") if key in typed}
-    config = _without_data(config)
+    kept = {key: typed[key] for key in (*Sections.model_fields, "expire_after") if key in typed}
+    config: State = _without_data(kept)
     if "model" in typed:
         config["model"] = _model(typed["model"], timed="expire_after" in typed)
     if isinstance(models := typed.get("models"), dict):
@@ -81,12 +81,10 @@ def _stand_in(typed: State, folder: Path) -> State:
             name: _model(model, timed="expire_after" in typed) for name, model in models.items()
         }
     each_model = _mappings([config.get("model"), *config.get("models", {}).values()])
-    _rows(each_model).with_row_index("made_up_people", 1).write_csv(rows := folder / "rows.csv")
+    _rows(each_model, ["a", "b", *_sources_named(config)]).write_csv(rows := folder / "rows.csv")
     for holder in (holder for holder in (config, *each_model) if holder.get("poststratify")):
         holder["poststratify"] = {"population": rows, "count": "made_up_people"}
-    # An analysis may name a source that only the rows of `source_column` would bring.
-    names = dict.fromkeys([*typed["sources"], *_sources_named(config)])
-    config["sources"] = {name: {"type": "file", "path": rows} for name in names}
+    config["sources"] = {name: _source(source, rows) for name, source in typed["sources"].items()}
     sinks = _mappings(typed.get("sinks") or [{}])
     config["sinks"] = [_sink(sink, folder / str(place)) for place, sink in enumerate(sinks)]
     return config | {"rejects": folder / "rejects.jsonl"}
@@ -97,6 +95,7 @@ def _mappings(values: Iterable[Any]) -> list[State]:
 
 
 def _sources_named(section: Any) -> Iterator[str]:
+    """An analysis may name a source that only the rows of a `source_column` bring."""
     if isinstance(section, dict):
         names = (section.get("anchor"), section.get("source"))
         yield from (
@@ -124,6 +123,11 @@ def _model(typed: Any, *, timed: bool) -> Any:
     return model
 
 
+def _source(typed: Any, rows: Path) -> State:
+    splits = isinstance(typed, dict) and typed.get("source_column")
+    return {"type": "file", "path": rows} | ({"source_column": "made_up_source"} if splits else {})
+
+
 def _sink(typed: State, path: Path) -> State:
     if typed.get("type") in _VIEWS:
         return {"type": "report", "path": path.with_suffix(".html"), "model": typed.get("model")}
@@ -131,7 +135,7 @@ def _sink(typed: State, path: Path) -> State:
     return {"type": "file", "path": path.with_suffix(".csv")} | kept
 
 
-def _rows(models: list[State]) -> pl.DataFrame:
+def _rows(models: list[State], sources: list[str]) -> pl.DataFrame:
     """Zeros and ones suit every family. Their rate differs by key, and rises halfway."""
     generator, row = np.random.default_rng(0), np.arange(_ROWS)
     key = row % _KEYS
@@ -143,4 +147,8 @@ def _rows(models: list[State]) -> pl.DataFrame:
     }
     made_up = {f"made_up_{role}": columns.get(role, 2 + row % 3) for role in _ROLES}
     keys = {str(name): key for model in models for name in np.ravel(model.get("by") or [])}
-    return pl.DataFrame(made_up | keys)
+    more = {
+        "made_up_source": np.resize(np.repeat(sources, _KEYS), _ROWS),
+        "made_up_people": row + 1,
+    }
+    return pl.DataFrame(made_up | keys | more)

@@ -122,7 +122,8 @@ def _reached_from(function: Any, found: list[FunctionType]) -> list[FunctionType
 def _traits(function: FunctionType, reached: list[FunctionType]) -> list[Any]:
     """What its compiled code depends on. One that is typed into a notebook has no file."""
     code = function.__code__
-    traits = [code.co_code, code.co_names, function.__defaults__, _checksum(code.co_filename)]
+    traits: list[Any] = [code.co_code, code.co_names, function.__defaults__]
+    traits.append(_checksum(code.co_filename))
     for value in (*code.co_consts, *_names_used(function).values()):
         if isinstance(value, np.ndarray):
             traits.append((value.dtype, value.shape, zlib.crc32(value.tobytes())))
