@@ -31,7 +31,7 @@ def main():
         table[:-12].write_csv("requests.csv")
         Path("shop.yaml").write_text(yaml.safe_dump(CONFIG))
         with chromium(Path(folder)) as browser, serving("shop.yaml") as address:
-            browser.use_screen((1440, 760))
+            browser.use_screen((1440, 710))
             browser.open(address)
             eventually(lambda: browser.texts("#attention .alert"))
             with Path("requests.csv").open("a") as file:

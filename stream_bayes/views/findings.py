@@ -18,7 +18,7 @@ _MOST_ALERTS = 50
 _TONES = {"mismatch": "grave", "ship": "good"}  # of an experiment's decisions
 # For each kind of event: its topic, and the words for one, for several and for its start.
 _EVENT_WORDS = {
-    "alert": ("Earlier alert", "“{rule}”", "alerts", "fired"),
+    "alert": ("Alert", "“{rule}”", "alerts", "fired"),
     "anomaly": ("Anomaly", "an anomaly", "anomalies", "was seen"),
     "change": ("Change", "a change", "changes", "began"),
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from stream_bayes.views.board import Board
 
 _SHORTEST_SECONDS = 0.3  # between two boards
-_WORK_PER_BOARD = 18  # so that making and serving boards takes an eighteenth of the time at most
+_WORK_PER_BOARD = 15  # so that making and serving boards takes a fifteenth of the time at most
 _PATIENCE_SECONDS = 1.0
 _RECENT_SECONDS = 5.0
 

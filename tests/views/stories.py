@@ -111,6 +111,7 @@ def test_an_open_alert_comes_first_and_stays_in_sight(browser, reports):
 def test_an_episode_is_drawn_from_start_to_end_beside_its_line(browser, reports):
     browser.open(reports("over"))
     assert browser.text("#status .alerts") == "No open alerts"
+    assert "Had an alert" in browser.texts(f"{ROW} .tag")
     (episode,) = (text for text in browser.texts("#events tbody tr") if "Alert" in text)
     assert "10:04:00 UTCEnded at 2026-03-02 12:1" in episode
     end = episode.partition("Ended at 2026-03-02 ")[2][:5]

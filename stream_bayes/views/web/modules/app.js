@@ -37,14 +37,15 @@ function useNews(source, question) {
       held.pressed = button === 0;
     });
     const release = () => {
-      held.pressed = false;
-      show({});
+      clearTimeout(timer);
+      timer = setTimeout(() => {
+        held.pressed = false;
+        show({});
+      }, CLICK_MS);
     };
-    for (const type of ["pointerup", "pointercancel", "blur"]) {
-      addEventListener(type, () => {
-        timer = setTimeout(release, CLICK_MS);
-      });
-    }
+    for (const type of ["pointerup", "pointercancel", "blur"]) addEventListener(type, release);
+    // A drag of a scroll bar may end with no event of its own.
+    addEventListener("pointermove", ({ buttons }) => held.pressed && !buttons && release());
   }, []);
   const asked = JSON.stringify({ ...question, ...NO_ZOOM });
   useLayoutEffect(() => {

@@ -11,7 +11,7 @@ const FLAGS = {
   biased: ["Biased", "grave"],
   winner: ["Winner", "good"],
   control: ["Control", ""],
-  alerted: ["Past alert", ""],
+  alerted: ["Had an alert", ""],
   anomaly: ["Had an anomaly", ""],
   changed: ["Changed", ""],
 };

@@ -78,11 +78,18 @@ export function storedSource({ overview, feed, holds }) {
     return named < 0 ? overview.first : named;
   }
 
+  // Kept for the next page or tick, since sorting 100,000 names takes a moment.
+  let latest = {};
   async function listed(question) {
     const place = modelOf(question);
-    const model = overview.models[place];
-    const [exact, others] = matching(model, await rowsOf(place), question.search);
-    return [exact, [exact, others].flatMap((rows) => ordered(model, rows, question.sort))];
+    const asked = JSON.stringify([place, question.search, question.sort]);
+    const [model, all] = [overview.models[place], await rowsOf(place)];
+    if (latest.asked !== asked) {
+      const [exact, others] = matching(model, all, question.search);
+      const rows = [exact, others].flatMap((part) => ordered(model, part, question.sort));
+      latest = { asked, exact, rows };
+    }
+    return latest;
   }
 
   /** A row with its history and densities, if the report had room for them. */
@@ -96,7 +103,7 @@ export function storedSource({ overview, feed, holds }) {
 
   async function viewOf(question) {
     const place = modelOf(question);
-    const [exact, rows] = await listed(question);
+    const { exact, rows } = await listed(question);
     const table = pageOf(rows, question.page);
     let picked = leading(table.rows, exact);
     if (question.pick.length) {
@@ -124,6 +131,6 @@ export function storedSource({ overview, feed, holds }) {
       const view = await viewOf(question);
       if (!signal.aborted) show({ view, feed });
     },
-    allRows: async (question) => (await listed(question))[1],
+    allRows: async (question) => (await listed(question)).rows,
   };
 }
