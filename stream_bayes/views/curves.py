@@ -130,7 +130,7 @@ def stages(trace: Points, most: int = _MOST_DENSITIES) -> Points:
     earlier = np.searchsorted(trace["step"], wanted[1:]).clip(max=len(trace) - 1)
     trace = trace[np.union1d(earlier, [len(trace) - 1])]
     widths = trace["upper"] - trace["lower"]
-    return trace.compress(widths <= max(_VAGUEST * np.quantile(widths, 0.25), widths[-1]))
+    return np.compress(widths <= max(_VAGUEST * np.quantile(widths, 0.25), widths[-1]), trace)
 
 
 def shapes(scene: Scene, posteriors: Points, points: int) -> tuple[Floats, Floats]:

@@ -45,7 +45,7 @@ def downloaded(browser):
     browser.click("#download")
 
     def finished():
-        files = [path for path in browser.downloads.iterdir() if path.is_file()]
+        files = [path for path in browser.downloads.glob("[!.]*") if path.is_file()]
         return (
             len(files) == 1 and files[0].suffix == ".csv" and files[0].stat().st_size and files[0]
         )

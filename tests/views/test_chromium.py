@@ -12,18 +12,19 @@ BROWSER = "chromium"
 
 
 def test_a_finger_charts_a_row_and_zooms(browser, reports):
+    """The click of a tap comes some time after the finger is lifted."""
     browser.use_screen(PHONE, touch=True)
     browser.open(reports("open"))
     browser.click(f"{ROW} .name", "web")
-    assert browser.texts(CHARTED) == ["web"]
+    eventually(lambda: browser.texts(CHARTED) == ["web"])
     assert browser.run("return document.querySelector('#history').getBoundingClientRect().top") > 0
     first = ranges_of(browser)
     browser.drag("#history .chart", 0.5, 0.9)
-    assert np.ptp(ranges_of(browser)[0]) < np.ptp(first[0]) / 1.5
+    eventually(lambda: np.ptp(ranges_of(browser)[0]) < np.ptp(first[0]) / 1.5)
     browser.click("#reset")
-    assert ranges_of(browser) == first
+    eventually(lambda: ranges_of(browser) == first)
     browser.click("[aria-label='Compare auth']")
-    assert browser.texts("#side .label") == ["web", "auth"]
+    eventually(lambda: browser.texts("#side .label") == ["web", "auth"])
 
 
 def test_the_page_and_its_charts_follow_the_system_s_theme(browser, reports):
