@@ -36,6 +36,8 @@ _NOT = re.compile(r"\s*(?:(?:not|NOT)\s+(?![\s<>=!])|(?i:not)\s*(?=[(`]))")
 _OPEN, _CLOSE = re.compile(r"\s*\("), re.compile(r"\s*\)")
 _JOINS = {word: re.compile(rf"\s*{word}\b", re.IGNORECASE) for word in ("or", "and")}
 _NAME_WITH_UNIT = re.compile(r"[^<>=!`()]+ in \((?![1-5]xx)[^\W\d][\w/]*\)\s*")  # Weight in (kg)
+# A status or a method that is spelt right, and that a healthy site may not see for hours.
+_HTTP = re.compile(r"[>=]=? '?([1-5][\dx]{2}|GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS)'?")
 _DEEPEST = 30
 _HOW = (
     "Compare columns with values, as in: status >= 500 and method not in (HEAD, 'NO OP'). "
@@ -114,11 +116,12 @@ class Condition:
             bad &= np.isnan(outcome.holds)
         return outcome
 
-    def warn_of_unmatched(self) -> None:
+    def warn_of_unmatched(self, *, live: bool = False) -> None:
         """A constant that no row has had may be a rare event, or a typing mistake."""
         for each in self.comparisons:
-            if each.unmatched and (occurred := each.occurred()):
-                asked = " or ".join(f"{each.column} {test}" for test in each.unmatched[:5])
+            doubtful = [test for test in each.unmatched if not (live and _HTTP.fullmatch(test))]
+            if doubtful and (occurred := each.occurred()):
+                asked = " or ".join(f"{each.column} {test}" for test in doubtful[:5])
                 logger.warning(
                     "No row matched %s. Values that did occur: %s.", printable(asked), occurred
                 )

@@ -104,3 +104,13 @@ def test_a_constant_that_matches_nothing_is_pointed_out(caplog):
         "No row matched level == 'eror'. Values that did occur: 'error'.",
         "No row matched status == 5003. Values that did occur: 200, 503.",
     ]
+
+
+def test_a_healthy_site_is_not_warned_of_what_it_has_not_seen_yet(caplog):
+    condition = parse_condition("status >= 500 and method not in (HEAD, HAED) or status == 5003")
+    condition.test(pl.DataFrame({"status": [200], "method": ["GET"]}).get_column)
+    condition.warn_of_unmatched(live=True)
+    assert [message.partition(". ")[0] for message in caplog.messages] == [
+        "No row matched method == 'HAED'",
+        "No row matched status == 5003",
+    ]
