@@ -116,6 +116,13 @@ class Checkpoint:
         self._saved_at, self._has_saved = time.monotonic(), True
         self._cost = self._saved_at - since
 
+    def add_ending(self, models: State, sinks: dict[str, State]) -> None:
+        """`show` and `load` read these models' states. A next run goes on from the earlier ones."""
+        if (models or any(sinks.values())) and not self.is_gone:
+            state = archive.load(self._file, "checkpoint")
+            sinks = {name: own | sinks[name] for name, own in state["sinks"].items()}
+            self._write(state | {"ended": models, "sinks": sinks})
+
     def _write(self, state: State) -> None:
         with writing(self._folder):
             if not self._is_locked:

@@ -48,6 +48,13 @@ class Processor:
         if self._counter:
             self._take_counts(self._counter.tick(time.monotonic(), caught_up=caught_up))
 
+    @property
+    def can_reopen(self) -> bool:
+        """Whether a next run could undo `finish`, and so count more rows in the last periods."""
+        model, checkpointed = self._model, self._plan.info.checkpointed
+        sent = any(sink.sends_away(model.layout) for sink in model.sinks)
+        return bool(self._counter) and checkpointed and not sent
+
     def finish(self) -> None:
         """No more rows will come."""
         if self._counter:

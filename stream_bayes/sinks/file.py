@@ -1,5 +1,6 @@
 """Posterior rows as CSV, JSON Lines or Parquet."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,15 +53,18 @@ class FileSink(RowSink):
 
     def start(self, state: State | None) -> None:
         self._selection.start(state or self._appended_to())
+        in_place = self._run.live or self._run.checkpointed
+        self._open(in_place=in_place, state=state and state["output"])  # cut back to the checkpoint
+        for frame in self._left_over(state or {}):
+            self._output.write(frame)
         if state and self._has_other_columns(state):
-            self._open(in_place=True, state=state["output"])  # which cuts it back to the checkpoint
             self._output.commit()
             self._output.close()
             log.info("%s takes other columns from here on.", self._settings.path)
+            with contextlib.suppress(OSError):
+                self._settings.path.rmdir()  # if it is a Parquet folder with no part left
             set_aside(self._settings.path)
-            state = None
-        in_place = self._run.live or self._run.checkpointed
-        self._open(in_place=in_place, state=state["output"] if state else None)
+            self._open(in_place=True)
 
     def _has_other_columns(self, state: State) -> bool:
         if self._kind == "jsonl" or self._settings.to_standard_output:
@@ -99,7 +103,7 @@ class FileSink(RowSink):
 
     def write(self, rows: Rows) -> None:
         if len(rows := self._selection.select(rows)):
-            self._output.write(self._frame(rows))
+            self._output.write(self._noted(rows, self._frame(rows)))
 
     def tick(self) -> None:
         self._output.tick()
@@ -108,7 +112,7 @@ class FileSink(RowSink):
         self._framers[layout.name] = type(self._framers[layout.name])()
 
     def commit(self) -> State:
-        return self._selection.state() | {"output": self._output.commit()}
+        return super().commit() | {"output": self._output.commit()}
 
     def committed(self) -> None:
         self._output.committed()

@@ -122,6 +122,10 @@ class OpenPeriods:
         marks = (self._latest, self._lateness, self.room, self._earliest)
         return {"leading": self._leading, "held": self._held(), "marks": marks}
 
+    def would_lose(self, state: State, columns: Sequence[str]) -> bool:
+        """Whether those stored rows have a column that is no longer written."""
+        return not {*self._leading, *columns, _TIME, _PERIOD, _DUE} >= set(state["held"].columns)
+
     def restore(self, state: State | None) -> None:
         if state and state["leading"] == self._leading:
             self._latest, self._lateness, self.room, self._earliest = state["marks"]
@@ -149,13 +153,22 @@ class Periodic(Sink):
         return None if own is None else tuple(dict.fromkeys((*own, *self._sink.also_reads)))
 
     def start(self, state: State | None) -> None:
-        self._sink.start(state)
-        stored = (state or {}).get("periods", {})
+        stored, written = ((state or {}).get(part, {}) for part in ("periods", "provisional"))
+        heirs = {m.stored_as: self._open[m.layout.name] for m in self._run.models}
+        if written and any(
+            heirs[name].would_lose(own, self.measures(heirs[name].layout) or ())
+            for name, own in stored.items()
+            if name in heirs
+        ):
+            self._sink.start(state)  # which writes them all as they were
+            return
+        self._sink.start(state and {k: v for k, v in state.items() if k != "periods"})
         for model in self._run.models:
             name = model.layout.name
-            self._open[name].restore(
-                stored.get(name if model.stored_as is None else model.stored_as)
-            )
+            if model.stored_as is not None or name not in written:
+                self._open[name].restore(
+                    stored.get(name if model.stored_as is None else model.stored_as)
+                )
 
     def write(self, rows: Rows) -> None:
         periods = self._open[rows.layout.name]
@@ -195,6 +208,12 @@ class Periodic(Sink):
     def finish(self, finals: Sequence[Rows]) -> None:
         self._end(lambda _: self._sink.takes_back)
         self._sink.finish(finals)
+
+    def sends_away(self, layout: Layout) -> bool:
+        return self._sink.sends_away(layout)
+
+    def ending(self) -> State:
+        return self._sink.ending()
 
     def publish(self) -> None:
         self._sink.publish()

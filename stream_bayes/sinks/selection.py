@@ -198,9 +198,38 @@ class RowSink(Sink):
     def __init__(self, settings: RowSinkSettings, run: RunInfo) -> None:
         self._run, self._selection = run, Selection(settings, run)
         self._only_final = settings.rows == "final"
+        passed = [m for m in run.models if settings.rows == "all" or "alert" in m.columns]
+        self._sent_models = [m.layout.name for m in passed if settings.type != "console"]
+        self._is_ending = False
+        self._provisional: dict[str, list[pl.DataFrame]] = {}  # by model
 
     def measures(self, layout: Layout) -> tuple[str, ...] | None:
         return None if self._only_final else self._selection.columns(layout)
+
+    def sends_away(self, layout: Layout) -> bool:
+        return layout.name in self._sent_models and not (self.takes_back or self._only_final)
+
+    def commit(self) -> State:
+        self._provisional = {}
+        return self._selection.state()
+
+    def flush(self) -> None:
+        self._is_ending = True
+
+    def ending(self) -> State:
+        return {"provisional": self._provisional} if self._provisional else {}
+
+    def _noted(self, rows: Rows, frame: pl.DataFrame) -> pl.DataFrame:
+        """Rows after the last checkpoint are kept, in case the next run cannot work them out."""
+        if self._is_ending and self._run.checkpointed:
+            self._provisional.setdefault(rows.layout.name, []).append(frame)
+        return frame
+
+    def _left_over(self, state: State) -> list[pl.DataFrame]:
+        """Of those, the ones whose model, or whose `every`, does not go on in this run."""
+        going_on = [] if "periods" in state else [model.stored_as for model in self._run.models]
+        stored = state.get("provisional", {})
+        return [frame for name in stored if name not in going_on for frame in stored[name]]
 
     def notify(self, event: Event) -> None:
         if (row := self._selection.row_of(event)) is not None:

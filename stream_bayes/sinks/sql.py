@@ -108,7 +108,7 @@ class SqlSink(RowSink):
         self._transact(self._table.check, wait=not self._run.endless)  # finds a wrong login now
 
     def commit(self) -> State:
-        return self._selection.state() | {"writer": self._table.writer}
+        return super().commit() | {"writer": self._table.writer}
 
     def close(self) -> None:
         self._database.close()
@@ -156,11 +156,12 @@ class StreamedSqlRows(SqlSink):
         super().start(state)
         if state:
             self._sent, self._due = state["sent"], state["due"]
+            self._uncovered = self._left_over(state)
 
     def write(self, rows: Rows) -> None:
         if not len(rows := self._selection.select(rows)):
             return
-        self._uncovered.append(self._selection.table(rows))
+        self._uncovered.append(self._noted(rows, self._selection.table(rows)))
         if not self._run.checkpointed:
             self._cover()
             self._send_due()
@@ -242,6 +243,13 @@ class FinalSqlRows(SqlSink):
         super().__init__(settings, run)
         self._refreshes = Refreshes(run)
 
+    def start(self, state: State | None) -> None:
+        super().start(state)
+        self._table.adopt(state["owns"] if state else {})
+
+    def commit(self) -> State:
+        return super().commit() | {"owns": self._table.owns}
+
     def write(self, rows: Rows) -> None:
         """Only final rows are wanted."""
 
@@ -252,9 +260,11 @@ class FinalSqlRows(SqlSink):
         self._replace(finals, wait=True)
 
     def _replace(self, finals: Sequence[Rows], *, wait: bool) -> bool:
-        return self._transact(
+        if done := self._transact(
             lambda: self._table.replace(map(self._selection.table, in_parts(finals))), wait=wait
-        )
+        ):
+            self._table.adopt({})  # another run may take over a name that this one has given up
+        return done
 
 
 def _size(frames: Sequence[pl.DataFrame]) -> float:

@@ -7,7 +7,7 @@ can be sent again after a crash or a lost reply, and only those beyond the count
 import io
 import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import polars as pl
@@ -35,6 +35,13 @@ class SqlTable:
     ) -> None:
         self._database, self._name, self._layouts, self._earlier = database, name, layouts, earlier
         self.writer = ""
+        self.adopt({})
+
+    def adopt(self, earlier: Mapping[str, list[str]]) -> None:
+        """Rows under the names that this writer had before are its own too."""
+        sources = [name for layout in self._layouts for name in layout.source_names]
+        names = {"sources": sources, "models": [layout.name for layout in self._layouts]}
+        self.owns = {kind: sorted({*names[kind], *earlier.get(kind, ())}) for kind in names}
 
     def check(self) -> None:
         self._database.provide(LEDGER, _LEDGER_COLUMNS, key="writer")
@@ -117,17 +124,16 @@ class SqlTable:
     def _ours(self) -> tuple[str, list[str]] | None:
         """`FROM` and `WHERE` for the rows of our sources and models, if there can be any."""
         present, mark = self._database.columns(self._name), self._database.mark
-        models = [layout.name for layout in self._layouts if layout.name]
-        if "source" not in present or (models and MODEL not in present):
+        sources, models = self.owns["sources"], self.owns["models"]
+        if "source" not in present or ("" not in models and MODEL not in present):
             return None
-        sources = sorted({name for layout in self._layouts for name in layout.source_names})
         clause = f"FROM {quoted(self._name)} WHERE source IN ({self._database.marks(len(sources))})"
         if any("source" in layout.by for layout in self._layouts):  # a column names the sources
             clause, sources = f"FROM {quoted(self._name)} WHERE source IS NOT NULL", []
         if MODEL in present and MODEL not in self._layouts[0].by:
             marks = ", ".join(f"{mark}{len(sources) + n + 1}" for n in range(len(models)))
-            clause += f" AND {MODEL} " + (f"IN ({marks})" if models else "IS NULL")
-        return clause, [*sources, *models]
+            return f"{clause} AND coalesce({MODEL}, '') IN ({marks})", [*sources, *models]
+        return clause, sources
 
     def _delete_ours(self) -> None:
         if ours := self._ours():
