@@ -61,8 +61,10 @@ class Runner:
             self._require_rows(earlier, had_rows=had_rows)
             exhausted = all(intake.feed.exhausted for intake in self._intakes.values())
             finished = self._config.live or exhausted
-            if exhausted or (finished and not self._checkpoint):
-                for processor in self._processors.values():
+            ends = exhausted or (finished and not self._checkpoint)
+            reopened = [name for name, p in self._processors.items() if ends and p.can_reopen]
+            for name, processor in self._processors.items():
+                if ends and name not in reopened:
                     processor.finish()
             if finished:
                 self._flush()
@@ -70,7 +72,7 @@ class Runner:
             if self._plan.info.checkpoint_soon.is_set():  # as by an output that has begun again
                 self._commit()
             if finished:
-                self._finish()
+                self._finish(reopened)
         return finished
 
     def _require_rows(self, earlier: dict[str, dict[str, Counts]], *, had_rows: bool) -> None:
@@ -285,8 +287,14 @@ class Runner:
         for sink in plan.sinks:
             sink.committed()
 
-    def _finish(self) -> None:
+    def _finish(self, reopened: list[str]) -> None:
+        """These models end after the last checkpoint, so that a next run can undo that."""
         plan = self._plan
+        for name in reopened:
+            self._processors[name].finish()
+            for stage in plan.models[name].stages.values():
+                stage.committed()
+        self._writer.drain()
         if self._progress:
             self._progress(plan.status, 1.0)
         for stage in () if self._config.live or self._checkpoint else plan.stages:
@@ -295,6 +303,9 @@ class Runner:
         for sink in plan.sinks:
             with contextlib.suppress(BrokenPipeError):
                 sink.finish([final for model, final in finals if sink in model.sinks])
+        if self._checkpoint:
+            endings = {name: sink.ending() for name, sink in self._sinks.items()}
+            self._checkpoint.add_ending({n: plan.models[n].state() for n in reopened}, endings)
         if self._config.save:
             positions = {
                 name: self._intakes[name].resume(counted=False)

@@ -115,6 +115,14 @@ class Sink(ABC):
     def finish(self, finals: Sequence[Rows]) -> None:  # noqa: B027
         """Takes each model's final rows. Do all that can fail, leaving earlier output as it is."""
 
+    def sends_away(self, layout: Layout) -> bool:
+        """Whether this model's rows go where the next run cannot take them out again."""
+        return False
+
+    def ending(self) -> State:
+        """After `finish`: what to add to the state of the last `commit`."""
+        return {}
+
     def publish(self) -> None:  # noqa: B027
         """Every sink has finished: put the output in place."""
 

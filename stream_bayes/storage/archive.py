@@ -94,7 +94,10 @@ def kind_of(path: Path) -> str | None:
 
 def load_saved(path: Path) -> State:
     """A saved state, or the one in a checkpoint's folder, which a run only ever replaces whole."""
-    return load(path / CHECKPOINT_FILE if path.is_dir() else path, "posteriors", "checkpoint")
+    state = load(path / CHECKPOINT_FILE if path.is_dir() else path, "posteriors", "checkpoint")
+    for name, ended in state.get("ended", {}).items():  # with the last periods of `count_per`
+        models_in(state)[name].update(ended)
+    return state
 
 
 def models_in(state: State) -> dict[str, State]:
