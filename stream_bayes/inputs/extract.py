@@ -191,7 +191,7 @@ class Extractor:
             return
         self._warned = True
         for condition in filter(None, (self._where, self._condition)):
-            condition.warn_of_unmatched()
+            condition.warn_of_unmatched(live=self._roles.live)
 
     def extract(self, batch: Batch, rest: Rest = "none") -> Extracted:
         """Unless `rest` is "none", some rows may wait for a later call."""
