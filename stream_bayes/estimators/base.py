@@ -21,8 +21,9 @@ from stream_bayes.storage.format1 import pickles
 from stream_bayes.support.types import Floats, State
 from stream_bayes.table.dependence.tracker import widening
 from stream_bayes.table.entry import BUFFERED_ROWS
+from stream_bayes.table.keyed import new_store
 from stream_bayes.table.model import Model
-from stream_bayes.table.posteriors import PosteriorTable, new_store
+from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout
 from stream_bayes.table.store import Store
 

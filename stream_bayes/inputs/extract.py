@@ -1,10 +1,8 @@
 """From a source's columns to checked observations: `where`, missing values and bad rows."""
 
-import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
@@ -14,7 +12,6 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.comparisons import NumberComparison
 from stream_bayes.inputs.conditions import Condition, Where, parse_condition, parse_where
-from stream_bayes.inputs.derive import failures_in
 from stream_bayes.inputs.observations import (
     COVARIATE,
     SIZE,
@@ -25,9 +22,10 @@ from stream_bayes.inputs.observations import (
     Roles,
     key_column,
 )
+from stream_bayes.inputs.sieve import Sieve
 from stream_bayes.inputs.timeline import SharedTimes, TimedRows, Timeline
-from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys, to_keys
-from stream_bayes.rules.numbers import MISSING_WORDS, NO_UNIT, NumberReader, without_words
+from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.rules.numbers import MISSING_WORDS, NumberReader
 from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
 from stream_bayes.rules.strays import Rest
@@ -35,11 +33,10 @@ from stream_bayes.rules.times import TimeKind
 from stream_bayes.rules.units import NO_UNIT_ID, unit_ids
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.support.types import Flags, Floats, State
 
 logger = logging.getLogger(__name__)
 
-LARGEST = 1e150  # its square is still finite
 _FEWEST_LIVE_SHARES = 10  # rows, since a live feed has no end at which to judge fewer
 _ROWS_TO_MATCH = 100
 _READ_AS = {PERCENT: "percentages, read as shares of 1", DURATION: "durations, read as seconds"}
@@ -59,92 +56,6 @@ class Extracted:
     @property
     def counts(self) -> Counts:
         return Counts(self.read, len(self.frame), self.missing, len(self.refusals), self.filtered)
-
-
-class _Sieve:
-    """The rows of one batch that are still usable, and why others were refused."""
-
-    def __init__(self, batch: Batch, missing: tuple[str, ...]) -> None:
-        self.batch, self._missing = batch, missing
-        self.usable = np.ones(len(batch.frame), bool)
-        self.refusals = list(batch.malformed)
-
-    def cells(self, column: str) -> pl.Series:
-        cells = self.batch.frame[column]
-        if cells.dtype == pl.Duration:
-            cells = cells.dt.total_seconds(fractional=True)
-        return without_words(cells, self._missing) if self._missing else cells
-
-    def drop(self, rows: Flags) -> int:
-        count = int(np.count_nonzero(rows & self.usable)) if rows.any() else 0
-        if count:
-            self.usable &= ~rows
-        return count
-
-    def refuse(self, rows: Flags, column: str, reason: Callable[[int, str], str]) -> None:
-        """Refuse these rows, each for the `reason` that its index and its cell give."""
-        if not rows.any() or not len(indices := np.flatnonzero(rows & self.usable)):
-            return
-        self.usable[indices] = False
-        self.refusals += [
-            replace(row, reason=reason(index, row.value or ""))
-            for index, row in zip(indices.tolist(), self.describe(indices, column), strict=True)
-        ]
-
-    def _refuse_cells(self, rows: Flags, column: str, reason: Callable[[str], str]) -> None:
-        self.refuse(rows, column, lambda _, cell: reason(cell))
-
-    def describe(self, indices: Ids, column: str) -> list[Refusal]:
-        """Refusals that lack only their reason."""
-        batch = self.batch
-        lines = indices + batch.lines if isinstance(batch.lines, int) else batch.lines[indices]
-        cells = as_text(batch.frame[column].gather(indices)).fill_null("").to_list()
-        if batch.whole_rows:
-            texts = batch.whole_rows(indices)
-        else:
-            dump = json.JSONEncoder(ensure_ascii=False, default=str).encode
-            texts = [dump(row) for row in batch.frame[indices].iter_rows(named=True)]
-        return [
-            Refusal(batch.origin, line, "", column, cell, text)
-            for line, cell, text in zip(lines.tolist(), cells, texts, strict=True)
-        ]
-
-    def refuse_underived(self, columns: Iterable[str], rows: Flags | bool = True) -> None:
-        """Refuse those of these rows on which the expression of one of these columns failed."""
-        for column, why in failures_in(self.batch).items():
-            if column in columns:
-                failed = why.is_not_null().to_numpy() & rows
-                self.refuse(failed, column, partial(_not_derived, why))
-
-    def test(self, condition: Condition, reader: Callable[[str], NumberReader]) -> Floats:
-        cells = {column: self.cells(column) for column in condition.columns}
-        for column in self.batch.in_seconds.intersection(cells):
-            reader(column).unit = NO_UNIT  # so that a constant such as 250ms does not ask for one
-        outcome = condition.test(cells.__getitem__, self.usable, reader)
-        for column, bad, objection in outcome.faults:
-            self._refuse_cells(bad, column, objection)
-        return outcome.holds
-
-    def sources(self, column: str | None, default: str) -> pl.Series:
-        """Each row's source, from this column where it names one."""
-        if column is None:
-            return pl.repeat(default, len(self.usable), eager=True)
-        names = to_keys(self.batch.frame[column])
-        taken = names.is_in(["fused", "population"]).to_numpy()
-        self.refuse(taken, column, lambda *_: "is the source of an analysis's own rows")
-        return names.set(names == "", default)
-
-    def numbers(self, column: str, reader: NumberReader) -> Floats:
-        values, bad = reader.read(self.cells(column), self.usable)
-        self._refuse_cells(bad, column, reader.objection)
-        if np.fmax.reduce(values) > LARGEST or np.fmin.reduce(values) < -LARGEST:
-            self.refuse(np.isinf(values), column, lambda *_: "is not finite")
-            self.refuse(np.abs(values) > LARGEST, column, lambda *_: f"is beyond ±{LARGEST:g}")
-        return values
-
-
-def _not_derived(why: pl.Series, row: int, _: str) -> str:
-    return f"cannot be derived: {why[row]}"
 
 
 def _are_missing(labels: pl.Series) -> list[float | None]:
@@ -195,7 +106,7 @@ class Extractor:
 
     def extract(self, batch: Batch, rest: Rest = "none") -> Extracted:
         """Unless `rest` is "none", some rows may wait for a later call."""
-        sieve, roles = _Sieve(batch, self._roles.missing), self._roles
+        sieve, roles = Sieve(batch, self._roles.missing), self._roles
         read = len(batch.frame) + len(batch.malformed) + self._timeline.waiting
         frame, filtered, missing = self._observe(sieve) if len(batch.frame) else self._no_rows()
         self._tell_units()
@@ -225,7 +136,7 @@ class Extractor:
                 self._told_units.add(name)
                 logger.info("Column '%s' holds %s.", printable(name), _READ_AS[reader.unit])
 
-    def _observe(self, sieve: _Sieve) -> tuple[pl.DataFrame, int, int]:
+    def _observe(self, sieve: Sieve) -> tuple[pl.DataFrame, int, int]:
         """The usable rows, all but their `TIME`, and how many were filtered out and missing."""
         batch, roles = sieve.batch, self._roles
         self._check_types(batch)
@@ -252,8 +163,8 @@ class Extractor:
         if roles.unit:
             columns[UNIT] = pl.Series(unit_ids(sieve.cells(roles.unit)))
             missing += sieve.drop(columns[UNIT].to_numpy() == NO_UNIT_ID)
-        if name := roles.covariate:
-            columns[COVARIATE] = pl.Series(sieve.numbers(name, self._reader(name)))
+        if covariate := roles.covariate:
+            columns[COVARIATE] = pl.Series(sieve.numbers(covariate, self._reader(covariate)))
         if roles.time:
             columns[TIME_TEXT] = as_text(sieve.cells(roles.time))
         for place, name in enumerate(roles.by):
@@ -287,6 +198,7 @@ class Extractor:
 
     def _no_rows(self) -> tuple[pl.DataFrame, int, int]:
         roles = self._roles
+        schema: dict[str, type[pl.DataType]]
         schema = {VALUE: pl.String if roles.categorical else pl.Float64}
         schema |= {SIZE: pl.Float64} if roles.size is not None else {}
         schema |= {WEIGHT: pl.Float64} if roles.weight else {}
@@ -306,7 +218,7 @@ class Extractor:
                     "records, not single values. Name a field in a record as parent.child."
                 )
 
-    def _values(self, sieve: _Sieve) -> tuple[pl.Series, Flags]:
+    def _values(self, sieve: Sieve) -> tuple[pl.Series, Flags]:
         """The values, and which are missing."""
         if not self._value:  # the rows themselves are counted
             values = np.ones(len(sieve.usable))
@@ -321,7 +233,7 @@ class Extractor:
             values = sieve.numbers(self._value, self._reader(self._value))
         return pl.Series(values), np.isnan(values)
 
-    def _refuse_impossible(self, sieve: _Sieve, values: Floats, sizes: Floats | None) -> None:
+    def _refuse_impossible(self, sieve: Sieve, values: Floats, sizes: Floats | None) -> None:
         given = 1.0 if sizes is None else sizes
         with np.errstate(invalid="ignore"):
             possible = np.asarray(self._roles.accepts(values, given), bool)
@@ -345,7 +257,7 @@ class Extractor:
             raise InputError(shares.objection(roles.size))
 
     def _with_times(
-        self, frame: pl.DataFrame, sieve: _Sieve, name: str, rest: Rest
+        self, frame: pl.DataFrame, sieve: Sieve, name: str, rest: Rest
     ) -> tuple[pl.DataFrame, int]:
         """The rows that are ready, and how many rows have no time."""
         cells = sieve.cells(name) if len(frame) else pl.Series(name, [], pl.String)

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from stream_bayes.errors import ChangedFileError, StateError
-from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import try_first_rows
 from stream_bayes.storage import archive
 from stream_bayes.support.types import State
 

@@ -10,13 +10,13 @@ from stream_bayes.inputs.decode import Decoder
 from stream_bayes.pipeline.carry import Carry
 from stream_bayes.pipeline.checkpoint import state_to_resume
 from stream_bayes.pipeline.handover import start_from
-from stream_bayes.pipeline.intake import (
+from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import (
     make_derivation,
     make_extractor,
     stop_at_bad_row,
     try_first_rows,
 )
-from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.unused import no_row_used
 from stream_bayes.sources.datasets import matching_files
 from stream_bayes.sources.file import FileSourceSettings, explained

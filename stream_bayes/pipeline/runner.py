@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable
 
 from stream_bayes.pipeline.carry import Carry, stored_settings
-from stream_bayes.pipeline.checkpoint import Checkpoint, output_name, state_to_resume
+from stream_bayes.pipeline.checkpoint import Checkpoint, state_to_resume
 from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
+from stream_bayes.pipeline.outputs import Outputs
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
-from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.unused import no_row_used, since
 from stream_bayes.pipeline.writer import Writer
 from stream_bayes.storage import archive
 from stream_bayes.support import compiled
-from stream_bayes.support.files import check_writable, set_aside
+from stream_bayes.support.files import check_writable
 from stream_bayes.support.status import Counts, Status
 from stream_bayes.support.types import State
 
@@ -31,15 +31,9 @@ _STOP_SECONDS = 5.0  # how long a source gets to hand over what it has
 class Runner:
     def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
         config = plan.config
-        assert config.rejects
         self._plan, self._config, self._progress = plan, config, progress
         self._stop = plan.info.stopping
-        self._checkpoint_soon = plan.info.checkpoint_soon if config.checkpoint else None
-        in_place = config.live or plan.info.checkpointed
-        self._rejects = Rejects(
-            config.rejects, in_place=in_place, checkpoint_soon=self._checkpoint_soon
-        )
-        self._rejects_name = output_name(config, [config.rejects])
+        self._outputs = Outputs(plan)
         self._writer = Writer(plan)
         self._processors = {n: Processor(plan, m, self._writer) for n, m in plan.models.items()}
         self._checkpoint: Checkpoint | None = None
@@ -47,9 +41,6 @@ class Runner:
         self._replaces: str | None = None
         self._settings = {n: stored_settings(config, m.settings) for n, m in plan.models.items()}
         self._intakes: dict[str, Intake] = {}
-        self._sinks = dict(zip(self._sink_names(), plan.sinks, strict=True))
-        for sink in plan.sinks:
-            sink.share_with(plan.sinks)
 
     def run(self) -> bool:
         """Whether it finished. A live run always does; a replay that is stopped does not."""
@@ -99,16 +90,8 @@ class Runner:
                 continue
             if resumed:  # so that the next run does not fail at the same rows
                 self._commit()
-            self._rejects.publish()
+            self._outputs.rejects.publish()
             raise no_row_used(counts if new.read else earlier[name], config.rejects, name)
-
-    def _sink_names(self) -> list[str]:
-        names: list[str] = []
-        for sink in self._config.sinks:
-            content = sink.model_dump(include={"type", "rows", "format", "table"})
-            name = output_name(self._config, sink.outputs(), content)
-            names.append(f"{name}.{sum(other.startswith(name) for other in names)}")
-        return names
 
     def _start(self, closing: contextlib.ExitStack) -> None:
         plan, config = self._plan, self._config
@@ -123,10 +106,14 @@ class Runner:
             state = state_to_resume(config) or {}
         positions = self._restore(state)
         for name in config.sources:
-            intake = Intake(name, plan, self._rejects, positions.get(name))
+            intake = Intake(name, plan, self._outputs.rejects, positions.get(name))
             self._intakes[name] = intake
             closing.callback(intake.close)
-        self._open_outputs(state, closing)
+        self._outputs.open(state, closing)
+        if config.save:
+            check_writable(config.save)
+        for intake in self._intakes.values():
+            intake.start_recording(resumed=bool(state))
         closing.callback(self._writer.close)
         closing.callback(self._stop.set)
         # Saved before any row is written, so that a restart knows where the outputs began.
@@ -147,29 +134,6 @@ class Runner:
         for name, processor in self._processors.items():
             processor.restore(stored.get(name))
         return positions
-
-    def _open_outputs(self, state: State, closing: contextlib.ExitStack) -> None:
-        config, checkpointed = self._config, self._checkpoint is not None
-        for settings, (name, sink) in zip(config.sinks, self._sinks.items(), strict=True):
-            resumed = state.get("sinks", {}).get(name)
-            appending = config.endless and sink.appends and not checkpointed
-            if resumed is None and (checkpointed or config.live) and not appending:
-                for path in settings.outputs():
-                    set_aside(path)
-            closing.callback(sink.close)
-            sink.start(resumed)
-        if config.skips_any:
-            resumed = state.get("rejects", {}).get(self._rejects_name)
-            if resumed is None and (checkpointed or (config.live and not config.endless)):
-                set_aside(self._rejects.path)
-            closing.callback(self._rejects.close)
-            self._rejects.start(resumed)
-        if config.save:
-            check_writable(config.save)
-        for name, intake in self._intakes.items():
-            if (record := config.sources[name].record) and not state and not config.live:
-                set_aside(record)
-            intake.start_recording(self._checkpoint_soon)
 
     def _loop(self) -> None:
         intakes, arrived = list(self._intakes.values()), threading.Event()
@@ -234,7 +198,7 @@ class Runner:
                 self._writer.drain()
                 sink.tick()
         if self._config.live:
-            self._rejects.tick()
+            self._outputs.rejects.tick()
             for intake in intakes:
                 intake.tick()
             caught_up = all(intake.caught_up or intake.feed.ended for intake in intakes)
@@ -263,11 +227,8 @@ class Runner:
         plan, since = self._plan, time.monotonic()
         plan.info.checkpoint_soon.clear()
         state = {
-            "sinks": {name: sink.commit() for name, sink in self._sinks.items()},
+            **self._outputs.commit(),
             "sources": {name: intake.commit() for name, intake in self._intakes.items()},
-            "rejects": {self._rejects_name: self._rejects.commit()}
-            if plan.config.skips_any
-            else {},
             "untouched": not plan.status.total.used,
             "replaces": self._replaces,
             **archive.with_models(
@@ -281,11 +242,9 @@ class Runner:
         plan.status.checkpointed_at = time.time()
         for intake in self._intakes.values():
             intake.committed()
-        self._rejects.committed()
         for stage in plan.stages:
             stage.committed()
-        for sink in plan.sinks:
-            sink.committed()
+        self._outputs.committed()
 
     def _finish(self, reopened: list[str]) -> None:
         """These models end after the last checkpoint, so that a next run can undo that."""
@@ -299,13 +258,10 @@ class Runner:
             self._progress(plan.status, 1.0)
         for stage in () if self._config.live or self._checkpoint else plan.stages:
             stage.conclude()
-        finals = [(model, model.final()) for model in plan.models.values()]
-        for sink in plan.sinks:
-            with contextlib.suppress(BrokenPipeError):
-                sink.finish([final for model, final in finals if sink in model.sinks])
+        self._outputs.finish()
         if self._checkpoint:
-            endings = {name: sink.ending() for name, sink in self._sinks.items()}
-            self._checkpoint.add_ending({n: plan.models[n].state() for n in reopened}, endings)
+            ended = {name: plan.models[name].state() for name in reopened}
+            self._checkpoint.add_ending(ended, self._outputs.endings())
         if self._config.save:
             positions = {
                 name: self._intakes[name].resume(counted=False)
@@ -314,6 +270,4 @@ class Runner:
             }
             models = archive.with_models({name: m.state() for name, m in plan.models.items()})
             archive.save({**models, "sources": positions}, "posteriors", self._config.save)
-        for sink in plan.sinks:
-            sink.publish()
-        self._rejects.publish()
+        self._outputs.publish()

@@ -86,7 +86,8 @@ def read_pattern(text: pl.Series, pattern: str, sample: str = "") -> Floats:
 def _read(text: pl.Series, pattern: str) -> Floats:
     if len(text) > _MANY and text.head(64).rle_id()[-1] < 16:  # a busy log repeats each second
         starts = text.ne_missing(text.shift()).scatter(0, True)
-        return _read_each(text.filter(starts), pattern)[starts.to_numpy().cumsum() - 1]
+        lengths = np.diff(np.flatnonzero(starts.to_numpy()), append=len(text))
+        return _read_each(text.filter(starts), pattern).repeat(lengths)
     return _read_each(text, pattern)
 
 

@@ -16,8 +16,8 @@ from pyspark import RDD, SparkContext
 
 from stream_bayes.config.run import Config
 from stream_bayes.pipeline.handover import start_from
-from stream_bayes.pipeline.intake import make_derivation, make_extractor, try_first_rows
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import make_derivation, make_extractor, try_first_rows
 from stream_bayes.pipeline.runner import Progress
 from stream_bayes.pipeline.unused import no_row_used
 from stream_bayes.sources.datasets import matching_files

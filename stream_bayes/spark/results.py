@@ -13,8 +13,8 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.decode import check_fields
 from stream_bayes.pipeline.checkpoint import output_name
-from stream_bayes.pipeline.intake import stop_at_bad_row
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import stop_at_bad_row
 from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.saved import load_posteriors
 from stream_bayes.sinks.base import Sink

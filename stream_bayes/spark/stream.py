@@ -22,8 +22,8 @@ from pyspark.sql.streaming.state import GroupState
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.pipeline.checkpoint import Checkpoint
 from stream_bayes.pipeline.fingerprints import fingerprint
-from stream_bayes.pipeline.intake import try_first_rows
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import try_first_rows
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings

@@ -24,9 +24,9 @@ from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.inputs.observations import SOURCE, TIME
-from stream_bayes.pipeline.intake import first_to_stop_at, make_derivation, make_extractor
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.processor import Processor
+from stream_bayes.pipeline.reading import first_to_stop_at, make_derivation, make_extractor
 from stream_bayes.pipeline.saved import load_posteriors
 from stream_bayes.pipeline.writer import Writer
 from stream_bayes.sinks.base import Sink

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from stream_bayes.config.run import load_config
-from stream_bayes.pipeline.intake import make_extractor
 from stream_bayes.pipeline.plan import Plan
+from stream_bayes.pipeline.reading import make_extractor
 
 pytestmark = pytest.mark.usefixtures("pyspark_installed")
 LINES = 120
