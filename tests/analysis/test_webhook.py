@@ -233,3 +233,22 @@ def test_a_receiver_that_fails_on_an_all_clear_still_gets_later_alerts(tmp_path,
     run(settings)
     assert [body["row"]["key"] for body in server.taken] == ["a", "b"]
     assert "set `send_resolved: false`" in caplog.text
+
+
+def test_an_all_clear_outlasts_a_receiver_that_fails_on_everything(tmp_path, server):
+    server.statuses = [200, *[502] * 4]
+    lines = "key,x\na,50\na,0\nb,50\n"
+    settings = config(tmp_path, server, lines, group=False, timeout="2m")
+    settings["model"]["window"] = 1
+    run(settings)
+    assert [body.get("status") for body in server.taken] == [None, "resolved", None]
+
+
+def test_many_all_clears_that_fail_cost_the_next_alert_few_tries(tmp_path, server):
+    server.statuses = [200] * 9 + [500] * 3
+    lines = "".join(f"{key},{x}\n" for x in (50, 0) for key in range(9))
+    settings = config(tmp_path, server, f"key,x\n{lines}z,50\n", group=False, timeout="2m")
+    settings["model"]["window"] = 1
+    # With a checkpoint, all the posts are there before the first is sent.
+    run(settings | {"checkpoint": str(tmp_path / "state")})
+    assert [body["row"]["key"] for body in server.taken] == [*"012345678z"]

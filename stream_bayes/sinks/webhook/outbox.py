@@ -6,6 +6,7 @@ answered, so a restart sends only the rest.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import threading
@@ -26,7 +27,7 @@ from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.1  # between looks at whether the run was told to stop
-_MOST_CRASHES = 3
+_FEW_CRASHES, _MOST_CRASHES = 3, 40  # the latter take about five minutes
 
 
 class Post(NamedTuple):
@@ -122,7 +123,7 @@ class Outbox:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._closed.is_set() or self._ready() > 0)
-            if self._closed.is_set() or not self._send(post := self._pending[0]):
+            if self._closed.is_set() or not (post := self._send(self._pending[0])):
                 return
             if self._run.checkpointed:
                 try:
@@ -131,22 +132,41 @@ class Outbox:
                 except OutputError as error:
                     self._warn(f"A restart may repeat a post: {error}")
             with self._changed:
-                self.alerts -= self._pending.popleft().alerts
+                while self._pending and self._pending[0].number <= post.number:
+                    self.alerts -= self._pending.popleft().alerts
                 self._changed.notify_all()
 
-    def _send(self, post: Post) -> bool:
-        """Try until it is of no more use. False if the sink was closed first."""
-        key, crashes = f"{self._writer}-{post.number}", 0
-        while True:
-            body = json.dumps(self._stamped(json.loads(post.body), key))
-            if (delay := self._poster.post(body, key)) is None:
-                return True
-            crashes += self._poster.crashed
-            if post.optional and crashes == _MOST_CRASHES:
+    def _send(self, post: Post) -> Post | None:
+        """Try until it is of no more use. Returns the last post that is done with, or None if the
+        sink was closed first."""
+        crashes = 0
+        while (delay := self._try(post)) is not None:
+            crashes = crashes + 1 if post.optional and self._poster.crashed else 0
+            # A receiver that takes the next alert is not down, but cannot read this kind of post.
+            alert = self._next_alert() if crashes >= _FEW_CRASHES else None
+            if self._try(alert) is None if alert else crashes >= _MOST_CRASHES:
                 self._warn(
                     "The webhook fails on an all-clear, so it was dropped. If it takes only "
                     "alerts, set `send_resolved: false`."
                 )
-                return True
-            if self._closed.wait(delay):
-                return False
+                return alert or post
+            if not self._pause(delay, until_alert=bool(crashes) and not alert):
+                return None
+        return post
+
+    def _try(self, post: Post) -> float | None:
+        key = f"{self._writer}-{post.number}"
+        return self._poster.post(json.dumps(self._stamped(json.loads(post.body), key)), key)
+
+    def _next_alert(self) -> Post | None:
+        with self._changed:
+            ready = itertools.islice(self._pending, self._ready())
+            return next((post for post in ready if not post.optional), None)
+
+    def _pause(self, seconds: float, *, until_alert: bool) -> bool:
+        """Returns whether the sink is still open."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._closed.is_set() or (until_alert and self._next_alert()), seconds
+            )
+        return not self._closed.is_set()
