@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from stream_bayes.analysis.alerts.rules import Rule
 from stream_bayes.analysis.alerts.words import moment
@@ -77,7 +78,11 @@ class Monitor:
     def found_nothing(self) -> None:
         self._asked_at = time.monotonic()
 
-    def note(self, counts: Counts, delivery: Delivery) -> None:
+    def note(self, counts: Counts, delivery: Delivery, *, lost_a_field: bool = False) -> None:
+        """A model's value may be in few of the rows, so it speaks for the source only once a field
+        has gone."""
+        if lost_a_field:
+            counts = min((e.counts for e in delivery.extracted.values()), key=attrgetter("used"))
         now = self._asked_at = time.monotonic()
         # A source's first batch, even an empty one, shows that it has begun to read.
         self._quiet_since = now if counts.read else min(self._quiet_since, now)

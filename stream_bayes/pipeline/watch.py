@@ -131,6 +131,10 @@ class Watch:
         if presence.streak and field.absent_since is None:
             field.absent_since = now
 
+    @property
+    def has_lost_a_field(self) -> bool:
+        return any(f.presence.present and f.presence.has_stopped for f in self._fields.values())
+
     def report(self, now: float) -> None:
         for name, field in self._fields.items():
             if field.absent_since is None or now < field.absent_since + _FEWEST_SECONDS:
