@@ -114,10 +114,11 @@ class Intake:
             plan.models[model].counts[self._name] += each.counts
         counts = _together([each.counts for each in extracted.values()], len(refusals))
         plan.status.counts[self._name] += counts
-        if self.monitor:
-            self.monitor.note(counts, delivery)
         if self.watch:
             self.watch.note(delivery.batch, counts, time.monotonic())
+        if self.monitor:
+            lost_a_field = bool(self.watch and self.watch.has_lost_a_field)
+            self.monitor.note(counts, delivery, lost_a_field=lost_a_field)
         # The first position pins where a source that starts at its end began.
         if self._position is None and self._settings.live:
             plan.info.checkpoint_soon.set()

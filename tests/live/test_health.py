@@ -193,6 +193,28 @@ def test_the_dashboard_reports_a_silence_and_keeps_alerted_keys_in_its_metrics(t
     assert last.value - lag.value == pytest.approx(1_577_836_800, abs=600)
 
 
+def test_a_renamed_field_that_only_one_model_needs_makes_a_source_unusable(tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "_RECOVERY_SECONDS", 0)
+    data, output = tmp_path / "in.jsonl", tmp_path / "alerts.jsonl"
+    config = {
+        "sources": {"web": {"type": "file", "path": data, "follow": True}},
+        "models": {"all": MODEL, "other": MODEL | {"value": "y"}},
+        "alerts": [UNUSABLE | {"for": "1ms"}],
+        "sinks": [{"type": "file", "path": output, "rows": "alerts", "columns": ["alert_ended"]}],
+    }
+
+    def tells(count, field):
+        with data.open("a") as file:
+            file.write(f'{{"key": "a", "x": 1, "{field}": 2}}\n' * 100)
+        return output.exists() and output.read_text().count("\n") == count
+
+    tells(0, "y")
+    with running(config):
+        wait_until(lambda: tells(1, "renamed"))
+        wait_until(lambda: tells(2, "y"))
+    assert pl.read_ndjson(output)["alert_ended"].to_list() == [None, "unusable"]
+
+
 def test_a_replay_is_judged_whole_and_is_never_silent(tmp_path):
     data, output = tmp_path / "in.csv", tmp_path / "alerts.jsonl"
     data.write_text("key,x\n" + "a,5\na,6\n" * 3 + "a,\n" * 100)
