@@ -151,16 +151,20 @@ class StreamedSqlRows(SqlSink):
         self._sent, self._has_table = 0, False
         self._uncovered: list[pl.DataFrame] = []  # by any checkpoint
         self._due = pl.DataFrame()
+        # These stay provisional until a row is used, since the earlier config may yet be put back.
+        self._orphans: list[pl.DataFrame] = []
 
     def start(self, state: State | None) -> None:
         super().start(state)
         if state:
             self._sent, self._due = state["sent"], state["due"]
-            self._uncovered = self._left_over(state)
+            self._orphans = [*state.get("orphans", ()), *self._left_over(state)]
 
     def write(self, rows: Rows) -> None:
         if not len(rows := self._selection.select(rows)):
             return
+        if not self._is_ending:
+            self._uncovered, self._orphans = self._orphans + self._uncovered, []
         self._uncovered.append(self._noted(rows, self._selection.table(rows)))
         if not self._run.checkpointed:
             self._cover()
@@ -179,7 +183,7 @@ class StreamedSqlRows(SqlSink):
 
     def commit(self) -> State:
         self._cover()
-        return super().commit() | {"sent": self._sent, "due": self._due}
+        return super().commit() | {"sent": self._sent, "due": self._due, "orphans": self._orphans}
 
     def committed(self) -> None:
         self._send_due()
@@ -199,6 +203,7 @@ class StreamedSqlRows(SqlSink):
             self._send(wait=not self._run.endless or _size([self._due]) > _MOST_WAITING_BYTES)
 
     def _send(self, provisional: Sequence[pl.DataFrame] = (), *, wait: bool = True) -> None:
+        provisional = [*self._orphans, *provisional]
         if self._transact(
             lambda: self._table.append([self._due], self._sent, provisional), wait=wait
         ):

@@ -116,7 +116,9 @@ class SqlTable:
         """Enough to find these rows again. Each frame is of one model, which has a time."""
         leading, found = {name for layout in self._layouts for name in layout.leading}, []
         for frame in frames:
-            own = [i for i, c in enumerate(frame) if c.name in leading and c.is_not_null().any()]
+            # A model that has gone may have had other key columns, which are text.
+            naming = [c.name in leading or not c.dtype.is_float() for c in frame]
+            own = [i for i, c in enumerate(frame) if naming[i] and not c.has_nulls()]
             found.append(self._fitted(frame)[:, own])
         archive.dump({"frames": found}, "rows", stored := io.BytesIO())
         return stored.getvalue() if found else None

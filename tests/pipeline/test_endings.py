@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 from scripts.simulate_outage import receiver
 from stream_bayes import load, run
+from stream_bayes.errors import InputError
 from tests.pipeline.making import append, read
 from tests.pipeline.test_periods import requests
 
@@ -36,6 +37,7 @@ def in_table():
 
 def in_files():
     paths = [path for path in (Path("out.1.csv"), Path("out.csv")) if path.exists()]
+    paths = [path for path in paths if path.stat().st_size]
     return pl.concat(map(read, paths), how="diagonal_relaxed")
 
 
@@ -90,3 +92,17 @@ def test_final_rows_in_a_table_do_not_stay_under_an_old_name():
     run(settings(rows="final"))
     run(settings({"renamed": LEVEL}, rows="final"))
     assert in_table()["model"].to_list() == ["renamed"] * ROWS["key"].n_unique()
+
+
+@pytest.mark.parametrize("key", ["key", "kye"])
+def test_a_typo_that_is_put_right_leaves_no_trace(key):
+    append("in.csv", ROWS[:300])
+    run(settings(every="1m"))
+    append("in.csv", ROWS[300:])
+    with pytest.raises(InputError, match="no column"):
+        run(settings(MODELS | {"other": LEVEL | {"value": "y", "by": [key]}}, every="1m"))
+    run(settings(every="1m"))
+    found = in_files(), in_table()
+    run(settings(every="1m") | {"checkpoint": "unbroken"})
+    for ours, unbroken in zip(found, (read(), in_table()), strict=True):
+        assert_frame_equal(ours[unbroken.columns], unbroken, check_row_order=False)
