@@ -119,7 +119,7 @@ SPLITS = [(0, "chance"), *((1, order) for order in ORDERS), (2, "date"), (3, "da
 
 def with_past(log):
     """The purchases from July 1997 on, each with what its customer had spent before."""
-    earlier = pl.col("date").cast(pl.Date) < pl.date(1997, 7, 1)
+    earlier = pl.col("date").cast(pl.String) < "1997-07-01"
     past = (pl.col("dollar_value") * earlier).sum().over("customer_id")
     return log.with_columns(past=past).remove(earlier)
 
