@@ -92,7 +92,10 @@ class Scene:
 
     def labels(self, places: Ids) -> list[str]:
         parts = pl.DataFrame([self.names[name][places] for name in self.telling])
-        joined = (" / ".join(part or "(blank)" for part in row) for row in parts.rows())
+        joined = (
+            POPULATION if is_whole else " / ".join(part or "(blank)" for part in row)
+            for row, is_whole in zip(parts.rows(), np.isin(places, self.populations), strict=True)
+        )
         return [printable(label, _LONGEST_LABEL) for label in joined]
 
     def truth(self, place: int) -> float | None:

@@ -26,7 +26,9 @@ export function printable(text) {
 }
 
 export const nameOf = (model, { key }) =>
-  printable(model.telling.map((column) => key[column] || "(blank)").join(" / "));
+  key[0] === "population" && key[1] === ""
+    ? key[0]
+    : printable(model.telling.map((column) => key[column] || "(blank)").join(" / "));
 
 const exponent = (value) => Math.floor(Math.log10(Math.abs(value)));
 
