@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from stream_bayes.table.rows import Rows
+from stream_bayes.table.rows import POPULATION, Rows
 
 _DAY = 86_400
 _LAST_MICROSECOND = 8e18  # a timestamp cannot hold a later one, so it is left empty
@@ -67,7 +67,8 @@ class CsvFrames:
         if len(rows.keys) > self._keys_seen:
             new_keys = rows.keys[self._keys_seen :]
             self._risky |= {keys.name for keys in new_keys if is_formula(keys).any()}
-            self._keys_seen = len(rows.keys)
+            # A population's empty cells follow the table's keys, and give way to new ones.
+            self._keys_seen = 0 if layout.summary == POPULATION else len(rows.keys)
         safe = [name for name in ("source", *layout.by) if name not in self._risky]
         # What has been read as a time holds no formula.
         return inert(rows.frame(columns), [*safe, layout.time or ""])

@@ -165,7 +165,8 @@ class Alerts(Stage):
         that it would not fire."""
         places, still_open, eased = self._places(rows, rows.source_ids), {}, {}
         for rule in self.rules:
-            is_open = still_open[rule.title] = self._episodes(rule)[places]
+            episodes = np.append(self._episodes(rule), False)  # for the keys that had no row
+            is_open = still_open[rule.title] = episodes.take(places, mode="clip")
             eased[rule.title] = np.zeros(len(rows), np.bool_)
             if len(at := np.flatnonzero(is_open)):
                 eased[rule.title][at] = ~rule.holds(
