@@ -139,7 +139,7 @@ class Audit:
     def update_many(
         self, source: str, xs: Iterable[Any], *, key: Any = None, **details: Unpack[Details]
     ) -> None:
-        """Observe a column of values from a source: all of them or, if one cannot be, none."""
+        """Observe a column of values from a source. If one is impossible, none is taken in."""
         place, values, reader = self._place(source), to_numbers(xs), self._reader_for(details)
         each = is_column(key) and type(key) is not tuple
         keys = to_series(key) if each else pl.repeat(to_key(key), len(values), eager=True)

@@ -89,7 +89,7 @@ class Estimator(Posterior):
 
     @abstractmethod
     def update_many(self, xs: Iterable[Any], **details: Unpack[Details]) -> None:
-        """Observe a column of values: all of them or, if one cannot be, none."""
+        """Observe a column of values. If one is impossible, none is taken in."""
 
     def update(self, x: Any, **details: Unpack[Details]) -> None:
         """Observe one value, with any `trials` or `exposure`, `weight`, and time `t`."""
@@ -245,7 +245,7 @@ class Estimator(Posterior):
 
     @property
     def name(self) -> str:
-        """Goes into the names of `Agg`'s features, which must differ where the memory does."""
+        """Part of the names of `Agg`'s features, so it includes the half-life or window."""
         return super().name + memory_suffix(self)
 
     @classmethod
@@ -319,6 +319,6 @@ def open_saved(path: str | os.PathLike[str], key: Any, source: str | None, name:
 
 
 def memory_suffix(estimator: Any) -> str:
-    """What tells features apart that differ only in how they forget."""
+    """A suffix for the names of features, to tell apart models that differ only in forgetting."""
     spans = ((name, getattr(estimator, name, None)) for name in ("window", "half_life"))
     return "".join(f"_{name}_{span}" for name, span in spans if span)

@@ -209,7 +209,7 @@ class DirichletCategorical(Estimator):
         return [self._labels.get(name, name) for name in names], self._store.read(cells)
 
     def _counts(self) -> tuple[list[Any], Floats]:
-        """A lone category is set against one that has not come yet."""
+        """While there is only one category, a second, unseen one is assumed."""
         self._refuse_several()
         labels, states = self._states()
         if not labels:

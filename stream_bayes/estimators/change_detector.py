@@ -57,12 +57,12 @@ class ChangeDetector(base.DriftDetector):
 
     @property
     def change_step(self) -> int | None:
-        """Where the latest change most probably began, counting values that were there from 1."""
+        """Where the latest change most probably began, counting non-missing values from 1."""
         return int(self._tracks.arrays["notes"].rows[0, 0, noise.BEGAN]) or None
 
     @property
     def change_probability(self) -> float:
-        """That a change has come since the latest one. At 0.95 it is declared, and this resets."""
+        """The probability of a new change. At 0.95 the change is declared, and this resets."""
         odds = float(self._tracks.arrays["notes"].rows[0, 0, noise.TOTAL_ODDS])
         return odds / (1.0 + odds)
 

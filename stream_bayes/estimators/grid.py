@@ -71,7 +71,7 @@ class Grid(Posterior):
         self._just_reverted = None
 
     def update_many(self, xs: Iterable[Any], **details: Any) -> None:
-        """Observe a column of values: all of them or, if one cannot be, none."""
+        """Observe a column of values. If one is impossible, none is taken in."""
         self._rolls, numbers = False, values.to_numbers(xs)
         details = {name: v for name, v in details.items() if name != "t" and v is not None}
         columns = {name: values.to_numbers(v) for name, v in details.items() if values.is_column(v)}

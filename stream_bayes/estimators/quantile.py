@@ -76,7 +76,7 @@ class Quantile(Estimator):
 
     @property
     def variance(self) -> Any:
-        """That of a normal distribution with as wide an interval."""
+        """The variance of a normal distribution whose 95% interval is as wide as this one."""
         return self._by_level([self.family.moments(p)[1] for p in self._brackets()])
 
     @property
@@ -94,7 +94,7 @@ class Quantile(Estimator):
         return self._by_level(self._widening(level).tolist())
 
     def get(self) -> Any:
-        """The estimate. Until there is one it is 0, as for a mean, to stay a feature."""
+        """The estimate, or 0 until there is one, since River needs a number for a feature."""
         return self._by_level([mean if mean == mean else 0.0 for mean, _, _ in self._brackets()])
 
     def interval(self, level: float = 0.95) -> Any:

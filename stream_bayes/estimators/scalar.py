@@ -142,7 +142,7 @@ class ScalarEstimator(Estimator):
         return scores(type(self._predicting)).log_evidence(self.model.family.prior, self.stats)
 
     def get(self) -> float:
-        """The mean. Until there is one it is 0, as in River's `stats.Mean`, to stay a feature."""
+        """The mean, or 0 until there is one, as in River's `stats.Mean`."""
         mean = self.family.moments(self.posterior_params)[0]
         return mean if mean == mean else 0.0
 

@@ -1,4 +1,4 @@
-"""The operations on a family's statistics that follow from its own, the same for every family."""
+"""Weighting, fading and scoring, built in the same way from any family's own functions."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ class Algebra(NamedTuple):
     lift: Callable[[float, float, float], Stats]
     merge: Callable[[Stats, Stats], Stats]
     scale: Callable[[Stats, float], Stats]
-    # (statistics, a row's, half-lives since the former) -> both, as of the later of the two.
+    # (old statistics, a new row's, half-lives between them) -> their sum, with the earlier faded.
     fade: Callable[[Stats, Stats, float], Stats]
     # The family's statistics as the posterior counts them: survey weights add up to Kish's n.
     effective: Callable[[Stats], Stats]

@@ -35,7 +35,7 @@ class Family(ABC):
     defaults: ClassVar[dict[str, float]]
     # Terms that say what is estimated, and are no part of a prior. Each is a setting of a model.
     options: ClassVar[tuple[str, ...]] = ()
-    # The statistics' names, under which they are stored. The first is `n`, and no rows give zeros.
+    # The names under which the statistics are stored. The first is `n`. All are 0 with no rows.
     statistics: ClassVar[tuple[str, ...]]
     # What a row's size is called, if rows have one, and which statistic sums the sizes.
     size_name: ClassVar[str | None] = None
@@ -44,7 +44,7 @@ class Family(ABC):
     takes_all_from: ClassVar[float] = math.inf
     # What the table keeps for a key: the statistics themselves, or counts from which they follow.
     keeps: ClassVar[Literal["statistics", "categories", "histograms"]] = "statistics"
-    # In the latter case, the numbers that the table works out for a row, and `posterior` gets.
+    # If it keeps counts: the numbers that the table derives for a row and passes to `posterior`.
     # Among them may be the parameters of the robust interval, each under `robust_` and its name.
     view: ClassVar[tuple[str, ...] | None] = None
 
@@ -60,7 +60,7 @@ class Family(ABC):
 
     @abstractmethod
     def objection(self, value: float, size: float) -> str:
-        """Why a row that `accepts` refuses cannot be, as words that follow its value."""
+        """Why `accepts` refuses this row, as words to follow its value in a message."""
 
     @staticmethod
     @abstractmethod

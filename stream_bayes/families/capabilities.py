@@ -111,12 +111,12 @@ class Pools(Averages, Predicts):
     @staticmethod
     @abstractmethod
     def prior_around(average: float, strength: float, noise: float, noise_rows: float, /) -> Params:
-        """Worth rows of this total size and average. Where the noise is not known, it is also
-        worth so many rows of that noise."""
+        """A prior that is worth rows of this total size and average. Where the noise is not known,
+        it also takes a noise and the number of rows that this is worth."""
 
     @staticmethod
     def vague_strength(average: float, /) -> float:
-        """That of a prior which is about flat. Not jitable."""
+        """The strength of a prior that is about flat. Not jitable."""
         return 1.0
 
     @staticmethod

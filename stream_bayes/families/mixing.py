@@ -11,8 +11,8 @@ from stream_bayes.support.types import Floats, Params
 
 @jitable
 def mix_moments(first: Params, second: Params, share: float, doubt: float) -> tuple[float, float]:
-    """Of two pairs that begin with a mean and a variance. The second has this share in the mean,
-    and the share `doubt` in the spread around it."""
+    """The mean and variance of a mixture of two (mean, variance, ...) tuples. The second has the
+    weight `share` in the mean, and the weight `doubt` in the variance."""
     gap = second[0] - first[0]
     moved, left = share * gap, (1.0 - share) * gap
     spread = (1.0 - doubt) * (first[1] + moved * moved) + doubt * (second[1] + left * left)

@@ -114,7 +114,7 @@ class NormalGammaFamily(Pools, Predicts, Reverts):
     @staticmethod
     def confidence(stats: Floats, *, lower: bool) -> Floats:
         n, mean, squares, _ = stats
-        # Values that are all the same still have a side.
+        # The floor keeps the bound defined when all values are equal.
         return np.array([mean, n, (n - 1) / 2, np.maximum(squares / 2, 1e-300)])
 
     # Pools

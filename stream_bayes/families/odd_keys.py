@@ -18,16 +18,16 @@ ODD_SHARE = 0.02
 _WIDER = 5.0  # the variance of an odd key's average, over an ordinary key's
 # Between these squared z scores, a key's interval comes to take in its own estimate.
 _DOUBTED, _UNDECIDED = 2.7, 4.0
-_PLAIN = 2.0  # a squared z score under which no average is a sign of anything
+_PLAIN = 2.0  # below this squared z score, a key is taken as ordinary without further work
 _CERTAIN = 25.0  # in log Bayes factor
-_OUTWEIGHED = 50.0  # times the prior's strength, at which its exact value no longer matters
-_DOUBTED_SHARE = 0.25  # of the way to its own estimate, which such a key's mean moves at least
+_OUTWEIGHED = 50.0  # with this many times the prior's strength in data, a key skips the mixture
+_DOUBTED_SHARE = 0.25  # a suspect key's mean moves at least this far towards its own estimate
 _INTERPRETED_KEYS = 10_000
 
 
 class Loops(NamedTuple):
-    """`terms` are `prior_around`'s for the typical prior. `priors` has the mixture's in rows, or
-    none where the typical one does as well."""
+    """`terms` are the arguments of `prior_around` for the typical prior. `priors` has a row for
+    each prior of the mixture, and is empty where the typical one is enough."""
 
     # (terms, priors, statistics) -> the posterior
     posterior: Callable[[Floats, Floats, Stats], Params]

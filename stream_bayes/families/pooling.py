@@ -23,7 +23,7 @@ _WEAKEST = math.log(1e-3)
 _BEYOND_DOUBT = 100.0  # in log likelihood
 _NUDGE = 2e-3
 _MOST_STEPS, _LONGEST_STEP, _SHORTEST_STEP = 60, 3.0, 1e-6
-_ABSURD = 50.0  # times what nine keys in ten stay under
+_ABSURD = 50.0  # a key is absurd at this many times the 90th percentile of the keys
 _ABSURD_RATIO = 1e3  # the same for sizes, which often span orders of magnitude
 
 
@@ -35,7 +35,7 @@ def plausible(family: Pools, keys: Floats) -> Flags:
     centre, noise = float(np.median(averages)), _usual(noises[noises > 0.0])
     gaps = np.abs(averages - centre)
     unit = math.sqrt(family.unit_variance(centre)) if family.known_noise else noise
-    # Where most keys have had no event, chance is worth one event.
+    # If most keys have had no event, allow a key one event by chance.
     chance = unit / np.sqrt(sizes) if unit or not family.known_noise else 1.0 / sizes
     # A few keys may lie close together by luck.
     limit = _ABSURD * (1.0 + (8.0 / len(sizes)) ** 2)
@@ -49,7 +49,7 @@ def plausible(family: Pools, keys: Floats) -> Flags:
 
 
 def _usual(values: Floats) -> float:
-    """The largest once a tenth, and at least one, are set aside; 0 if that leaves none."""
+    """The largest value after dropping the top tenth, and at least one; 0 if none is left."""
     place = len(values) - 1 - max(len(values) // 10, 1)
     return float(np.partition(values, place)[place]) if place >= 0 else 0.0
 
@@ -66,7 +66,7 @@ class Search:
         )
         self._level = family.shape.link(family.parameter_of(centre))
         spread, vague = averages.var() + self._noise / sizes.mean(), family.vague_strength(centre)
-        # A link has no unit, unless it leaves the parameter as it is.
+        # Log and log-odds scales have no unit. A mean does, so step by the keys' spread.
         self._step = math.sqrt(spread) if math.isinf(family.shape.support[0]) else 1.0
         weakest = _WEAKEST + max(float(np.fmin(np.log(self._noise / spread / vague), 0.0)), -300.0)
         # A prior knows no more than all the data.

@@ -1,15 +1,15 @@
-"""Whether categories are in truth lists of options, as a question with several answers gives."""
+"""Notices categories that are really lists of options, such as "tea; milk"."""
 
 import logging
 from collections import Counter
 
 log = logging.getLogger(__name__)
 _SEPARATORS = (";", "|", ",", "\n")
-MOST_JUDGED = 300  # categories, among which such a list has long since shown itself
+MOST_JUDGED = 300  # categories; if the values are lists, this many will show it
 
 
 def warn_of_lists(categories: list[str]) -> bool:
-    """Returns whether it has."""
+    """Returns whether it warned."""
     if mark := separator_in(categories):
         log.warning(
             "Values such as %r look like lists of options, but each counts as one category. For "

@@ -1,4 +1,4 @@
-"""The times that Python code gives to something that forgets, and which of them cannot be right."""
+"""Reads the times given to an estimator that forgets, and refuses those far in the future."""
 
 import math
 from typing import Any, Literal, TypeAlias
@@ -40,13 +40,14 @@ class Clock(TimeParser):
         return super().state() | {"strays": self.strays.state()}
 
     def admit(self, time: Any) -> float:
-        """One row's time in seconds, or NaN. It cannot wait for later rows to bear it out."""
+        """One row's time in seconds, or NaN. It is judged at once, with no later rows to go by."""
         try:
             second = to_second(time, self)
         except InputError:
             if self.kind != "number" or self.strays.latest != 0:
                 raise
-            fresh = Clock(self._period)  # the first time was 0, which is one of any kind
+            # A first time of 0 doesn't show whether dates or day numbers follow.
+            fresh = Clock(self._period)
             second = to_second(time, fresh)
             vars(self).update(vars(fresh))
         if not self.strays.is_calm(second) and not math.isnan(second):
@@ -60,7 +61,8 @@ class Clock(TimeParser):
     def admit_many(
         self, seconds: Floats, absent: Any, *, whole: bool = False, overrulable: bool = False
     ) -> None:
-        """The times that it has read, but for the `absent` rows. They may be a `whole` stream."""
+        """Raise if one of these parsed times is far in the future. `absent` rows are ignored, and
+        `whole` says that no more rows will follow."""
         used = np.flatnonzero(~absent) if absent.any() else None
         seconds = seconds if used is None else seconds[used]
         calendar, strays, reason = self.kind == "moment", self.strays, None

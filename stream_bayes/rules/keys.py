@@ -72,7 +72,7 @@ def to_keys(column: pl.Series) -> pl.Series:
 
 @fork_safe
 def in_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Keys back in the type that they came in, unless one of them is no such value."""
+    """Cast keys back to the type that they came in, unless one of them cannot be cast."""
     if dtype in (pl.String, pl.Null):
         return keys
     text = keys.replace("", None)
@@ -95,7 +95,7 @@ def _is_tidy(key: str | None) -> bool:
 def for_each_distinct(
     text: pl.Series, answers: Callable[[pl.Series], list[float | None]]
 ) -> pl.Series:
-    """A number for each cell, from a function that in a long column sees each spelling once."""
+    """Map each cell to a number. In a long column the function runs once for each distinct cell."""
     if len(text) <= FEW_ROWS:
         return pl.Series(answers(text), dtype=pl.Float64)
     distinct = text.unique()

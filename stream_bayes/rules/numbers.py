@@ -27,7 +27,7 @@ IF_MISSING = "If it stands for a missing value, add it to `missing` (for `fit`, 
 
 
 def read_numbers(column: pl.Series) -> tuple[Floats, Flags]:
-    """Values, with NaN where there is none, and which of those held something else.
+    """The values, with NaN where there is none, and a flag for each cell that is unreadable.
 
     >>> numbers, bad = read_numbers(pl.Series([" 8.0", "yes", "n/a", "eight"]))
     >>> numbers.tolist(), bad.tolist()
@@ -64,7 +64,7 @@ class NumberReader:
             self.unit = unit
 
     def read(self, column: pl.Series, counted: Flags | None = None) -> tuple[Floats, Flags]:
-        """As `read_numbers`. Only the `counted` rows settle anything."""
+        """As `read_numbers`. Only the `counted` rows decide the column's unit and decimal mark."""
         self._in_another_unit, self._in_doubt = set(), set()
         values, bad = _read_plain(column)
         if self.unit == NO_UNIT and not bad.any():
@@ -139,7 +139,8 @@ def _is_currency(unit: str | None) -> bool:
 
 
 def without_words(column: pl.Series, words: Sequence[str]) -> pl.Series:
-    """The column with a gap for each of these words, in any case, or for the number that it is.
+    """The column with null for each of these words, in any case. A word that is a number, such as
+    -999, matches by value.
 
     >>> without_words(pl.Series(["Absent ", "-999.0", "3"]), ["absent", "-999"]).to_list()
     [None, None, '3']

@@ -11,8 +11,8 @@ _FALLS_IF_REVERSED = 12
 
 
 class Leeway:
-    """How late each row of one stream may be. Day numbers get none, and nor do times that have
-    only fallen since the start: that is a file with its newest row first, however short its span.
+    """How late each row of one stream may be. Day numbers may not be late at all. Nor may times
+    that have only fallen since the start, as in a file with its newest row first.
 
     >>> Leeway().of(np.arange(14.0, 0, -1), "moment")[-3:].tolist()
     [300.0, 0.0, 0.0]

@@ -31,8 +31,9 @@ _TERMS = re.compile(f"-?(?:{_TERM.pattern}){{2,8}}")
 
 
 def read_quantities(text: pl.Series) -> pl.DataFrame:
-    """Each trimmed cell's `unit`, and its value if the decimal mark is a `point`, if it is a
-    `comma`, and as it is `usual` where nothing shows which. Null where there is no such reading.
+    """Each trimmed cell's `unit`, and three readings of its value: with a decimal `point`, with a
+    decimal `comma`, and the `usual` one for when the mark is unknown. An impossible reading is
+    null.
 
     >>> read_quantities(pl.Series(["85%", "1m3s", "1,234 €"])).rows()
     [('%', 0.85, 0.85, 0.85), ('s', 63.0, 63.0, 63.0), ('€', 1234.0, 1.234, None)]

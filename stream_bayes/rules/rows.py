@@ -16,7 +16,7 @@ from stream_bayes.support.types import Floats
 Row: TypeAlias = tuple[float, float, float, float]  # value, size, weight, time
 
 UNTIMED: Any = ...  # no time was given, whereas None is a missing one
-_LIGHTEST = 1e-300  # the reciprocal of a lighter weight is no float
+_LIGHTEST = 1e-300  # the reciprocal of a smaller weight could overflow
 
 
 class Observed(NamedTuple):
@@ -56,7 +56,7 @@ def checked_row(
 
 
 def checked_rows(family: Family, rows: Observed) -> Observed:
-    """The same for columns. The first row that cannot be is refused."""
+    """The same for columns. Raises at the first impossible row."""
     values, sizes, weights, _ = rows
     if weights is not None and (refused := is_bad_weight(weights)).any():
         weight = weights.item(index := int(refused.argmax()))
@@ -89,7 +89,7 @@ class RowReader:
         return None if math.isnan(time) else (*row, time)
 
     def rows(self, xs: Floats, details: Mapping[str, Any]) -> Observed:
-        """A single detail serves every row, and None stands for no such column."""
+        """A keyword's single value applies to every row, and None means no such column."""
         details = {name: part for name, part in details.items() if part is not None}
         size, weight, time = self._parts(details)
         parser = copy.deepcopy(self.times)  # a refused batch settles nothing

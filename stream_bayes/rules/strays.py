@@ -22,7 +22,7 @@ OBJECTION = (
     f"{FAR_AHEAD}. If it is right, set the source's `future_times: keep` (for `fit`, "
     "--future-times keep)"
 )
-WITNESSES = 1000  # the most rows that are heard on one leap
+WITNESSES = 1000  # the most later rows that are looked at to judge one leap
 _MOST_IN_A_ROW = 3  # strays; a longer run is a real gap
 _RECENT = 8
 _FEWEST_TO_COMPARE = 5
@@ -83,7 +83,7 @@ class StrayTimes:
         return strays
 
     def is_calm(self, second: float) -> bool:
-        """A quick yes for the usual single time. Any other is for `takes`."""
+        """A quick check that passes an ordinary time. If it fails, ask `takes`."""
         if second <= self._latest + self._leap and len(self._recent) > 1 and not self._refused:
             if second > self._latest:
                 self._latest = second
@@ -96,7 +96,7 @@ class StrayTimes:
         now, latest = time.time() if calendar else None, self._latest
         if calendar and second > _NEVER > latest:
             return False
-        # Day numbers have no today, so only a century is too much.
+        # Day numbers cannot be compared with today, so only a leap of a century is refused.
         far = self._far(self._recent) if calendar else 100 * _YEAR
         if self._recent and second > latest + far and self._is_unlikely(second, latest, now):
             alike = [other for other in self._refused if 0 < abs(second - other) < _YEAR]
@@ -116,7 +116,8 @@ class StrayTimes:
         return self._latest > second + 100 * _YEAR
 
     def first_stray(self, seconds: Floats, *, calendar: bool, whole: bool) -> int | None:
-        """For a batch that cannot wait. Unless it is the `whole` stream, its end is no end."""
+        """The index of the first stray, in a batch that must be judged now. Unless it is the
+        `whole` stream, its last rows may yet be followed by others."""
         if len(seconds) == 1 and not whole:
             return None if self.takes(seconds.item(), calendar=calendar) else 0
         strays = self.judge(seconds, calendar=calendar, rest="none" if whole else "later")
@@ -193,7 +194,8 @@ class StrayTimes:
             return alike < max(_MOST_IN_A_ROW, len(back) / 3)
         if len(back) + len(self._recent) < _FEWEST_TO_COMPARE:
             return None if rest == "later" and self._recent else False
-        # A stream in time order reaches a mistyped year in the end, and that is no support for it.
+        # A stream in time order may reach the mistyped year later on. Those rows must not count as
+        # evidence that the leap was real.
         in_order = len(back) > _RECENT and (np.diff(back, prepend=self._latest) >= 0).all()
         if in_order:
             return int(np.flatnonzero(came_back)[-1]) + 1 - len(back) < _MOST_IN_A_ROW
@@ -203,7 +205,7 @@ class StrayTimes:
     def _with_no_witness(
         self, leap: float, alike: int, now: float | None, rest: Rest
     ) -> bool | None:
-        """One of the last rows so far, with `alike` others behind it."""
+        """Judge a leap that no row has come back from yet. `alike` rows follow it."""
         unlikely = self._is_unlikely(leap, self._latest, now)
         if not self._recent:
             return None if unlikely and self._live and rest == "later" else False

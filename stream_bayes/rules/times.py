@@ -71,7 +71,7 @@ class TimeParser:
 
     @fork_safe_method
     def parse(self, column: pl.Series) -> tuple[Floats, Flags]:
-        """Seconds, with NaN where there are none, and which of those held something else."""
+        """Seconds, with NaN where there are none, and a flag for each cell that is unreadable."""
         if column.dtype in (pl.Date, pl.Datetime) and self._numbers != "days":
             self._numbers = self._numbers or "epoch"
             return to_seconds(column), np.zeros(len(column), bool)
@@ -109,7 +109,7 @@ class TimeParser:
 
     @staticmethod
     def votes(column: pl.Series, earlier: str | None = None) -> list[Vote]:
-        """The first readable times, up to the second of one kind."""
+        """The first readable times with their kinds, until two are of the same kind."""
         found: list[Vote] = []
         parts = (_trimmed(as_text(column[at : at + 256])) for at in range(0, len(column), 256))
         for spelling in itertools.chain([earlier], itertools.chain.from_iterable(parts)):
@@ -120,7 +120,8 @@ class TimeParser:
         return found
 
     def settle(self, votes: list[Vote], column: str) -> None:
-        """Take the kind that two times agree on, or else the first. 0 often stands for no time."""
+        """Take the kind that two times agree on, or else that of the first which is not 0, since 0
+        often stands for a missing time."""
         if not votes:
             return
         agreed = len(votes) > len(dict(votes))

@@ -145,7 +145,7 @@ def to_series(values: Any) -> pl.Series:
 
 
 def to_values(column: pl.Series) -> list[Any]:
-    """Python values with the column's own text, which 32-bit floats lose when they are widened."""
+    """The column as Python values. A 32-bit float keeps the digits that it prints with."""
     return (as_text(column).cast(pl.Float64) if column.dtype == pl.Float32 else column).to_list()
 
 

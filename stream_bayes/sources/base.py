@@ -104,7 +104,7 @@ class SourceSettings(Settings):
         return "skip" if self.live else "stop"
 
     def stops_by_default(self, refusal: Refusal) -> bool:
-        """For a source that skips some kinds of bad row unasked: whether this is not of those."""
+        """If this source skips bad rows by default: whether this one stops the run all the same."""
         return False
 
     @property

@@ -90,8 +90,8 @@ class KafkaSourceSettings(LiveSettings, KafkaCluster):
 
 
 class KafkaSource(LiveSource):
-    """Each partition's place is its next offset, the time of its last message, and whether it is
-    being read from its start, past what is no newer than that."""
+    """For each partition the position holds the next offset, the time of the last message, and
+    whether it is being read from its start while skipping messages no newer than that time."""
 
     def __init__(self, settings: KafkaSourceSettings, needs: Needs, checkpointed: bool) -> None:
         super().__init__(needs)
@@ -201,7 +201,7 @@ class KafkaSource(LiveSource):
         return bool(leaders) and not self._out_of_range
 
     def _first_places(self, leaders: dict[int, int]) -> dict[int, tuple[int, int, bool]]:
-        """A partition that cannot say where it ends is read whole, for what is newer than now."""
+        """A partition whose end is unknown is read from its start, skipping older messages."""
         at_end = self._settings.start == "end"
         unknown = BEGINNING, int(time.time() * 1000) if at_end else 0, at_end
         ranges = self._link.ranges(self._consumer, leaders.items(), _REQUEST_SECONDS)

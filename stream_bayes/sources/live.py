@@ -19,7 +19,7 @@ WAIT_SECONDS = 0.25  # the longest that a source waits before it looks at `stop`
 
 
 class LiveSource(Source):
-    """Tells the run of each change in position or backlog, and otherwise leaves it asleep."""
+    """Passes on an empty batch only when the position or the backlog has changed."""
 
     def __init__(self, needs: Needs) -> None:
         self.needs = needs

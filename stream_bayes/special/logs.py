@@ -61,7 +61,7 @@ def log_rise(start: float, steps: float) -> float:
 
 @jitable
 def log_gamma_integral(alpha: float, beta: float) -> float:
-    """Of x^(alpha - 1) exp(-beta x); NaN where that has none."""
+    """The log of the integral of x^(alpha - 1) exp(-beta x); NaN where it diverges."""
     if alpha <= 0.0 or beta <= 0.0:
         return math.nan
     return log_gamma(alpha) - alpha * math.log(beta)

@@ -28,7 +28,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def despite_removal(write: Callable[[], _T]) -> _T:
-    """Try once more, if the folder that `write` makes was removed under its hands."""
+    """Try once more, if the folder that `write` makes was removed while it was writing."""
     try:
         return write()
     except OutputError as error:

@@ -1,4 +1,4 @@
-"""A file of lines that grows as a run goes, through kills and through its own rotation."""
+"""An output file of lines that stays correct when the run is killed or the file is rotated."""
 
 import contextlib
 import gzip
@@ -167,7 +167,7 @@ class GrowingFile:
 
 
 class Draft(GrowingFile):
-    """Nobody has seen its lines yet, so if it is removed, they are all written again."""
+    """A file that is not published yet. If it is removed, all its lines are written again."""
 
     def _begin_again(self) -> None:
         with os.fdopen(os.dup(self._file.fileno()), "rb") as removed:

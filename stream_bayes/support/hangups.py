@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def outliving_hangups(stop: Callable[[], None]) -> Iterator[None]:
-    """logrotate sends SIGHUP to have outputs reopened, which they are whenever they have moved.
-    A terminal sends it as it closes, and nobody could then stop the run, so that calls `stop`."""
+    """Ignore SIGHUP from logrotate, since outputs that have moved are reopened anyway. If it comes
+    because the terminal has closed, call `stop`: nobody could stop the run after that."""
     if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
         yield  # nohup, or the application, has decided
         return

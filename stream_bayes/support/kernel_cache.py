@@ -21,7 +21,7 @@ BESIDE_PACKAGE = Path(__file__).parents[1] / "__pycache__" / _NAME
 
 
 def folders() -> list[Path]:
-    """All are read, and the first that can be is written."""
+    """The cache's folders. All are read, and the first writable one is written."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, _NAME)]
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111

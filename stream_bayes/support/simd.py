@@ -77,8 +77,8 @@ def _emit_matches(ir: Any, builder: Any, arguments: list[Any]) -> Any:
 
 @_compiled_as(_emit_matches)
 def matches(data: Any, at: int, code: int, ignored: int) -> int:
-    """A bit for each of the `WINDOW` bytes from `at` that is `code`, but for the `ignored` bits.
-    `data` must be contiguous, and hold at least a `VECTOR`.
+    """A bit mask of which of the `WINDOW` bytes from `at` equal `code`, leaving the `ignored` bits
+    out of the comparison. `data` must be contiguous, and hold at least a `VECTOR`.
 
     >>> bin(matches(np.frombuffer(b"a,A".ljust(VECTOR), np.uint8), 0, ord("a"), 0x20))
     '0b101'

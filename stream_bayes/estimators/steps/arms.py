@@ -42,7 +42,8 @@ class Strength(NamedTuple):
 
     @property
     def doubt(self) -> float:
-        """Minus twice its log prior: about one row each, give or take a factor of three."""
+        """Minus twice the log prior of this strength, which expects about one row each, within a
+        factor of three."""
         apart = math.log(self.intercept / self.weights)
         return 0.7 * math.log(self.weights) ** 2 + 0.2 * apart**2
 

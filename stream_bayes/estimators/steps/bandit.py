@@ -159,7 +159,7 @@ class LinearThompson(bandit.base.ContextualPolicy, base.Estimator):
             self._offer([])
 
     def _learn_prior(self) -> None:
-        """Again whenever the rows have grown by a third, and as often after that as is cheap."""
+        """Refit the prior, and plan the next fit for a third more rows, or sooner if cheap."""
         pooled, fading = self._pooled._fit, self._pooled._fading ** (self._n - self._learned_at)
         for fits in (pooled, self._rows):
             fits[..., [DIAGONAL, PRIOR], :] *= fading

@@ -186,7 +186,7 @@ class KeyedStep(base.Estimator):
     def _checked(
         self, frame: Frame, features: dict[Hashable, Floats], w: Any = None
     ) -> tuple[Ids | slice, dict[Hashable, Observed]]:
-        """Refuse any row that cannot be, and keep those with all their parts and some value."""
+        """Raise at an impossible row, and keep the rows that have a value and no missing part."""
         clock, times = copy.deepcopy(self._clock), None
         if self.time is not None:
             times = to_seconds(columns.named(frame, self.time).to_native(), clock)

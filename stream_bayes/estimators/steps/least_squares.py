@@ -17,7 +17,8 @@ from stream_bayes.support.types import Floats
 # A fit is one array with a column per feature, and a last one for the target. Its first rows are
 # each column's mean, D, the prior's precision, and its latest value. The rows of U follow.
 MEANS, DIAGONAL, PRIOR, LATEST, UPPER = range(5)
-# The target needs no such last two, so they hold the rows' total weight, and 1 for a stated prior.
+# The target has no prior precision or latest value, so those two cells hold the rows' total weight,
+# and 1 if a prior was stated.
 WEIGHT, STATED = (PRIOR, -1), (LATEST, -1)
 
 # With no stated prior, a feature's precision is this share of its first squared deviation: too
@@ -48,7 +49,7 @@ def _follow_scales(fit: Floats, row: Floats, weight: float, fading: float) -> No
 
 @jitable
 def learn(fit: Floats, row: Floats, weight: float, fading: float) -> None:
-    """Take in a row, which is used up."""
+    """Take in a row. Its array is overwritten."""
     last = len(row) - 1
     if fading < 1.0:
         fit[PRIOR, last] *= fading

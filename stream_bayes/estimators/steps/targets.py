@@ -128,7 +128,7 @@ class Numbers:
         )
 
     def recoded(self, *, opposite: bool) -> Self:
-        """The same yes-or-no rows with each outcome the opposite, or else with each a no."""
+        """A copy of these yes-or-no rows with every outcome flipped, or with every outcome a no."""
         index = self._table.index
         twin = copy.deepcopy(self, {id(index): index})
         for array in twin._store.arrays.values():

@@ -1,4 +1,4 @@
-"""Knowing a file by its bytes: names and inodes both get reused."""
+"""Recognises a file by its bytes, since names and inodes both get reused."""
 
 import bz2
 import gzip

@@ -22,7 +22,7 @@ _Items = dict[str, os.DirEntry[str]]
 
 
 class Moved(Exception):
-    """The files changed under our hands, so they must be listed again."""
+    """The files changed while they were being looked at, so they must be listed again."""
 
 
 def identity(status: os.stat_result) -> str:

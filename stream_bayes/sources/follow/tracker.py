@@ -46,7 +46,7 @@ class Tracker:
         self._restored: list[Mark] = []
         self._lost: list[Mark] = []  # in case they turn up again
         self._is_first_run = True
-        # The last listing, unless the same again could lead to another decision.
+        # The last listing, kept only while an identical one would lead to the same decisions.
         self._outline: dict[str, tuple[str, list[int]]] | None = None
         self._unsettled = False
         self._known: tuple[set[str], set[int]] = set(), set()
@@ -202,7 +202,7 @@ class Tracker:
 
     def _place_new(self, survey: Survey, rowless: dict[str, tuple[Mark, Reader | None]]) -> None:
         known_live = {mark.inode for mark in self._marks() if mark.name == mark.base}
-        # Generations that we never saw can lie only behind a file that is itself new.
+        # Rotations can have been missed only if the live file is itself new.
         unrotated = {
             name
             for name, live in survey.live.items()

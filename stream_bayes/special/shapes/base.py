@@ -71,7 +71,8 @@ class Shape(ABC):
 
 
 def fewer_events(events: Floats, factor: Floats) -> Floats:
-    """With less than half an event, the weight would pile up at 0 and not spread out."""
+    """Scale the events down to widen a posterior by `factor`, but not below half an event, where
+    its mass would pile up at 0 and not spread out."""
     return np.maximum(events / (factor * factor), np.minimum(events, 0.5))
 
 

@@ -154,6 +154,6 @@ class Student(Smooth):
 
 
 def _sureness(count: float, value: float) -> float:
-    """After so many equal values nothing gives the noise a scale, and one draw in this many could
-    be anything. Zeros say less: they are also what a rare event looks like before it happens."""
+    """After `count` equal values the noise has no scale, so one draw in the number returned is very
+    wide. Zeros get such draws more often, since a rare event may not have happened yet."""
     return count if value else max(math.sqrt(count) / 2.0, count / 60.0)
