@@ -38,7 +38,7 @@ def compare(
     best: Annotated[Text, typer.Option(help="`highest` (the default) or `lowest`.")] = None,
     error_rate: Annotated[Text, typer.Option(help="The risk of a wrong winner: 0.05.")] = None,
     split: Annotated[
-        Text, typer.Option(help="The intended split: `equal`, or such as `old=90,new=10`.")
+        Text, typer.Option(help="The intended split: `equal` or `old=90,new=10`.")
     ] = None,
     margin: Annotated[Text, typer.Option(help="A difference too small to matter: `2%`.")] = None,
     output: Annotated[
@@ -54,7 +54,7 @@ def compare(
     covariate: Annotated[Text, _data_option("A column from before the test.")] = None,
     weight: Annotated[Text, _data_option("The column of weights.")] = None,
     weights: Annotated[Text, _data_option("`frequency` or `survey`.")] = None,
-    prior: Annotated[Text, _data_option("Such as `'mean=0.2,strength=50'`.")] = None,
+    prior: Annotated[Text, _data_option("The prior: `'mean=0.2,strength=50'`.")] = None,
     where: Annotated[Texts, _data_option("Keep rows that meet a condition. Repeatable.")] = None,
     missing: Annotated[Texts, _data_option("More words for a missing value: `a,b`.")] = None,
     skip_rows: Annotated[Text, _data_option("Rows under the header that are not data.")] = None,
@@ -62,8 +62,8 @@ def compare(
         bool, _data_option("The values are successes, and not shares.", "--partial-credit")
     ] = False,
     on_error: Annotated[Text, _data_option("`stop` or `skip` at a bad row.")] = None,
-    encoding: Annotated[Text, _data_option("If not UTF-8, such as `cp1252`.")] = None,
-    separator: Annotated[Text, _data_option("If the header doesn't show it.")] = None,
+    encoding: Annotated[Text, _data_option("The encoding, if not UTF-8: `cp1252`.")] = None,
+    separator: Annotated[Text, _data_option("The character between columns, or `tab`.")] = None,
     decimal: Annotated[Text, _data_option("The decimal mark, `.` or `,`.")] = None,
     sheet: Annotated[Text, _data_option("The sheet of an Excel file.")] = None,
     totals: Annotated[Text, _data_option("`skip` or `keep` a row labelled Total.")] = None,

@@ -32,9 +32,7 @@ def plot(
     title: Annotated[str | None, typer.Option(help="A heading.")] = None,
     time: Annotated[
         str | None,
-        typer.Option(
-            help="The time column, or '' for none. By default the rows tell it from a key."
-        ),
+        typer.Option(help="The time column, or '' for none. By default it is detected."),
     ] = None,
 ) -> None:
     """Make a report or a figure from a trajectory or a state that a run saved."""

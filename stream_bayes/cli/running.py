@@ -87,23 +87,27 @@ def fit(
     ] = None,
     unit: Annotated[Text, option("Model", "The column of users, if each has many rows.")] = None,
     aggregate: Annotated[Text, option("Model", "`sum`, `max` or `mean` of each unit.")] = None,
-    covariate: Annotated[Text, option("Model", "From before a test, for `compare`.")] = None,
+    covariate: Annotated[Text, option("Model", "A column from before an A/B test.")] = None,
     time: Annotated[Text, option("Model", "The column of times or day numbers.")] = None,
-    prior: Annotated[Text, option("Model", "Such as `'mean=0.2,strength=50'`.")] = None,
+    prior: Annotated[Text, option("Model", "The prior: `'mean=0.2,strength=50'`.")] = None,
     learn_prior: Annotated[
         bool, option("Model", "Fit the prior across the keys.", "--learn-prior")
     ] = False,
     weight: Annotated[Text, option("Model", "The column of weights.")] = None,
     weights: Annotated[Text, option("Model", "`frequency` or `survey`.")] = None,
-    half_life: Annotated[Text, option("Model", "In rows, or a duration such as `7d`.")] = None,
-    window: Annotated[Text, option("Model", "Keep the last so many rows, or `5m`.")] = None,
-    source_column: Annotated[Text, option("Survey", "Each of its values is a source.")] = None,
+    half_life: Annotated[Text, option("Model", "Fade old rows: `500` rows, or `7d`.")] = None,
+    window: Annotated[Text, option("Model", "Keep only the last `500` rows, or `5m`.")] = None,
+    source_column: Annotated[
+        Text, option("Survey", "Each value of this column is a source.")
+    ] = None,
     anchor: Annotated[
         Text, option("Survey", "Audit the sources against this one, or against `all` rows.")
     ] = None,
-    anchor_error: Annotated[Text, option("Survey", "The sd of the anchor's own bias.")] = None,
-    population: Annotated[Text, option("Survey", "A file of cells to weight the keys by.")] = None,
-    count: Annotated[Text, option("Survey", "Its column of each cell's size.")] = None,
+    anchor_error: Annotated[
+        Text, option("Survey", "The standard deviation of the anchor's own bias.")
+    ] = None,
+    population: Annotated[Text, option("Survey", "Weight the keys by this census file.")] = None,
+    count: Annotated[Text, option("Survey", "The census's column of group sizes.")] = None,
     where: Annotated[Texts, option("Input", "Keep rows that meet a condition. Repeatable.")] = None,
     missing: Annotated[Texts, option("Input", "More words for a missing value: `a,b`.")] = None,
     skip_rows: Annotated[Text, option("Input", "Rows under the header that are not data.")] = None,
@@ -119,23 +123,25 @@ def fit(
         Texts, option("Input", "A new column: `'kb=bytes/1024'`. Repeatable.")
     ] = None,
     max_delay: Annotated[Text, option("Input", "How late a row may be. Default `5m`.")] = None,
-    encoding: Annotated[Text, option("Input", "If not UTF-8, such as `cp1252`.")] = None,
-    separator: Annotated[Text, option("Input", "If the header doesn't show it.")] = None,
+    encoding: Annotated[Text, option("Input", "The encoding, if not UTF-8: `cp1252`.")] = None,
+    separator: Annotated[Text, option("Input", "The character between columns, or `tab`.")] = None,
     decimal: Annotated[Text, option("Input", "The decimal mark, `.` or `,`.")] = None,
     sheet: Annotated[Text, option("Input", "The sheet of an Excel file.")] = None,
     totals: Annotated[Text, option("Input", "`skip` or `keep` a row labelled Total.")] = None,
-    time_format: Annotated[Text, option("Input", "Such as `%d/%m/%Y`.")] = None,
-    future_times: Annotated[Text, option("Input", "`keep` a time far ahead of the rest.")] = None,
+    time_format: Annotated[Text, option("Input", "How times are written: `%d/%m/%Y`.")] = None,
+    future_times: Annotated[
+        Text, option("Input", "`keep` or `refuse` times far in the future.")
+    ] = None,
     output: Annotated[
         list[str] | None,
         option("Output", "A .csv, .jsonl, .parquet, .png, .svg or .html file, or `-`. Repeatable."),
     ] = None,
-    columns: Annotated[Text, option("Output", "Such as `n,mean,variance`.")] = None,
+    columns: Annotated[Text, option("Output", "What to write: `n,mean,variance`.")] = None,
     rows: Annotated[
         Text, option("Output", "`all`, or `final`: the default with --learn-prior or --population.")
     ] = None,
     every: Annotated[
-        Text, option("Output", "Keep every n-th step, or a row a period: `1m`.")
+        Text, option("Output", "Write each key's every n-th row, or one in each period: `1m`.")
     ] = None,
     rejects: Annotated[Text, option("Output", "The file for skipped rows.")] = None,
     save: Annotated[Text, option("Output", "Save the final state in this file.")] = None,
