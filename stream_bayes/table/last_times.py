@@ -28,9 +28,12 @@ class LastTimes:
 
     @fork_safe
     def texts(self, times: Floats) -> pl.Series:
-        known = pl.concat(self._parts).unique("time", keep="last")
-        wanted = pl.DataFrame({"time": times})
-        return wanted.join(known, on="time", how="left", maintain_order="left")["text"]
+        known = pl.concat(self._parts).sort("time", maintain_order=True)
+        # Searching in order stays in the cache, and is several times as quick as a join.
+        order, at = np.argsort(times), np.empty(len(times), np.int64)
+        at[order] = np.searchsorted(known["time"].to_numpy(), times[order], side="right") - 1
+        unknown = np.append(known["time"].to_numpy(), np.nan)[at] != times
+        return known["text"].gather(pl.Series(at).set(pl.Series(unknown), None))
 
     def absorb(self, other: "LastTimes") -> None:
         self._parts += other._parts
