@@ -62,8 +62,10 @@ class Browser:
         self._pointer = "mouse"
         if not devtools:
             self._send("session.new", capabilities={})
-        self._send("session.subscribe", events=["log.entryAdded", "network.beforeRequestSent"])
         self._tab = self._send("browsingContext.create", type="tab")["context"]
+        # Only this tab's: the browser's own first page may still be loading.
+        events = ["log.entryAdded", "network.beforeRequestSent"]
+        self._send("session.subscribe", events=events, contexts=[self._tab])
         self.use_screen(DESKTOP)
 
     def _send(self, method, **params):

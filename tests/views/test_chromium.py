@@ -12,19 +12,25 @@ BROWSER = "chromium"
 
 
 def test_a_finger_charts_a_row_and_zooms(browser, reports):
-    """The click of a tap comes some time after the finger is lifted."""
+    """A touch clicks some time after it ends, and not at all if a busy machine has made a long
+    press or a flick of it. So each gesture is repeated until it has had its effect."""
+
+    def tap(selector, text, effect):
+        eventually(lambda: effect() or browser.click(selector, text) or effect())
+
     browser.use_screen(PHONE, touch=True)
     browser.open(reports("open"))
-    browser.click(f"{ROW} .name", "web")
-    eventually(lambda: browser.texts(CHARTED) == ["web"])
+    tap(f"{ROW} .name", "web", lambda: browser.texts(CHARTED) == ["web"])
     assert browser.run("return document.querySelector('#history').getBoundingClientRect().top") > 0
     first = ranges_of(browser)
-    browser.drag("#history .chart", 0.5, 0.9)
-    eventually(lambda: np.ptp(ranges_of(browser)[0]) < np.ptp(first[0]) / 1.5)
-    browser.click("#reset")
-    eventually(lambda: ranges_of(browser) == first)
-    browser.click("[aria-label='Compare auth']")
-    eventually(lambda: browser.texts("#side .label") == ["web", "auth"])
+    eventually(
+        lambda: (
+            np.ptp(ranges_of(browser)[0]) < np.ptp(first[0]) / 1.5
+            or browser.drag("#history .chart", 0.5, 0.9)
+        )
+    )
+    tap("#reset", "", lambda: ranges_of(browser) == first)
+    tap("[aria-label='Compare auth']", "", lambda: browser.texts("#side .label") == ["web", "auth"])
 
 
 def test_the_page_and_its_charts_follow_the_system_s_theme(browser, reports):

@@ -21,7 +21,10 @@ def server(tmp_path_factory):
     more = {"model": {"by": ["2 job"]}, "checkpoint": str(folder / "state")}
     config = config_of(folder, table, [sink | {"max_metric_series": 1}], follow=True, **more)
     with serving(config) as address:
-        yield folder, urlsplit(address)
+        server = folder, urlsplit(address)
+        wanted = ("\nstream_bayes_posterior_mean{", "\nstream_bayes_checkpoint_age_seconds ")
+        eventually(lambda: all(name in ask(server, "/metrics")[1] for name in wanted))
+        yield server
 
 
 def ask(server, path, method="GET", **headers):
@@ -35,7 +38,7 @@ def ask(server, path, method="GET", **headers):
 
 
 def test_metrics_hold_the_posteriors_up_to_their_cap(server):
-    text = eventually(lambda: "posterior_mean{" in (text := ask(server, "/metrics")[1]) and text)
+    text = ask(server, "/metrics")[1]
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
     found = {s.name.removeprefix("stream_bayes_"): s for s in samples}
     assert sum(s.name.endswith("posterior_mean") for s in samples) == 1
@@ -49,7 +52,7 @@ def test_metrics_hold_the_posteriors_up_to_their_cap(server):
 
 def test_a_key_is_answered_as_json(server):
     path = "/key?key=" + quote('a"\\b')
-    (row,) = json.loads(eventually(lambda: (answer := ask(server, path))[0] == 200 and answer[1]))
+    (row,) = json.loads(ask(server, path)[1])
     assert [row[name] for name in ("source", "2 job", "n", "mean")] == ["data", 'a"\\b', 2, 2]
     status, text = ask(server, "/key?key=nowhere")
     assert (status, "no key 'nowhere'" in json.loads(text)["error"]) == (404, True)

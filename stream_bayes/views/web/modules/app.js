@@ -1,5 +1,5 @@
 // The page as a whole: the reader's question, the latest answer to it, and the layout.
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { FIRST_QUESTION, NO_ZOOM, readAddress, writeAddress } from "#address";
 import { Attention } from "#attention";
 import { Density } from "#density";
@@ -86,7 +86,7 @@ export function App({ source }) {
   const model = view?.models[view.model];
   useSteadyFocus();
   // The page opens on the model that needs attention, and then stays with it.
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (view?.models.length > 1 && !question.model && !busy) ask({ model: model.name });
   });
 
