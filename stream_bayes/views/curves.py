@@ -124,7 +124,7 @@ def stages(trace: Points, most: int = _MOST_DENSITIES) -> Points:
         return trace
     last = trace["step"][-1]
     if size_axis([trace])[0] == "n":
-        wanted = np.geomspace(last, max(last / _DENSITY_SPAN, trace["step"][0], 3), most)
+        wanted: Floats = np.geomspace(last, max(last / _DENSITY_SPAN, trace["step"][0], 3), most)
     else:
         wanted = np.linspace(last, 0, most, endpoint=False)
     earlier = np.searchsorted(trace["step"], wanted[1:]).clip(max=len(trace) - 1)

@@ -12,7 +12,7 @@ from stream_bayes.support.types import Ids, State
 from stream_bayes.views.summary import Points
 
 MOST_EVENTS = 10_000  # of each kind
-MOST_WORDED = 200  # the latest alerts keep their sentence, which is slow to make
+MOST_WORDED = 200  # the latest alerts and anomalies keep their sentence, which is slow to make
 # Each kind, and the column that tells of it. On one row, an episode ends before another begins.
 COLUMNS = {"ended": "alert_ended", "change": "changed", "anomaly": "anomaly", "alert": "alert"}
 _FIGURES = ("step", "time", "mean")
@@ -34,10 +34,10 @@ class EventLog:
         series: Ids,
         columns: Mapping[str, pl.Series],
         describe: Callable[[Ids], Points],
-        tell: Callable[[Ids], Mapping[tuple[int, str], str]] = lambda _: {},
+        tell: Callable[[Ids], Mapping[tuple[int, str | None], str]] = lambda _: {},
     ) -> "EventLog":
-        """With the events of a batch, which has these analyses' columns. `tell` puts the alerts
-        of some rows into words, by row and rule."""
+        """With the events of a batch, which has these analyses' columns. `tell` puts the events
+        of some rows into words, by row and rule. An anomaly's rule is None."""
         found = [
             _events_in(columns[name], kind) for kind, name in COLUMNS.items() if name in columns
         ]
@@ -45,7 +45,8 @@ class EventLog:
             return self
         new = pl.concat(found).sort("row", maintain_order=True)
         rows = new["row"].to_numpy().astype(np.int64)
-        points, told = describe(rows), np.flatnonzero(new["kind"] == "alert")[-MOST_WORDED:]
+        latest = (np.flatnonzero(new["kind"] == k)[-MOST_WORDED:] for k in ("alert", "anomaly"))
+        points, told = describe(rows), np.union1d(*latest)
         said = tell(np.unique(rows[told])) if len(told) else {}
         words = pl.Series(map(said.get, new[told].select("row", "rule").rows()), dtype=pl.String)
         began = columns["change_step"][rows] if "change_step" in columns else pl.lit(None)

@@ -42,17 +42,17 @@ def open_alerts(scene: Scene) -> list[Json]:
 
 
 def findings(board: Board) -> list[Json]:
-    """The gravest first. Each has a `topic` and a `text`. It may have a `tone`, `lines` that lead
-    up to the text, and the `model` and `key` that it is about."""
+    """An audit's answer first, then the gravest. Each has a `topic` and a `text`. It may have a
+    `tone`, `lines` that lead up to the text, and the `model` and `key` that it is about."""
     found = list(_experiment(board))
     for model, scene in enumerate(board.scenes):
-        parts = [_population(scene), _latest_events(scene)]
+        parts = [_overall(scene), _latest_events(scene)]
         if "bias" in scene.extras.columns:
             parts.insert(0, _audit(scene))
         if "lift" in scene.extras.columns and not (board.readouts and "decided" in scene.extras):
             parts.insert(0, _comparison(scene))
         found += (finding | {"model": model} for part in parts for finding in part)
-    return sorted(found, key=lambda finding: finding.get("tone") != "grave")
+    return sorted(found, key=lambda f: (f["topic"] != "Combined", f.get("tone") != "grave"))
 
 
 def _experiment(board: Board) -> Iterator[Json]:
@@ -82,14 +82,16 @@ def _foremost_rows(scene: Scene, places: Ids) -> Iterator[Json]:
         yield scene.extras.row(place, named=True) | {"key": key, "n": scene.sizes[place]}
 
 
-def _population(scene: Scene) -> Iterator[Json]:
+def _overall(scene: Scene) -> Iterator[Json]:
     """The page adds the estimate `now` to the text."""
-    if len(scene.populations):
-        for row in listing.rows_of(
-            scene, scene.foremost(MOST_FINDINGS, scene.populations)
-        ).to_dicts():
-            text = f"weighted to the population, the {scene.quantity} is"
-            yield {"topic": "Population", "key": row["key"], "text": text, "now": row}
+    topic, places, how = "Population", scene.populations, "weighted by each group's size"
+    if len(scene.combined) == 1:
+        trusted = " and ".join(scene.labels(np.flatnonzero(listing.anchors(scene))))
+        topic, places, how = "Combined", scene.combined, f"trusting {trusted or 'one source'}"
+    if len(places):
+        for row in listing.rows_of(scene, scene.foremost(MOST_FINDINGS, places)).to_dicts():
+            text = f"{how}, the {scene.quantity} is"
+            yield {"topic": topic, "key": row["key"], "text": text, "now": row}
 
 
 def _audit(scene: Scene) -> Iterator[Json]:

@@ -1,6 +1,6 @@
 """The pages' table: its rows, and which of them a search and a sort order give.
 
-A report has no server, so `web/stored.js` searches and sorts its rows by the same rules.
+A report has no server, so `web/modules/stored.js` searches and sorts its rows by the same rules.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ import polars as pl
 import polars.selectors as cs
 
 from stream_bayes.support.types import Flags, Floats, Ids
-from stream_bayes.table.rows import FUSED
 from stream_bayes.views.scene import Scene, highest
 
 _FIGURE_DIGITS = 6  # of an interval's width, or of a figure that has none
@@ -31,27 +30,15 @@ HEADINGS = {
 }
 
 
-def plain_names(scene: Scene) -> pl.DataFrame:
-    """With no word that needs the manual."""
-    if len(scene.populations):
-        source, *keys = scene.names
-        at = scene.populations
-        keys = [key.clone().scatter(at, key[at].replace("", "all")) for key in keys]
-        return pl.DataFrame([source.clone().scatter(at, "whole population"), *keys])
-    if "bias" in scene.extras.columns:
-        return scene.names.with_columns(pl.nth(0).replace(FUSED, "all sources combined"))
-    return scene.names
-
-
 def keys_of(scene: Scene, places: Ids) -> pl.Series:
     """Each series' names as a list. They identify it in a page, and in a link to one."""
-    names = pl.DataFrame([column[places] for column in plain_names(scene)])
+    names = pl.DataFrame([column[places] for column in scene.plain_names])
     return names.select(key=pl.concat_list(pl.all())).to_series()
 
 
 def places_of(scene: Scene, keys: Sequence[Sequence[str]]) -> Ids:
     """Of those keys that exist, once each."""
-    names, places = plain_names(scene), []
+    names, places = scene.plain_names, []
     for key in keys:
         if len(key) == names.width:
             same = ((column == part).to_numpy() for column, part in zip(names, key, strict=True))
@@ -69,7 +56,7 @@ def rows_of(scene: Scene, places: Ids) -> pl.DataFrame:
     latest = scene.bounded(scene.latest(places))
     with np.errstate(invalid="ignore"):
         widths = latest["upper"] - latest["lower"]
-    words = scene.flags | {"control": controls(scene)}
+    words = scene.flags | {"control": controls(scene), "anchor": anchors(scene)}
     flags = (pl.when(pl.Series(f[places])).then(pl.lit(word)) for word, f in words.items())
     figures = {
         name: scene.extras[name][places].cast(float).to_numpy() for name in figures_of(scene)
@@ -97,8 +84,7 @@ def matching(scene: Scene, search: str) -> tuple[Ids, Ids]:
     """The places whose name is the search, and the others whose name holds each of its words."""
     if not (search := search.strip().lower()):
         return np.empty(0, np.int64), np.arange(len(scene))
-    names = plain_names(scene)
-    parts = pl.DataFrame([names[name].str.to_lowercase() for name in scene.telling])
+    parts = pl.DataFrame([scene.plain_names[name].str.to_lowercase() for name in scene.telling])
     label = pl.concat_str(pl.all(), separator=" / ") if parts.width > 1 else pl.first()
     found = parts.select(
         exact=pl.any_horizontal(label == search, pl.all() == search),
@@ -128,8 +114,7 @@ def _sortable(scene: Scene, name: str, places: Ids) -> Floats | None:
         return scene.extras[name][places].cast(float).to_numpy()
     if name != "name":
         return None
-    names = plain_names(scene)
-    parts = pl.DataFrame([names[column][places] for column in scene.telling])
+    parts = pl.DataFrame([scene.plain_names[column][places] for column in scene.telling])
     label = pl.concat_str(pl.all(), separator=" / ").str.to_lowercase()
     # Padded with zeros, so that host-9 comes before host-10.
     label = label.str.replace_all("[0-9]+", "0" * 19 + "$0").str.replace_all("0*([0-9]{20})", "$1")
@@ -148,6 +133,13 @@ def controls(scene: Scene) -> Flags:
     if not {"prob_best", "lift"} <= set(scene.extras.columns):
         return np.zeros(len(scene), np.bool_)
     return (scene.extras["prob_best"].is_not_null() & scene.extras["lift"].is_null()).to_numpy()
+
+
+def anchors(scene: Scene) -> Flags:
+    """The source that an audit trusts. Any other's bias has a bound, if only an infinite one."""
+    if "bias_upper" not in scene.extras.columns:
+        return np.zeros(len(scene), np.bool_)
+    return scene.extras["bias_upper"].is_null().scatter(scene.combined, False).to_numpy()
 
 
 def lift_is_relative(scene: Scene) -> bool:

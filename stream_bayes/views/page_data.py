@@ -16,7 +16,7 @@ from stream_bayes.support.types import Ids
 from stream_bayes.views import curves, findings, listing, page_charts
 from stream_bayes.views.board import Board
 from stream_bayes.views.findings import Json
-from stream_bayes.views.scene import Scene
+from stream_bayes.views.scene import EVENT_FLAGS, Scene
 
 PAGE_SIZE = MOST_PICKS = 20  # as in web/modules/address.js
 _CHARTED = 6
@@ -57,7 +57,7 @@ def _model(scene: Scene) -> Json:
     setting, columns = scene.setting, scene.names.columns
     share = bool(scene.family and scene.family.shape.support == (0, 1))
     facet = scene.family.facet if scene.family else None
-    keys = [name for name in scene.telling[bool(len(scene.populations)) :] if name != facet]
+    keys = [name for name in scene.telling if name != facet]
     heading = scene.quantity.capitalize() + (f" of {setting.observed}" if setting.observed else "")
     if keys and (keys != columns[:1] or scene.names[columns[0]].n_unique() > 1):
         heading += f", by {' and '.join(keys)}"
@@ -156,11 +156,14 @@ def _listed(scene: Scene, exact: Ids, others: Ids, sort: str, limit: int) -> Ids
 
 
 def _leading(scene: Scene, listed: Ids, exact: Ids) -> Ids:
-    """What is charted until the reader picks: the exact match, the open alerts, or the first."""
+    """What is charted until the reader picks: the exact match, or else the first few rows. Of a
+    longer list, only the open alerts; or only the first row, if something has happened to it."""
     named, alerting = listed[np.isin(listed, exact)], listed[scene.flags["alert"][listed]]
-    if len(named):
-        return named[:_CHARTED]
-    return (alerting if len(alerting) and len(listed) > _CHARTED else listed)[:_CHARTED]
+    if len(named) or len(listed) <= _CHARTED:
+        return (named if len(named) else listed)[:_CHARTED]
+    if len(alerting):
+        return alerting[:_CHARTED]
+    return listed[: 1 if EVENT_FLAGS.keys() & scene.words(listed[0]) else _CHARTED]
 
 
 def _charted(scene: Scene, places: Ids, axis: curves.Axis) -> list[Json]:

@@ -34,6 +34,14 @@ def points_of(rows: Rows) -> Points:
     return points
 
 
+def _observed(rows: Rows, row: int) -> str:
+    """An odd row barely moves the estimate, so the reader is told its own value."""
+    if rows.values is None:
+        return ""
+    size = 1 if rows.sizes is None else rows.sizes[row]
+    return f"The value was {rows.values[row]:,.10g}" + f" in {size:,.10g}" * bool(size != 1)
+
+
 def _texts(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
@@ -69,9 +77,10 @@ class ViewRecorder:
         def describe(at: Ids) -> Points:
             return points_of(rows.take(at))
 
-        def tell(at: Ids) -> dict[tuple[int, str], str]:
+        def tell(at: Ids) -> dict[tuple[int, str | None], str]:
             events = self._alerts.events(rows.take(at)) if self._alerts else []
-            return {(int(at[i]), e.rule): redact(e.words) for i, e in events if not e.ended}
+            alerts = {(int(at[i]), e.rule): redact(e.words) for i, e in events if not e.ended}
+            return {**alerts, **{(row, None): _observed(rows, row) for row in at.tolist()}}
 
         self.summary.add(series, rows.measure("mean"), describe)
         self._log = self._log.after(series, rows.extras, describe, tell)

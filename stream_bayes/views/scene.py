@@ -12,7 +12,7 @@ from stream_bayes.families.base import Family
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
-from stream_bayes.table.rows import POPULATION, Rows
+from stream_bayes.table.rows import FUSED, POPULATION, Rows
 from stream_bayes.views.events import EventLog, rules_in
 from stream_bayes.views.summary import PARAMETERS, Points
 
@@ -20,7 +20,7 @@ from stream_bayes.views.summary import PARAMETERS, Points
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _LONGEST_LABEL = 80
 _STILL_ROWS = 20  # so few keep their own order in a live view, whatever their sizes
-_EVENT_FLAGS = {"alerted": "alert", "anomaly": "anomaly", "changed": "change"}
+EVENT_FLAGS = {"alerted": "alert", "anomaly": "anomaly", "changed": "change"}
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,10 @@ class Scene:
     def telling(self) -> list[str]:
         """The columns that tell one series from another."""
         source, *keys = self.names.columns
-        return (
-            keys
-            if keys and (self.names[source] == self.names[source][:1]).all()
-            else [source, *keys]
-        )
+        sources = self.names[source]
+        if len(self.populations):
+            sources = sources.filter(sources != POPULATION)
+        return keys if keys and (sources == sources[:1]).all() else [source, *keys]
 
     @cached_property
     def populations(self) -> Ids:
@@ -90,12 +89,28 @@ class Scene:
         is_whole = (self.names[:, 0] == POPULATION) & (self.names[:, 1] == "")
         return np.flatnonzero(is_whole.to_numpy())
 
+    @cached_property
+    def combined(self) -> Ids:
+        """The places of the series that an audit has fused from all sources."""
+        if "bias" not in self.extras.columns:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.names[:, 0] == FUSED)
+
+    @cached_property
+    def plain_names(self) -> pl.DataFrame:
+        """With no word that needs the manual."""
+        names = self.names.to_dict()
+        if len(self.combined):
+            names[self.names.columns[0]] = self.names[:, 0].replace(FUSED, "all sources combined")
+        at = self.populations
+        for turn, name in enumerate(self.telling if len(at) else ()):
+            words = names[name][at].replace("", "all") if turn else "whole population"
+            names[name] = names[name].clone().scatter(at, words)
+        return pl.DataFrame(names)
+
     def labels(self, places: Ids) -> list[str]:
-        parts = pl.DataFrame([self.names[name][places] for name in self.telling])
-        joined = (
-            POPULATION if is_whole else " / ".join(part or "(blank)" for part in row)
-            for row, is_whole in zip(parts.rows(), np.isin(places, self.populations), strict=True)
-        )
+        parts = pl.DataFrame([self.plain_names[name][places] for name in self.telling])
+        joined = (" / ".join(part or "(blank)" for part in row) for row in parts.rows())
         return [printable(label, _LONGEST_LABEL) for label in joined]
 
     def truth(self, place: int) -> float | None:
@@ -159,9 +174,9 @@ class Scene:
     @cached_property
     def flags(self) -> dict[str, Flags]:
         """Which series each word applies to."""
-        words = ("alert", "biased", "winner", *_EVENT_FLAGS)
+        words = ("alert", "biased", "winner", *EVENT_FLAGS)
         flags = {word: np.zeros(len(self), np.bool_) for word in words}
-        for word, kind in _EVENT_FLAGS.items():
+        for word, kind in EVENT_FLAGS.items():
             flags[word][self.events.filter(kind=kind)["place"].to_numpy()] = True
         for word in {"biased", "winner"} & set(self.extras.columns):
             flags[word] = self.extras[word].fill_null(False).to_numpy()
@@ -208,6 +223,8 @@ class Scene:
         np.maximum.at(merits, places, np.linspace(2, 1, len(places)))
         merits[self.flags["biased"] | self.flags["winner"]] += 4
         merits[self.populations] += 4
+        if len(self.combined) == 1 and len(self) > len(COLOURS):  # or it would not be charted
+            merits[self.combined] += 4
         merits[self.flags["alert"]] += 8
         return merits
 

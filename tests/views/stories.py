@@ -111,6 +111,7 @@ def test_an_open_alert_comes_first_and_stays_in_sight(browser, reports):
 def test_an_episode_is_drawn_from_start_to_end_beside_its_line(browser, reports):
     browser.open(reports("over"))
     assert browser.text("#status .alerts") == "No open alerts"
+    assert browser.texts(CHARTED) == ["checkout"]
     assert "Had an alert" in browser.texts(f"{ROW} .tag")
     (episode,) = (text for text in browser.texts("#events tbody tr") if "Alert" in text)
     assert "10:04:00 UTCEnded at 2026-03-02 12:1" in episode
@@ -164,8 +165,7 @@ def test_keys_stay_whole_and_stay_text_in_the_page_and_in_a_spreadsheet(browser,
     shown = [key.replace("\x1b", r"\x1b") for key in (*TRICKY_KEYS, *LONG_KEYS)]
     assert browser.texts(NAMES)[:8] == shown
     x, y, _ = browser.centre("#history .chart")
-    browser.point((x, y), (x + 5, y))
-    assert shown[1] in eventually(lambda: browser.text(".tooltip"))
+    eventually(lambda: browser.point((x, y), (x + 5, y)) or shown[1] in browser.text(".tooltip"))
     assert browser.texts(CHARTED) == shown[:6]
     assert not browser.texts("main img, main script, #latest b, .tooltip p b")
     assert browser.run("return document.title") == "data.csv"

@@ -27,6 +27,8 @@ def test_one_key_among_20_000_that_hold_its_name_comes_first_with_its_history(br
     run(config_of(tmp_path, table, [report_to(path := tmp_path / "report.html")]))
     assert all(len(chart["history"]["step"]) > 1 for chart in data_of(path)["charts"])
     assert len(data_of(path)["charts"]) == 20_001
+    browser.open(path)
+    assert browser.text("#latest .pager .note") == "1 to 20 of 20,001"
     browser.open(f"{path.as_uri()}#search=USER-1")
     assert browser.texts(NAMES)[:2] == ["user-1", "user-10"]
     assert browser.texts(CHARTED) == ["user-1"]
@@ -77,6 +79,16 @@ def test_the_page_opens_on_the_model_with_an_alert_and_reaches_the_others(browse
     assert browser.texts("#history li") == ["checkout", "◆ anomaly"]
 
 
+def test_the_latest_anomaly_is_charted_alone_and_told_with_its_value(browser, tmp_path):
+    x = np.random.default_rng(0).normal(10, 1, 8 * 600)
+    x[-3] = 1234.5
+    table, path = {"key": list("abcdefgh") * 600, "x": x}, tmp_path / "report.html"
+    run(config_of(tmp_path, table, [report_to(path)], anomalies=True))
+    browser.open(path)
+    assert browser.texts(CHARTED) == ["f"]
+    assert "was seen at row 600. The value was 1,234.5." in browser.text("#attention li")
+
+
 def test_an_experiment_names_its_control_its_lift_and_whether_to_stop(browser, tmp_path):
     table = {"country": ["NL", "NL", "DE", "DE"], "arm": ["old", "new"] * 2}
     table |= {"x": [1000, 1500, 100, 102], "of": [20_000, 20_000, 2000, 2000]}
@@ -101,7 +113,9 @@ def test_an_audit_is_told_in_plain_words(browser, tmp_path):
     sinks = [report_to(path := tmp_path / "report.html", title=title)]
     run({"sources": sources, "model": model, "audit": {"anchor": "trusted"}, "sinks": sinks})
     browser.open(path)
-    (finding,) = browser.texts("#attention li")
+    combined, finding = browser.texts("#attention li")
+    assert "all sources combined: trusting trusted, the mean is" in combined
+    assert "trustedTrusted" in browser.texts("#latest td.text")
     assert "panel: biased by +" in finding
     assert "5,000 answers are worth" in finding
     assert browser.texts(CHARTED) == ["panel", "trusted", "all sources combined"]

@@ -151,9 +151,10 @@ def test_a_population_has_one_history_over_all_its_cells(tmp_path):
     (tmp_path / "census.csv").write_text("key,people\na,1\nb,3\n")
     table = {"key": ["a", "b"] * 20, "x": np.arange(40) % 2 * 8 + np.arange(40) % 5 - 2}
     weighted = {"population": str(tmp_path / "census.csv"), "count": "people"}
-    scene_of(tmp_path, table, poststratify=weighted)
+    scene = scene_of(tmp_path, table, poststratify=weighted)
+    assert scene.labels(scene.foremost(3)) == ["whole population", "a", "b"]
     data = data_of(tmp_path / "report.html")
-    assert data["rows"][0]["key"] == ["whole population", "all"]
+    assert data["rows"][0]["key"] == ["population", "whole population"]
     assert data["charts"][0]["history"]["step"] == list(range(1, 41))
     (finding,) = data["overview"]["findings"]
     assert finding["now"]["mean"] == pytest.approx(6)

@@ -45,7 +45,7 @@ function Alert({ view, alert, chart }) {
 function endingOf(model, { event, now }) {
   if (now) return ` ${estimateOf(model, now)}`;
   if (!event) return "";
-  const outcome = event.kind === "alert" && outcomeOf(model, event);
+  const outcome = event.kind !== "change" && outcomeOf(model, event);
   return ` ${startOf(model, event)}${outcome ? `. ${outcome}` : ""}`;
 }
 

@@ -26,6 +26,7 @@ function whatOf({ kind, rule }) {
 export function outcomeOf(model, event) {
   if (event.open) return html`<span class="tag grave">Open</span>`;
   if (event.began !== null) return `Found at ${whenOf(model, event.time, event.step)}`;
+  if (event.kind === "anomaly") return event.words ?? "";
   if (event.kind !== "alert" || model.passing.includes(event.rule)) return "";
   if (!model.watched) return "It may still be open: the file does not say";
   if (event.end_step === null) return "Its end is not on record";

@@ -96,7 +96,8 @@ export function History({ live, ...shared }) {
       ],
     };
   };
-  const [gap] = extent(traces.map((points) => points.at(-1)?.x - points.at(-2)?.x));
+  const earlier = (points) => points.findLast(({ x }) => x < points.at(-1).x);
+  const [gap] = extent(traces.map((points) => points.at(-1)?.x - earlier(points)?.x));
   const valueAt = (pixel) => chart.current.convertFromPixel({ xAxisIndex: 0 }, pixel) / scale;
   const title = `${capital(model.quantity)}${banded ? ", with its 95% interval" : ""}`;
   return html`<section id="history" tabindex="-1">

@@ -1,6 +1,6 @@
 // What a history chart draws besides its lines: rules, episodes, change points and anomalies.
 import { guide, guides } from "#chart";
-import { tick } from "#format";
+import { idOf, tick } from "#format";
 
 const DAY = 86400;
 const MOST_LABELLED = 3; // of a kind; more labels would hide each other
@@ -56,9 +56,11 @@ export function marksOf(theme, { model, picked, events, stretch: [from, to], pla
       guide(theme, { xAxis: place(start) }, labelled("change", "change"), theme.soft, "end"),
     ),
   ];
+  // Their episodes overlap, and the shades add up.
+  const alerting = distinct(of("alert").map(idOf));
   const episodes = {
     silent: true,
-    itemStyle: { color: theme.grave, opacity: 0.13 },
+    itemStyle: { color: theme.grave, opacity: 0.13 / Math.max(alerting.length, 1) },
     data: of("alert").map(area),
   };
   return [

@@ -11,6 +11,7 @@ const FLAGS = {
   biased: ["Biased", "grave"],
   winner: ["Winner", "good"],
   control: ["Control", ""],
+  anchor: ["Trusted", ""],
   alerted: ["Had an alert", ""],
   anomaly: ["Had an anomaly", ""],
   changed: ["Changed", ""],

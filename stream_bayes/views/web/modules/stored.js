@@ -17,15 +17,12 @@ async function unpacked(element) {
 }
 
 /** The records in the elements that a selector finds, which are unpacked when first needed. */
-function recordsIn(selector) {
-  if (!parts.has(selector)) {
-    const each = [...document.querySelectorAll(selector)].map(unpacked);
-    parts.set(
-      selector,
-      Promise.all(each).then((found) => found.flatMap(recordsOf)),
-    );
-  }
-  return parts.get(selector);
+async function recordsIn(selector) {
+  const each = [...document.querySelectorAll(selector)].map((element) => {
+    if (!parts.has(element)) parts.set(element, unpacked(element).then(recordsOf));
+    return parts.get(element);
+  });
+  return [].concat(...(await Promise.all(each)));
 }
 
 const labelOf = (model, { key }) => model.telling.map((column) => key[column]).join(" / ");
@@ -62,17 +59,17 @@ function pageOf(records, wanted) {
   return { rows, page, count: records.length };
 }
 
-/** What is charted until the reader picks: the exact match, the open alerts, or the first rows. */
+/** What is charted until the reader picks. `_leading` in views/page_data.py gives the rule. */
 function leading(rows, exact) {
   const named = rows.filter((row) => exact.includes(row));
-  const alerting = rows.filter((row) => row.flags.split(" ").includes("alert"));
-  if (named.length) return named.slice(0, CHARTED);
-  return (alerting.length && rows.length > CHARTED ? alerting : rows).slice(0, CHARTED);
+  if (named.length || rows.length <= CHARTED)
+    return (named.length ? named : rows).slice(0, CHARTED);
+  const alerting = rows.filter((row) => /\balert\b/.test(row.flags));
+  if (alerting.length) return alerting.slice(0, CHARTED);
+  return rows.slice(0, /alerted|anomaly|changed/.test(rows[0].flags) ? 1 : CHARTED);
 }
 
 export function storedSource({ overview, feed, holds }) {
-  const rowsOf = (place) => recordsIn(`[data-rows^="${place}/"]`);
-
   function modelOf(question) {
     const named = overview.models.findIndex(({ name }) => name === question.model);
     return named < 0 ? overview.first : named;
@@ -80,21 +77,21 @@ export function storedSource({ overview, feed, holds }) {
 
   // Kept for the next page or tick, since sorting 100,000 names takes a moment.
   let latest = {};
-  async function listed(question) {
+  async function listed(question, onlyFirstPart = false) {
     const place = modelOf(question);
-    const asked = JSON.stringify([place, question.search, question.sort]);
-    const [model, all] = [overview.models[place], await rowsOf(place)];
+    const asked = JSON.stringify([place, question.search, question.sort, onlyFirstPart]);
+    const model = overview.models[place];
+    const all = await recordsIn(`[data-rows^="${place}/${onlyFirstPart ? 0 : ""}"]`);
     if (latest.asked !== asked) {
       const [exact, others] = matching(model, all, question.search);
       const rows = [exact, others].flatMap((part) => ordered(model, part, question.sort));
-      latest = { asked, exact, rows };
+      latest = { asked, all, exact, rows };
     }
     return latest;
   }
 
   /** A row with its history and densities, if the report had room for them. */
-  async function charted(place, row, events) {
-    const rank = (await rowsOf(place)).indexOf(row);
+  async function charted(place, row, rank, events) {
     const part = holds[place].starts.findLast((start) => start <= rank);
     const charts = await recordsIn(`[data-charts="${place}/${part}"]`);
     const own = events.filter(({ key }) => key.every((name, column) => name === row.key[column]));
@@ -103,11 +100,18 @@ export function storedSource({ overview, feed, holds }) {
 
   async function viewOf(question) {
     const place = modelOf(question);
-    const { exact, rows } = await listed(question);
-    const table = pageOf(rows, question.page);
+    // A large report opens sooner for not unpacking the rows that its first view leaves out.
+    const opening = !(
+      question.search ||
+      question.sort ||
+      question.pick.length ||
+      question.page > 1
+    );
+    const { all, exact, rows } = await listed(question, opening);
+    const table = { ...pageOf(rows, question.page), ...(opening && { count: holds[place].rows }) };
     let picked = leading(table.rows, exact);
     if (question.pick.length) {
-      const found = (await rowsOf(place)).filter((row) => question.pick.includes(idOf(row)));
+      const found = all.filter((row) => question.pick.includes(idOf(row)));
       picked = question.pick.flatMap((id) => found.filter((row) => idOf(row) === id));
     }
     const events = await recordsIn(`[data-events^="${place}/"]`);
@@ -122,7 +126,7 @@ export function storedSource({ overview, feed, holds }) {
       ),
       axis: holds[place].axis,
       holds: holds[place],
-      picked: await Promise.all(picked.map((row) => charted(place, row, events))),
+      picked: await Promise.all(picked.map((row) => charted(place, row, all.indexOf(row), events))),
     };
   }
 
