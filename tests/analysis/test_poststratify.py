@@ -237,3 +237,21 @@ def test_canada_by_province(shared_data):
     assert row["lower"] < 0.185 < row["upper"]
     with pytest.raises(InputError, match="List each cell once"):
         poststratify(table, answers, "population")
+
+
+@pytest.mark.parametrize("kind", [*MODELS][:3])
+@pytest.mark.parametrize("source", [{}, {"source_column": "mode"}])
+def test_a_cell_with_no_answers_has_a_final_row_that_borrows(tmp_path, kind, source):
+    frame = panel().remove(age="old", area="land").with_columns(mode=pl.lit("web"))
+    settings = config(tmp_path, frame, CENSUS + "child,town,0\n", kind, time="day")
+    settings["sources"]["panel"] |= source
+    settings |= {"learn_prior": True, "alerts": [{"above": 0.01}], "save": tmp_path / "end.state"}
+    settings["sinks"] += [{"type": "report", "path": tmp_path / "report.html"}]
+    final = run(settings).final()
+    assert final["source"].to_list()[3:] == ["panel", "population"]
+    *seen, empty, _ = final.rows(named=True)
+    assert (empty["age"], empty["area"], empty["n"], empty["alert"]) == ("old", "land", 0, None)
+    assert min(row["mean"] for row in seen) < empty["mean"] < max(row["mean"] for row in seen)
+    assert empty["upper"] - empty["lower"] > max(row["upper"] - row["lower"] for row in seen)
+    stored, _ = final_rows(archive.models_in(archive.load_saved(tmp_path / "end.state"))[""])
+    assert stored.measure("mean").tolist() == final["mean"].to_list()

@@ -23,7 +23,7 @@ from stream_bayes.table.measures import DEFAULT_MEASURES
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
-from stream_bayes.table.rows import POPULATION, Rows
+from stream_bayes.table.rows import POPULATION, SOURCE, Rows
 
 log = logging.getLogger(__name__)
 _LONGEST_WAIT = 10_000  # rows between two sets of a categorical model's population rows
@@ -130,7 +130,7 @@ class Poststratified(Stage):
 
     def annotate(self, rows: Rows) -> Rows:
         if rows.model.categorical:
-            return self._after_last(rows, self._table.final() if self._is_due else None)
+            return self._after_last(rows, is_due=self._is_due)
         assert self.census
         known, earlier_known = self._known(rows), self._known(self._earlier)
         measures = after_each(self.census, self._earlier.take(earlier_known), rows.take(known))
@@ -138,7 +138,8 @@ class Poststratified(Stage):
         return _with_population(rows, known, measures, left_out)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        result = self._after_last(rows, self._table.final())
+        is_listed = self.census and rows and not rows.model.categorical
+        result = self._after_last(self._with_empty_cells(rows) if is_listed else rows)
         if rows.times is not None and result.times is not None and len(result) > len(rows):
             newest, added = int(rows.times.argmax()), np.arange(len(rows), len(result))
             result.times[added] = rows.times[newest]
@@ -146,13 +147,33 @@ class Poststratified(Stage):
                 result.time_text = result.time_text.scatter(added, result.time_text[newest])
         return result
 
+    def _with_empty_cells(self, rows: Rows) -> Rows:
+        """Each follows as a key of the first source that has had no row, and so has the prior."""
+        assert self.census
+        is_empty = self.census.shares > 0
+        is_empty[cells_of(self.census, rows)[self._known(rows)]] = False
+        keys, count = self.census.cells.filter(is_empty), len(rows)
+        keys.columns = list(rows.layout.own_by)
+        if rows.layout.source_is_key:
+            keys = keys.with_columns(pl.lit(rows.layout.sources[0]).alias(SOURCE))
+        every = rows.take(np.r_[np.arange(count), np.zeros(len(keys), np.int64)])
+        every.keys, added = pl.concat([rows.keys, keys]), np.arange(count, len(every))
+        every.key_ids[added] = added - count + len(rows.keys)
+        every.source_ids[added], every.states[added] = 0, 0.0
+        for part, blank in ((every.effects, 1.0), (every.summaries, 0.0)):
+            if part is not None:
+                part[added] = blank
+        own = (name for name in every.extras if not name.startswith("prior_"))
+        return every.with_extras(**{name: every.extras[name].scatter(added, None) for name in own})
+
     def conclude(self) -> None:
         final = self._table.final()
         if not len(self._known(final)):
             raise InputError(f"no answer is in any cell of the population in {self._path}")
 
-    def _after_last(self, rows: Rows, final: Rows | None) -> Rows:
-        """These rows, and then the population's as of the table's `final` rows, if any."""
+    def _after_last(self, rows: Rows, *, is_due: bool = True) -> Rows:
+        """These rows, and then the population's as the table stands, if they are due."""
+        final = self._table.final() if is_due else None
         if not (self.census and final and rows and len(known := self._known(final))):
             nothing = pl.repeat(None, len(rows), dtype=pl.Float64, eager=True)
             return rows.with_extras(**dict.fromkeys(self.columns, nothing))
