@@ -6,6 +6,7 @@ that look alike would drive a strength to infinity, and so give each the certain
 data cannot rule that out, the strength is lowered to the least that they still support.
 """
 
+import bisect
 import itertools
 import math
 from typing import Self
@@ -21,7 +22,7 @@ FEWEST_KEYS = 3
 _SLACK = 1.92  # in log likelihood: the end of a 95% interval
 _WEAKEST = math.log(1e-3)
 _BEYOND_DOUBT = 100.0  # in log likelihood
-_NUDGE = 2e-3
+_NUDGE, _RUNG = 2e-3, 1e-4
 _MOST_STEPS, _LONGEST_STEP, _SHORTEST_STEP = 60, 3.0, 1e-6
 _ABSURD = 50.0  # a key is absurd at this many times the 90th percentile of the keys
 _ABSURD_RATIO = 1e3  # the same for sizes, which often span orders of magnitude
@@ -146,8 +147,6 @@ class Search:
         return (ups - downs) / (2 * _NUDGE), bends / _NUDGE**2
 
     def _loosen(self, point: Floats, axis: int) -> Floats:
-        from scipy import optimize
-
         peak, alike = self.at(point), moved(point, axis, self.bounds[axis][1])
         if peak - self.at(alike) < _BEYOND_DOUBT:
             alike = self._climb(alike, fixed=axis)
@@ -156,12 +155,11 @@ class Search:
         if slack <= 0.0:
             return point
 
-        def margin(strength: float) -> float:
-            return self.at(moved(point, axis, strength)) - (peak - slack)
+        def height(rung: int) -> float:
+            return self.at(moved(point, axis, rung * _RUNG))
 
-        if point[axis] <= 0.0 or margin(0.0) >= 0.0:
-            return moved(point, axis, 0.0)
-        return moved(point, axis, optimize.brentq(margin, 0.0, point[axis], xtol=1e-4))
+        rungs = range(int(point[axis] / _RUNG))
+        return moved(point, axis, _RUNG * bisect.bisect_left(rungs, peak - slack, key=height))
 
 
 def moved(point: Floats, axis: int, value: float) -> Floats:
