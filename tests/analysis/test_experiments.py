@@ -320,7 +320,7 @@ def test_a_verdict_stands_through_a_new_source_and_a_new_margin():
     append(
         "in.csv",
         pl.DataFrame(
-            {"arm": [0, 1] * 2, "x": [100, 200, 1500, 1450], "size": [1000] * 2 + [9000] * 2}
+            {"arm": [0, 1] * 2, "x": [100, 200, 1500, 1560], "size": [1000] * 2 + [9000] * 2}
         ),
     )
     settings = config(TOTALS, compare={"arms": "arm"}, checkpoint="state")

@@ -104,12 +104,21 @@ def test_a_mismatch_is_said_first_and_nothing_ships():
 
 
 def test_a_lead_that_has_faded_does_not_ship():
-    frame = pl.DataFrame({"key": ["old", "new"] * 2, "x": [100, 200, 1500, 1450]})
+    frame = pl.DataFrame({"key": ["old", "new"] * 2, "x": [100, 200, 1500, 1560]})
     append("in.csv", frame.with_columns(n=pl.Series([1000, 1000, 9000, 9000])))
     result = run(config({"type": "beta_binomial", "trials": "n"}, compare=True))
     assert result.final()["winner"].any()
     assert result.readouts()[0].decision == "go on"
     assert "rests on an earlier look" in result.readouts()[0].text
+
+
+def test_a_winner_is_withdrawn_once_the_evidence_favours_equality():
+    frame = pl.DataFrame({"key": ["old", "new"] * 2, "x": [100, 200, 9000, 8920]})
+    append("in.csv", frame.with_columns(n=pl.Series([1000, 1000, 60_000, 60_000])))
+    final = run(config({"type": "beta_binomial", "trials": "n"}, compare=True)).final()
+    assert pl.read_csv("out.csv")["beats_control"][1]
+    assert final["lift"][1] > 0
+    assert not (final["decided"] | final["beats_control"]).any()
 
 
 def test_acting_on_the_first_conclusion_rarely_ships_an_equal_arm():

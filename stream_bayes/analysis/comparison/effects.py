@@ -81,7 +81,7 @@ def effect_of(
     faded = lower < 0.0 < upper and arm["lift_lower"] < 0.0 < arm["lift_upper"]
     if (arm["beats_control"] or arm["loses_to_control"]) and not faded:
         verdict = "better" if arm["beats_control"] else "worse"
-    elif -margin < lower and upper < margin and not arm["split_mismatch"]:
+    elif -margin < lower and upper < margin and not arm.get("split_mismatch"):
         verdict = "same"
     means = control["mean"], arm["mean"]
     return Effect(

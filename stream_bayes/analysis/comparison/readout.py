@@ -88,7 +88,7 @@ def _readout(group: str, metrics: Sequence[_Metric]) -> Readout:
         for arm in m.arms
         if not arm["is_control"]
     )
-    mismatched = [metric for metric in metrics if metric.control["split_mismatch"]]
+    mismatched = [metric for metric in metrics if metric.control.get("split_mismatch")]
     warnings = [_mismatch(metric) for metric in mismatched[:1]]
     if crossed := max(metric.control["crossed"] for metric in metrics):
         units = "1 unit is" if crossed == 1 else f"{crossed:,} units are"

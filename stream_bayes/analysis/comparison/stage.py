@@ -81,8 +81,7 @@ class Comparison(Stage):
             *(other + end for end in BOUNDS),
             *["crossed_units"] * self._has_unit,
         )
-        rest = *(same + end for end in BOUNDS), *["split_mismatch"] * self.decides
-        self.columns = tuple(dict.fromkeys((*self.default_columns, *self.final_columns, *rest)))
+        self.columns = (*self.default_columns, *self.final_columns, *(same + e for e in BOUNDS))
         self.keyed = self._nothing_kept()
         self._started = self._warned = False
         self._said: dict[str, set[tuple[str, ...]]] = {}

@@ -66,27 +66,28 @@ def judger(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Ids, int], None
     def judge(
         terms: Terms, arms: Floats, trackers: Floats, group: Ids, slots: Ids, leader: int
     ) -> None:
-        """A winner or a verdict stands for as long as its data lead. With units the evidence must
-        also stay in its favour, since one arm's units may have been nearer their end at a look."""
+        """A winner or a verdict stands for as long as its data lead and favour it over equality.
+        Roughness doesn't count against one that stands, as all arms may share it."""
         needed, control = needed_factor(terms, group), group[CONTROL] - 1
-        stands, to_stand = group[WINNER] > 0, 1.0 if terms.has_unit else 0.0
-        candidate, wins = group[WINNER] - 1 if stands else leader, True
+        candidate, wins = group[WINNER] - 1 if group[WINNER] > 0 else leader, True
         # Each arm against the candidate until one holds out, and then each against the control.
         for turn in range(2 * len(slots)):
             slot, for_winner = slots[turn % len(slots)], turn < len(slots)
             rival = candidate if for_winner else control
             if slot == rival or rival < 0 or (for_winner and not wins):
                 continue
+            own, theirs = summarise(arms, slot), summarise(arms, rival)
             rougher = inflation(terms, arms, trackers, slot, rival)
-            gap, factor = weigh(summarise(arms, slot), summarise(arms, rival), rougher)
-            lead = terms.sign * gap
-            if for_winner:
-                wins = lead < 0.0 and factor >= (to_stand if stands else needed)
-                continue
+            gap, factor = weigh(own, theirs, rougher)
+            lead, shown = terms.sign * gap, factor >= needed
             stood = arms[slot, JUDGED_AMONG] == len(slots) and arms[slot, VERDICT] * lead > 0.0
-            shown = factor >= (to_stand if stood else needed) or (
-                wins and candidate in (slot, control)
-            )
+            if not shown and (group[WINNER] > 0 if for_winner else stood):
+                calm = rougher if terms.has_unit else min(rougher, 1.0)
+                shown = weigh(own, theirs, calm)[1] >= 1.0
+            if for_winner:
+                wins = lead < 0.0 and shown
+                continue
+            shown = shown or (wins and candidate in (slot, control))
             arms[slot, VERDICT] = math.copysign(1.0, lead) if shown else 0.0
             arms[slot, JUDGED_AMONG] = len(slots)
         if control >= 0:
