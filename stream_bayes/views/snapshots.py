@@ -10,6 +10,7 @@ from stream_bayes.views.board import Board
 
 _SHORTEST_SECONDS = 0.3  # between two boards
 _WORK_PER_BOARD = 15  # so that making and serving boards takes a fifteenth of the time at most
+_MOST_PER_OWN_WORK = 4  # the work in all threads, over that in the thread that asked for it
 _PATIENCE_SECONDS = 1.0
 _RECENT_SECONDS = 5.0
 
@@ -61,7 +62,9 @@ class Snapshots:
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
-        """Work on a board, which puts off the next one. Polars does some in other threads."""
-        start = time.process_time()
+        """Work on a board, which puts off the next one. Polars does some in other threads, which
+        only the process's clock sees. But that also counts all that a busy run does meanwhile."""
+        start, own_start = time.process_time(), time.thread_time()
         yield
-        self._cost += time.process_time() - start
+        own = time.thread_time() - own_start
+        self._cost += min(time.process_time() - start, _MOST_PER_OWN_WORK * own)

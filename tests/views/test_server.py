@@ -1,8 +1,11 @@
 """The dashboard over HTTP."""
 
+import asyncio
 import http.client
 import json
 import socket
+from functools import partial
+from types import SimpleNamespace
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -10,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_bayes import run
 from stream_bayes.errors import OutputError
+from stream_bayes.views.snapshots import Snapshots
 from tests.views.support import append, config_of, eventually, serving
 
 
@@ -85,6 +89,26 @@ def test_readers_that_never_read_hold_nothing_up(server):
     eventually(lambda: json.loads(ask(server, "/rows?search=c")[1])["n"] == [2])
     for reader in stuck:
         reader.close()
+
+
+def test_a_busy_run_s_own_work_does_not_put_off_the_next_board(monkeypatch):
+    """On these clocks a board takes 5 ms, while other threads take two seconds."""
+    clocks = {"monotonic": 1.0, "process_time": 0.0, "thread_time": 0.0}
+    readers = {name: partial(clocks.get, name) for name in clocks}
+    monkeypatch.setattr("stream_bayes.views.snapshots.time", SimpleNamespace(**readers))
+    snapshots = Snapshots(readers["monotonic"])
+
+    def board():
+        clocks["process_time"] += 2
+        clocks["thread_time"] += 0.005
+        return clocks["monotonic"]
+
+    async def after_half_a_second():
+        clocks["monotonic"] += 0.5
+        asyncio.get_running_loop().call_soon(snapshots.offer, board)
+        return (await snapshots.fresh())[1]
+
+    assert [asyncio.run(after_half_a_second()) for _ in range(4)] == [1.5, 2, 2.5, 3]
 
 
 def test_a_port_in_use_gets_a_message(server, tmp_path):
