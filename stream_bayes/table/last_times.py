@@ -49,6 +49,7 @@ class LastTimes:
     @fork_safe_method
     def _sweep(self, clocks: Floats) -> None:
         current = pl.concat(self._parts).filter(pl.col("time").is_in(pl.Series(clocks).implode()))
+        current = current.unique("time", keep="last", maintain_order=True)  # quick to sort again
         # Adding "" copies the text, which lets go of the batch that it came in.
-        self._parts = [current.unique("time", keep="last").with_columns(pl.col("text") + "")]
+        self._parts = [current.with_columns(pl.col("text") + "")]
         self._unswept = 0
