@@ -32,7 +32,7 @@ _FIGURES = (
 )
 _FLAGS = ("anomaly", "biased", "changed", "decided", "winner")
 _FACETS = ("category", "q")
-_FLAG_RULE = r"(^| )(anomaly|changed|decided|winner)$"
+_FLAG_RULE = r"(^| )(anomaly|changed|decided|winner|beats_control)$"
 _TEXTS = ("alert", "alert_ended")
 _NUMBERS = frozenset((*DEFAULT_MEASURES, *_FIGURES))
 

@@ -18,11 +18,14 @@ from stream_bayes.table.rows import Layout, Rows
 # Each flag that a rule may name, the column that it reads, and the section that makes it.
 _FLAGS = {
     "anomaly": ("anomaly", "anomalies"),
+    "beats_control": ("beats_control", "compare"),
     "biased": ("biased", "audit"),
     "changed": ("changed", "changes"),
     "decided": ("winner", "compare"),  # once for a comparison, not once for each of its arms
+    "split_mismatch": ("split_mismatch", "compare: {split: ...}"),
     "winner": ("winner", "compare"),
 }
+_VERDICTS = ("winner", "beats_control")
 # An audit's hidden column: on an anchor's row, the id of a flagged source that has gone quiet.
 EXPOSED = "_exposed"
 # The rules on sources, and the seconds for which each must hold unless it says otherwise.
@@ -38,8 +41,9 @@ class Rule(Settings):
     )
     when: str | None = Field(
         None,
-        description="`anomaly`, `biased`, `changed` or `decided`; or a numeric column, with "
-        "`above` or `below`; or, of a source, `silent` or `unusable`. Left out, the rule is on "
+        description="`anomaly`, `biased`, `changed`, `decided`, `beats_control` or "
+        "`split_mismatch`; or a numeric column, with `above` or `below`; or, of a source, "
+        "`silent` or `unusable`. Left out, the rule is on "
         "the probability that the parameter is past the line.",
     )
     holds_for: Seconds | None = Field(
@@ -75,7 +79,7 @@ class Rule(Settings):
         elif lines != 1:
             raise ConfigError(
                 "give either `above` or `below`, or `when` with anomaly, biased, changed, decided, "
-                "silent or unusable"
+                "beats_control, split_mismatch, silent or unusable"
             )
         if self.when and "probability" in self.model_fields_set:
             raise ConfigError("`probability` is about the parameter, so leave out `when`")
@@ -101,7 +105,7 @@ class Rule(Settings):
     @property
     def lasts(self) -> bool:
         """Whether the end of its episodes is news. Other flags mark one row, or never fall."""
-        return self.when == "biased" or not self.is_flag
+        return self.when in ("biased", "split_mismatch") or not self.is_flag
 
     @property
     def sign(self) -> float:
@@ -144,7 +148,7 @@ class Rule(Settings):
         low, high = layout.model.family.shape.support
         if self.is_flag and self.column not in columns:
             problem = f"it needs the `{_FLAGS[str(self.when)][1]}` section"
-            problem += ", and a model that doesn't forget" * (self.column == "winner")
+            problem += ", and a model that doesn't forget" * (self.column in _VERDICTS)
         elif self.column and self.column not in columns and not line_of(self.column):
             problem = f"there is no column {self.when!r}. {suggestion(self.column, columns)}"
         elif not self.when and not low < self.line < high:

@@ -69,7 +69,12 @@ class Turn:
             case "biased":
                 return self._bias()
             case "decided" | "winner":
-                return self._winner()
+                return self._winner("wins")
+            case "beats_control":
+                return self._winner("beats the control")
+            case "split_mismatch":
+                state = "as intended again" if self.ended else "not as intended"
+                return f"the split of the test with {self._who} is {state} {self._when}"
         return self._return() if self.ended else self._crossing()
 
     def _crossing(self) -> str:
@@ -128,10 +133,11 @@ class Turn:
         size = self._with_bounds("bias", "+.3g") if self.source == self.row["source"] else ""
         return f"{self._subject} is found biased {self._when}{size and f', by {size}'}"
 
-    def _winner(self) -> str:
+    def _winner(self, feat: str) -> str:
         relative = self.layout.model.family.shape.support[0] == 0
         lift = self._with_bounds("lift", "+.1%" if relative else "+.3g")
-        words = f"{self._who} wins {self._when}: {self._quantity} is {self._spelt(self.watched)[0]}"
+        (estimate,) = self._spelt(self.watched)
+        words = f"{self._who} {feat} {self._when}: {self._quantity} is {estimate}"
         return f"{words}, a lift of {lift}" if lift and self.row["lift"] else words
 
     def _with_bounds(self, column: str, form: str) -> str:
