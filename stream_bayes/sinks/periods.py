@@ -4,6 +4,7 @@ Rows come late, so a period is held for a while after its end. It then goes to t
 that it was, with their measures already worked out.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.support.units import SECONDS
 from stream_bayes.table.rows import Layout, Rows
 
+log = logging.getLogger(__name__)
 _TIME, _PERIOD, _DUE = "\0time", "\0period", "\0due"
 _SWEEP_ROWS = 1 << 17  # a replay looks for periods that are over once in this many rows
 _SWEEP_SECONDS, _WORK_PER_SWEEP = 0.2, 20
@@ -147,6 +149,13 @@ class Periodic(Sink):
             for model in run.models
         }
         self._sweep_at = 0.0
+        for layout in (model.layout for model in run.models):
+            if not (layout.time or run.live):
+                log.warning(
+                    "%s has no `time` column, so `every` goes by the clock, and a replay gives "
+                    "few rows.",
+                    f"The model {layout.name}" if layout.name else "The model",
+                )
 
     def measures(self, layout: Layout) -> tuple[str, ...] | None:
         own = self._sink.measures(layout)
