@@ -20,7 +20,8 @@ class Found(NamedTuple):
     changed: Flags
     ages: Floats  # how many rows before each the latest change began; NaN before the first
     restarts: Floats  # at a change, the statistics since it began
-    levels: Floats  # and the rows' average before it and since
+    # And the rows' average before it and since. A detector pickled by 0.1.0 holds none.
+    levels: Floats = np.zeros((2, 0))
 
     @classmethod
     def of(cls, rows: int, width: int) -> "Found":
