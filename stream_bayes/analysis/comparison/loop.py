@@ -230,11 +230,12 @@ def figure_columns(
     # Sooner or later a posterior that forgets crosses any line, so no decision would be valid.
     if model.memory != "all":
         return {name: column for name, column in columns.items() if name not in ANYTIME_BOUNDS}
-    mismatch = pl.Series(winners == MISMATCH)
+    # `Series.clear` would need Polars' threads, which a forked process lacks.
+    unknown = pl.Series([None], dtype=pl.Boolean).new_from_index(0, len(slots))
     return columns | {
         "decided": pl.Series(winners > 0),
         "winner": pl.Series(winners == slots + 1),
         "beats_control": pl.Series(verdicts > 0),
         "loses_to_control": pl.Series(verdicts < 0),
-        "split_mismatch": mismatch if has_split else mismatch.clear(len(slots)),
+        "split_mismatch": pl.Series(winners == MISMATCH) if has_split else unknown,
     }
