@@ -27,11 +27,6 @@ def pages_with(*languages):
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pages_with("python", "pycon")
 def test_python_examples(page):
     names = {"__name__": "__main__"}

@@ -31,11 +31,6 @@ RATE = {"type": "beta_binomial", "value": "x", "by": "arm"}
 TOTALS = RATE | {"trials": "size"}
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def cdnow(shared_data):
     return pl.read_csv(shared_data / "experiments" / "cdnow.csv.gz")

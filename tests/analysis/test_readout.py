@@ -11,11 +11,6 @@ from stream_bayes.errors import ConfigError
 from tests.pipeline.making import append, as_file, config
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def rates(trials, **arms):
     table = PosteriorTable(BetaBinomial(), by="arm")
     for arm, rate in arms.items():

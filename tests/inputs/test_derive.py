@@ -16,11 +16,6 @@ from stream_bayes.inputs.derive import Derivation, checked_expressions, failures
 BAD = "a bad row"
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def derived(sql, frame):
     derivation = Derivation({"new": sql}, Needs(("new",)), ("unknown",), arrives=False)
     batch = derivation.apply(Batch(frame, "data"))

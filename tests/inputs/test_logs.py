@@ -28,11 +28,6 @@ TIME = "17/May/2015:10:05:03 +0000"
 STAMP = "2025-04-01T09:00:00.123456789Z"
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_mode(request, monkeypatch):
     rows = 10**9 if request.param == "interpreted" else 0

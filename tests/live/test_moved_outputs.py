@@ -1,5 +1,6 @@
 """Outputs and checkpoints that are taken away while a run writes to them."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -28,8 +29,7 @@ NAMES = ("rows.csv", "rows.jsonl", "rows.parquet", "rejects.csv", "feed.recordin
 
 
 @pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _quick_flushes_and_an_empty_feed(monkeypatch):
     monkeypatch.setattr(parquet, "_FLUSH_SECONDS", 0)
     Path("in.jsonl").touch()
 
@@ -56,15 +56,18 @@ def steps(path):
     if "parquet" in path.name:
         parts = (part.read_bytes() for part in sorted(path.glob("*")))  # the last may be replaced
         return [n for part in parts for n in pl.read_parquet(part)["step"]]
-    if not path.exists() or not path.stat().st_size:
+    data = b""
+    with contextlib.suppress(FileNotFoundError):  # the run may be moving it just now
+        data = path.read_bytes()
+    if not data or (path.suffix in (".csv", ".jsonl") and not data.endswith(b"\n")):
         return []
     if "recording" in path.name:
         played = config(()) | {"sources": {"feed": {"type": "recording", "path": path}}}
         played |= {"rejects": "played.csv"}
         return steps("played.csv") if run(played).rejects else []
     if "jsonl" in path.name:
-        return pl.read_ndjson(path)["step"].to_list()
-    frame = pl.read_csv(path)
+        return pl.read_ndjson(data)["step"].to_list()
+    frame = pl.read_csv(data)
     return frame["step"].to_list() if "step" in frame else [int(v[3:]) for v in frame["value"]]
 
 
@@ -218,7 +221,7 @@ def test_files_that_are_written_whole_come_back_with_their_folder(caplog, monkey
 def test_a_replay_whose_folder_is_removed_is_whole_or_fails(name, monkeypatch):
     monkeypatch.setattr(parquet, "_PART_ROWS", 2)
     finish = Runner._finish
-    monkeypatch.setattr(Runner, "_finish", lambda self: (shutil.rmtree("out"), finish(self)))
+    monkeypatch.setattr(Runner, "_finish", lambda *given: (shutil.rmtree("out"), finish(*given)))
     send(1, 2, 3)
     replay = config([name], on_error="skip")
     replay["sources"]["feed"] = {"type": "file", "path": "in.jsonl"}

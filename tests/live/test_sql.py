@@ -54,11 +54,6 @@ class Client:
             return 0
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def server():
     with Postgres() as running_server:

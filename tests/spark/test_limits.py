@@ -8,7 +8,7 @@ from stream_bayes.errors import ConfigError, InputError
 from tests.support import ROOT
 
 CONFIG = {
-    "sources": {"a": {"type": "file", "path": ROOT / "configs/daily_scores.csv"}},
+    "sources": {"a": {"type": "file", "path": f"{ROOT}/configs/daily_scores.csv"}},
     "model": {"type": "beta_binomial", "value": "correct", "trials": "total"},
     "engine": {"type": "spark", "master": "local[1]"},
 }

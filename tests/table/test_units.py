@@ -27,11 +27,6 @@ UNIT = {"unit": "customer_id"}
 ROBUST = ["n", "mean", "design_effect", "robust_lower", "robust_upper"]
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def fitted(frame, value="x", kind=NormalGamma, details=(), **design):
     table = PosteriorTable(kind(), by="key", **design)
     table.update_many(frame, value, **dict(details))
