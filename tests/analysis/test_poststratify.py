@@ -253,5 +253,6 @@ def test_a_cell_with_no_answers_has_a_final_row_that_borrows(tmp_path, kind, sou
     assert (empty["age"], empty["area"], empty["n"], empty["alert"]) == ("old", "land", 0, None)
     assert min(row["mean"] for row in seen) < empty["mean"] < max(row["mean"] for row in seen)
     assert empty["upper"] - empty["lower"] > max(row["upper"] - row["lower"] for row in seen)
+    assert empty["robust_upper"] == pytest.approx(empty["upper"])
     stored, _ = final_rows(archive.models_in(archive.load_saved(tmp_path / "end.state"))[""])
     assert stored.measure("mean").tolist() == final["mean"].to_list()

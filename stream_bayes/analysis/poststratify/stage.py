@@ -160,9 +160,8 @@ class Poststratified(Stage):
         every.keys, added = pl.concat([rows.keys, keys]), np.arange(count, len(every))
         every.key_ids[added] = added - count + len(rows.keys)
         every.source_ids[added], every.states[added] = 0, 0.0
-        for part, blank in ((every.effects, 1.0), (every.summaries, 0.0)):
-            if part is not None:
-                part[added] = blank
+        if every.effects is not None:
+            every.effects[added] = 1.0, np.inf  # no design effect, and no doubt of that
         own = (name for name in every.extras if not name.startswith("prior_"))
         return every.with_extras(**{name: every.extras[name].scatter(added, None) for name in own})
 
