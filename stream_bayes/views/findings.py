@@ -42,8 +42,8 @@ def open_alerts(scene: Scene) -> list[Json]:
 
 
 def findings(board: Board) -> list[Json]:
-    """An audit's answer first, then the gravest. Each has a `topic` and a `text`. It may have a
-    `tone`, `lines` that lead up to the text, and the `model` and `key` that it is about."""
+    """An audit's answer first, then bad news, then good. Each has a `topic` and a `text`, and may
+    have a `tone`, `lines` that lead up to the text, and the `model` and `key` that it is about."""
     found = list(_experiment(board))
     for model, scene in enumerate(board.scenes):
         parts = [_overall(scene), _latest_events(scene)]
@@ -52,7 +52,8 @@ def findings(board: Board) -> list[Json]:
         if "lift" in scene.extras.columns and not (board.readouts and "decided" in scene.extras):
             parts.insert(0, _comparison(scene))
         found += (finding | {"model": model} for part in parts for finding in part)
-    return sorted(found, key=lambda f: (f["topic"] != "Combined", f.get("tone") != "grave"))
+    found.sort(key=lambda finding: {"grave": 0, "good": 1}.get(finding.get("tone", ""), 2))
+    return sorted(found, key=lambda finding: finding["topic"] != "Combined")
 
 
 def _experiment(board: Board) -> Iterator[Json]:

@@ -90,8 +90,8 @@ def test_the_latest_anomaly_is_charted_alone_and_told_with_its_value(browser, tm
 
 
 def test_an_experiment_names_its_control_its_lift_and_whether_to_stop(browser, tmp_path):
-    table = {"country": ["NL", "NL", "DE", "DE"], "arm": ["old", "new"] * 2}
-    table |= {"x": [1000, 1500, 100, 102], "of": [20_000, 20_000, 2000, 2000]}
+    table = {"country": ["DE", "DE", "NL", "NL"], "arm": ["old", "new"] * 2}
+    table |= {"x": [100, 102, 1000, 1500], "of": [2000, 2000, 20_000, 20_000]}
     model = {"type": "beta_binomial", "trials": "of", "by": ["country", "arm"]}
     path = tmp_path / "report.html"
     run(config_of(tmp_path, table, [report_to(path)], model=model, compare={"arms": "arm"}))
@@ -100,8 +100,8 @@ def test_an_experiment_names_its_control_its_lift_and_whether_to_stop(browser, t
     assert all(words in decided for words in ("Against old, for country NL", "+50%", "Ship new"))
     assert all(words in undecided for words in ("country DE", "not settled", "Go on"))
     assert [text for text in browser.texts("#latest td.text") if "Control" in text] == [
-        "NL / oldControl",
         "DE / oldControl",
+        "NL / oldControl",
     ]
     assert "+50.0%" in browser.texts("#latest td")
 
