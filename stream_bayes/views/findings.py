@@ -101,7 +101,8 @@ def _audit(scene: Scene) -> Iterator[Json]:
     audited = np.flatnonzero(scene.extras["bias"].is_not_null())
     for row in _foremost_rows(scene, audited):
         tone = "grave" if row.get("biased") else ""
-        yield {"topic": "Audit", "tone": tone, "key": row["key"], "text": verdict(row)}
+        text = verdict(row, percent=scene.is_share)
+        yield {"topic": "Audit", "tone": tone, "key": row["key"], "text": text}
     if (more := len(audited) - MOST_FINDINGS) > 0:
         yield {"topic": "Audit", "text": f"{more:,} more are in the table"}
 

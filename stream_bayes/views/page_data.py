@@ -55,7 +55,6 @@ def overview(board: Board) -> Json:
 
 def _model(scene: Scene) -> Json:
     setting, columns = scene.setting, scene.names.columns
-    share = bool(scene.family and scene.family.shape.support == (0, 1))
     facet = scene.family.facet if scene.family else None
     keys = [name for name in scene.telling if name != facet]
     heading = scene.quantity.capitalize() + (f" of {setting.observed}" if setting.observed else "")
@@ -65,11 +64,11 @@ def _model(scene: Scene) -> Json:
         "name": setting.name,
         "heading": redact(heading),
         "quantity": scene.quantity,
-        "share": share,
+        "share": scene.is_share,
         "columns": columns,
         "telling": list(map(columns.index, scene.telling)),
         "keyedBy": " / ".join(_plain(name, facet) for name in scene.telling).capitalize(),
-        "figures": [_figure(scene, name, share) for name in listing.figures_of(scene)],
+        "figures": [_figure(scene, name) for name in listing.figures_of(scene)],
         "lines": list(map(asdict, setting.lines)),
         "watched": "alert" in scene.extras.columns,
         "passing": setting.passing,
@@ -90,7 +89,7 @@ def _plain(column: str, facet: str | None) -> str:
     return "quantile" if column == facet == "q" else column.replace("_", " ")
 
 
-def _figure(scene: Scene, name: str, share: bool) -> Json:
+def _figure(scene: Scene, name: str) -> Json:
     """How a column is written: as a share or not, with its sign or not, and to what decimals."""
     column = {"name": name, "heading": listing.HEADINGS[name]}
     if name.startswith(("lift", "anytime")):
@@ -98,7 +97,7 @@ def _figure(scene: Scene, name: str, share: bool) -> Json:
     if name == "prob_best":
         return column | {"share": True, "decimals": 3}
     in_own_unit = name.startswith(("bias", "expected_loss"))
-    return column | {"share": share and in_own_unit, "signed": name.startswith("bias")}
+    return column | {"share": scene.is_share and in_own_unit, "signed": name.startswith("bias")}
 
 
 def axis_of(scene: Scene, places: Ids) -> curves.Axis:

@@ -79,8 +79,8 @@ class ViewRecorder:
 
         def tell(at: Ids) -> dict[tuple[int, str | None], str]:
             events = self._alerts.events(rows.take(at)) if self._alerts else []
-            alerts = {(int(at[i]), e.rule): redact(e.words) for i, e in events if not e.ended}
-            return {**alerts, **{(row, None): _observed(rows, row) for row in at.tolist()}}
+            said = (((int(at[i]), e.rule), redact(e.words)) for i, e in events if not e.ended)
+            return dict([*said, *(((row, None), _observed(rows, row)) for row in at.tolist())])
 
         self.summary.add(series, rows.measure("mean"), describe)
         self._log = self._log.after(series, rows.extras, describe, tell)

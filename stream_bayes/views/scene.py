@@ -72,6 +72,10 @@ class Scene:
     def quantity(self) -> str:
         return quantity_of(self.family)
 
+    @property
+    def is_share(self) -> bool:
+        return bool(self.family and self.family.shape.support == (0, 1))
+
     @cached_property
     def telling(self) -> list[str]:
         """The columns that tell one series from another."""

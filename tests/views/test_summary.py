@@ -160,6 +160,17 @@ def test_a_population_has_one_history_over_all_its_cells(tmp_path):
     assert finding["now"]["mean"] == pytest.approx(6)
 
 
+def test_a_rate_s_bias_is_told_in_percent_like_the_rate(tmp_path):
+    table = {"from": ["anchor", "panel"], "x": [4000, 6000], "of": 10_000}
+    model, path = {"type": "beta_binomial", "trials": "of"}, tmp_path / "report.html"
+    config = config_of(tmp_path, table, [report_to(path)], model=model, audit={"anchor": "anchor"})
+    config["sources"]["data"]["source_column"] = "from"
+    run(config)
+    combined, audit = data_of(path)["overview"]["findings"]
+    assert combined["text"] == "trusting anchor, the rate is"
+    assert "%" in audit["text"]
+
+
 def test_sources_from_a_column_are_fused_in_one_history_that_outlives_the_first(tmp_path):
     sources = ["early"] * 4 + ["anchor", "panel"] * 18
     table = {"day": range(40), "from": sources, "key": "k", "x": np.arange(40) % 5}
