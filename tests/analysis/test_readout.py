@@ -116,6 +116,27 @@ def test_a_winner_is_withdrawn_once_the_evidence_favours_equality():
     assert not (final["decided"] | final["beats_control"]).any()
 
 
+@pytest.mark.parametrize(
+    ("split", "fired", "words"),
+    [
+        ("equal", {"b": "beats_control", "c": "beats_control"}, "b beats the control at step"),
+        ({"a": 2, "b": 1, "c": 1}, dict.fromkeys("abc", "split_mismatch"), "is not as intended at"),
+    ],
+)
+def test_alerts_on_the_verdicts_fire_once_for_each_arm(split, fired, words, caplog):
+    random = np.random.default_rng(1)
+    arms = random.choice(list("abc"), 6000)
+    won = random.random(6000) < np.where(arms == "a", 0.2, 0.3)
+    append("in.csv", pl.DataFrame({"key": arms, "x": won}))
+    rules = [{"when": "beats_control"}, {"when": "split_mismatch"}]
+    run(config({"type": "beta_binomial"}, compare={"split": split}, alerts=rules))
+    alerts = pl.read_csv("out.csv", infer_schema=False).select("key", "alert").drop_nulls()
+    assert sorted(alerts.rows()) == list(fired.items())
+    assert words in caplog.text
+    with pytest.raises(ConfigError, match="cannot fire: it needs the `compare: "):
+        run(config({"type": "beta_binomial"}, compare=True, alerts=rules))
+
+
 def test_acting_on_the_first_conclusion_rarely_ships_an_equal_arm():
     shipped, stopped = simulate_comparison.endings(0.0, 20, rows=4000)
     assert shipped <= 0.05 < 0.9 <= stopped
