@@ -26,6 +26,7 @@ from stream_bayes.support.types import Floats, Ids
 
 CERTAIN = 1e200  # the precision that holds a weight at 0 until its feature's scale is known
 _INFORMED = 1e3  # a precision this many times the negligible prior's has come from rows
+_NO_INTERCEPT = 100.0  # the rows' worth of a belief that the intercept is 0
 _NOISE_ROWS = 3.0  # what all arms' noise counts for in one arm's
 
 
@@ -51,20 +52,22 @@ class Strength(NamedTuple):
 def learn_prior(pooled: Floats, rows: Floats, beliefs: Floats, strengths: list[Strength]) -> None:
     """Set `beliefs` under the prior with the most evidence, and move `strengths` a step that way.
 
-    There are two kinds of prior. One is centred on the mean context and reward, and takes each
-    feature in its own spread, so that no unit matters. The other is centred on 0 and has one scale
-    for all features, which learns sooner where they were scaled alike.
+    There are three kinds of prior. One is centred on the mean context and reward, and takes each
+    feature in its own spread, so that no unit matters. The next is centred on 0 and has one scale
+    for all features, which learns sooner where they were scaled alike. The last is the same, and
+    also holds that an arm has no intercept.
     """
     count, means = pooled[WEIGHT], pooled[MEANS]
     variances = pooled[DIAGONAL, :-1] @ (pooled[UPPER:, :-1] ** 2 + np.eye(len(means) - 1)) / count
     common = np.full_like(variances, np.sum(variances + means[:-1] ** 2) / max(len(variances), 1))
-    kinds = [(means, variances), (np.zeros_like(means), common)]
+    zeros = np.zeros_like(means)
+    kinds = [(means, variances, 1.0), (zeros, common, 1.0), (zeros, common, _NO_INTERCEPT)]
     prior, condition = np.zeros_like(pooled), _condition.for_rows(rows.size * len(means))
 
     def misfit(kind: int, strength: Strength) -> float:
-        prior[MEANS], scales = kinds[kind]
+        prior[MEANS], scales, firmness = kinds[kind]
         prior[DIAGONAL, :-1] = np.where(scales > 0, strength.weights * scales, CERTAIN)
-        prior[PRIOR], prior[WEIGHT] = prior[DIAGONAL], strength.intercept
+        prior[PRIOR], prior[WEIGHT] = prior[DIAGONAL], strength.intercept * firmness
         beliefs[:] = prior
         return condition(prior, rows, beliefs) + strength.doubt
 

@@ -68,7 +68,7 @@ class LinearThompson(bandit.base.ContextualPolicy, base.Estimator):
         self._places: dict[ArmID, int] = {}
         self._rows = self._pooled._fit[None].copy()
         self._beliefs = self._rows.copy()
-        self._strengths = [arms.Strength(), arms.Strength()]
+        self._strengths = [arms.Strength()] * 3
         self._learned_at = self._due = 0
         self._offer([])
 
