@@ -163,10 +163,13 @@ def test_a_name_that_would_come_back_changed_is_not_saved(tmp_path):
         policy.save(tmp_path / "state")
 
 
-def test_it_learns_that_arms_have_no_intercept():
-    rng, policy = np.random.default_rng(0), LinearThompson(seed=0)
-    weights = rng.normal(size=(8, 2))
-    for arm, x in zip([*range(8)] * 10, rng.normal(size=(80, 2)), strict=True):
-        policy.update(arm, dict(enumerate(x)), weights[arm] @ x + rng.normal())
-    # Ten rows alone would leave each off by about 0.3.
-    assert max(abs(policy.regression(arm).intercept) for arm in range(8)) < 0.1
+def test_it_usually_learns_that_arms_have_no_intercept():
+    def largest_intercept(seed):
+        rng, policy = np.random.default_rng(seed), LinearThompson(seed=0)
+        weights = rng.normal(size=(8, 2))
+        for arm, x in zip([*range(8)] * 5, rng.normal(size=(40, 2)), strict=True):
+            policy.update(arm, dict(enumerate(x)), weights[arm] @ x + rng.normal())
+        return max(abs(policy.regression(arm).intercept) for arm in range(8))
+
+    # With a prior that leaves the intercepts free, it is about 0.6.
+    assert np.median([largest_intercept(seed) for seed in range(20)]) < 0.3
