@@ -78,7 +78,7 @@ def test_a_winner_and_episodes_that_the_first_release_stored_still_stand(tmp_pat
     """By the end of its rows, neither the evidence nor the rate would raise them anew."""
     shutil.copytree(Path(__file__).parents[1] / "stored" / "winner", tmp_path, dirs_exist_ok=True)
     with (tmp_path / "in.csv").open("a") as file:
-        file.write("old,55\nnew,60\n")
+        file.write("old,40\nnew,60\n")
     final = run(tmp_path / "run.yaml").final()
     assert final.select("winner", "alert").rows() == [(False, None), (True, "decided, above 0.06")]
     later = pl.read_csv(tmp_path / "out.csv")[4:]
