@@ -1,4 +1,4 @@
-"""Draw the README's figure, docs/two-surveys.png, from configs/two_surveys.yaml."""
+"""Draw the two surveys' figure, docs/two-surveys.png, from configs/two_surveys.yaml."""
 
 from pathlib import Path
 

@@ -173,7 +173,8 @@ class Config(Sections):
     @property
     def title(self) -> str:
         """Its file's name and that of its data, if it reads one file; or else its sources."""
-        files = [path.name for path in self.inputs if path.stem != self._name]
+        read = (path for source in self.sources.values() for path in source.inputs())
+        files = [path.name for path in read if path.stem != self._name]
         parts = [self._name, *files * (len(files) == 1)]
         return ": ".join(filter(None, parts)) or ", ".join(self.sources)
 
