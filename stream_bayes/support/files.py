@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -77,7 +78,9 @@ class Replacement:
         self.path = path
         self._target = path.resolve()  # a link stays a link
         self.draft = self._target.with_name(f".{self._target.name}.{os.getpid()}.draft")
-        if self._target.exists() and not (self._target.is_file() or self._target.is_dir()):
+        with writing(path):
+            found = status_of(self._target)
+        if found and not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)):
             raise OutputError(f"cannot write {path}: it is not an ordinary file")
         with writing(path):
             self.make_folder()

@@ -557,3 +557,18 @@ def test_a_first_row_that_may_be_a_total_waits_only_so_long(follow, tmp_path, mo
     tail = follow("a.csv")
     assert tail._step() == []
     assert tail.take(1) == [70]
+
+
+def test_a_log_that_is_rotated_between_two_looks_at_it_is_no_error(tmp_path, monkeypatch):
+    (log := tmp_path / "app.log").touch()
+    look = type(log).stat
+
+    def look_and_rotate(path, **options):
+        found = look(path, **options)
+        if path == log:
+            log.rename(f"{log}.1")
+        return found
+
+    files = listing.Listing(log)
+    monkeypatch.setattr(type(log), "stat", look_and_rotate)
+    assert len(files.entries((), ())) == 1

@@ -14,6 +14,7 @@ from pathlib import Path
 from stream_bayes.errors import InputError
 from stream_bayes.sources.datasets import natural_order
 from stream_bayes.sources.follow.names import PACKED, generation_number, origins, packed_from
+from stream_bayes.support.files import status_of
 from stream_bayes.support.text import printable
 
 _ARCHIVES = {"old", "archive", "archived", "rotated"}  # as with the `olddir` of logrotate
@@ -105,7 +106,8 @@ class Listing:
 
     def entries(self, bases: Container[str], inodes: Container[int]) -> dict[str, Entry]:
         """By identity. A file with one of these inode numbers is listed whatever its name."""
-        if self._path.exists() and not self._path.is_file():
+        found = status_of(self._path)  # one look, since it may be rotated away between two
+        if found and not stat.S_ISREG(found.st_mode):
             raise InputError(
                 f"{printable(str(self._path))} is not an ordinary file. Follow the files of a "
                 "folder with a pattern such as logs/*.csv, and read a pipe as standard input."
