@@ -1,7 +1,8 @@
 """Takes one model's observations through its table and analyses, to the sinks."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,8 @@ from stream_bayes.support.text import printable
 from stream_bayes.support.types import State
 from stream_bayes.table.memory import CLOCK
 from stream_bayes.table.rows import Rows
+
+_ROWS_FOR_A_THREAD = 10_000
 
 
 class Processor:
@@ -36,13 +39,19 @@ class Processor:
         self._needs_time_order = by_order and bool(model.layout.time) and replay
         self._counter = counter_for(config, model, replay=replay)
 
-    def advance(self, awaited: Sequence[int], arrived: float) -> bool:
-        """Take in the rows that no awaited source can still precede. Returns whether any were."""
+    def release(self, awaited: Sequence[int]) -> pl.DataFrame:
+        """The observations that no awaited source can still precede."""
         in_any_order = self._plan.config.live and not self._model.layout.time
-        released = self.interleaver.release(() if in_any_order else awaited)
+        return self.interleaver.release(() if in_any_order else awaited)
+
+    def advance(self, released: pl.DataFrame, arrived: float) -> None:
         for frame in self._counter.take(released) if self._counter else [released]:
             self.take(frame, arrived)
-        return len(released) > 0
+
+    @property
+    def can_work_apart(self) -> bool:
+        """Whether it can get through a batch in a thread of its own, with no call on a sink."""
+        return not (self._expiry or self._counter)
 
     def tick(self, *, caught_up: bool) -> None:
         if self._counter:
@@ -66,6 +75,14 @@ class Processor:
             self._plan.info.checkpoint_soon.set()  # no source has moved on, to ask for one
 
     def take(self, observations: pl.DataFrame, arrived: float) -> None:
+        self.hand_on(self.posteriors_after(observations), arrived)
+
+    def hand_on(self, parts: Iterable[Rows], arrived: float) -> None:
+        for rows in parts:
+            if self._writer.readers(self._model):
+                self._writer.submit(self._model, rows, arrived)
+
+    def posteriors_after(self, observations: pl.DataFrame) -> Iterator[Rows]:
         count, start, expiry = len(observations), 0, self._expiry
         if expiry and count:
             layout = self._model.layout
@@ -81,7 +98,7 @@ class Processor:
             placed = self._model.posteriors.place(observations[start:end])
             if expiry and (quiet := expiry.note(placed.key_ids, clock[start:end])) < len(placed):
                 placed, end = placed.take(slice(quiet)), start + quiet
-            self._update(placed, arrived)
+            yield self._update(placed)
             start = end
 
     def _expire(self, expiry: Expiry, now: float) -> None:
@@ -94,7 +111,7 @@ class Processor:
             for sink in model.sinks:
                 sink.retain(model.layout, kept)
 
-    def _update(self, rows: Rows, arrived: float) -> None:
+    def _update(self, rows: Rows) -> Rows:
         model = self._model
         sinks = self._writer.readers(model)
         measures = {name for stage in self._stages for name in stage.measures}
@@ -111,8 +128,7 @@ class Processor:
             rows = stage.annotate(rows)
         if any(stage.urgent for stage in self._stages):
             self._plan.info.checkpoint_soon.set()
-        if sinks:
-            self._writer.submit(model, rows, arrived)
+        return rows
 
     def state(self) -> State:
         expiry = self._expiry and self._expiry.state()
@@ -131,6 +147,22 @@ class Processor:
         elif self._expiry:
             clocks = self._model.posteriors.clocks()
             self._expiry.adopt(clocks.reshape(-1, len(self._model.layout.sources)).max(axis=1))
+
+
+def advance_all(processors: Iterable[Processor], awaited: Sequence[int], arrived: float) -> bool:
+    """Take in what can be put in order, and tell whether there was any. Models work on a large
+    batch side by side, and their rows still reach the sinks in a fixed order."""
+    released = {each: each.release(awaited) for each in processors}
+    large = [each for each, frame in released.items() if len(frame) >= _ROWS_FOR_A_THREAD]
+    apart = [each for each in large if each.can_work_apart and len(large) > 1]
+    with ThreadPoolExecutor() as threads:
+        work = {each: threads.submit(list, each.posteriors_after(released[each])) for each in apart}
+        for each, frame in released.items():
+            if each not in work:
+                each.advance(frame, arrived)
+        for each, parts in work.items():
+            each.hand_on(parts.result(), arrived)
+    return any(map(len, released.values()))
 
 
 def _refuse_late(rows: Rows, leeway: Leeway) -> None:

@@ -12,7 +12,7 @@ from stream_bayes.pipeline.handover import RESUMABLE, start_from
 from stream_bayes.pipeline.intake import Intake
 from stream_bayes.pipeline.outputs import Outputs
 from stream_bayes.pipeline.plan import Plan
-from stream_bayes.pipeline.processor import Processor
+from stream_bayes.pipeline.processor import Processor, advance_all
 from stream_bayes.pipeline.unused import no_row_used, since
 from stream_bayes.pipeline.writer import Writer
 from stream_bayes.storage import archive
@@ -155,8 +155,7 @@ class Runner:
             if not busy and not all(intake.feed.ended for intake in intakes):
                 arrived.wait(_TICK_SECONDS)
         if self._config.live:
-            for processor in self._processors.values():
-                processor.advance([], time.time())
+            advance_all(self._processors.values(), [], time.time())
             self._commit_if_due(intakes)
 
     def _advance(self, intakes: list[Intake]) -> bool:
@@ -170,8 +169,7 @@ class Runner:
                     processors[name].interleaver.add(source, frame)
                 busy = True
         awaited = [source for source, intake in enumerate(intakes) if intake.awaited]
-        for processor in processors.values():
-            busy |= processor.advance(awaited, max(intake.arrived for intake in intakes))
+        busy |= advance_all(processors.values(), awaited, max(each.arrived for each in intakes))
         self._plan.status.active_at = time.time()
         return busy
 

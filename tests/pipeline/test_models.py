@@ -133,3 +133,13 @@ def test_models_that_use_other_rows_each_get_their_own_times(order):
     for name in order:
         found = pl.read_parquet("out.parquet").filter(model=name)["time"].dt.epoch("s")
         assert found.to_list() == rows.drop_nulls(name)["seconds"].to_list()
+
+
+def test_models_that_work_side_by_side_give_the_same_rows(monkeypatch):
+    append("in.csv", answers(500))
+    config = {"sources": SOURCES, "models": MODELS, "sinks": [file("out.csv")]}
+    run(config)
+    in_turn = read()
+    monkeypatch.setattr("stream_bayes.pipeline.processor._ROWS_FOR_A_THREAD", 1)
+    run(config)
+    assert_frame_equal(read(), in_turn, rel_tol=1e-9)
