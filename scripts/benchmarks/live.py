@@ -16,6 +16,11 @@ from benchmarks.harness import Result
 from stream_bayes.support.files import remove
 
 MODEL = {"type": "normal_gamma", "value": "x", "by": "key"}
+THREE_MODELS = {
+    "rate": {"type": "beta_binomial", "value": "x > 0", "by": "key", "window": 500},
+    "tail": {"type": "quantile", "q": 0.99, "value": "x", "by": "key"},
+    "level": MODEL,
+}
 MEASURES = ["n", "mean", "variance"]
 # With `every` set to this, only the key that ends a backlog is written, which says it is done.
 SIGNAL_ROWS = 10_000
@@ -41,7 +46,7 @@ def command(folder, source, sinks, **more):
 class Following(contextlib.AbstractContextManager):
     """A process that follows `log`, with a checkpoint."""
 
-    def __init__(self, folder, pattern="feed.jsonl", **sink):
+    def __init__(self, folder, pattern="feed.jsonl", models=None, **sink):
         self.log, self.output = folder / "feed.jsonl", folder / "rows.csv"
         self.final = folder / "final.csv"
         sinks = [
@@ -49,7 +54,11 @@ class Following(contextlib.AbstractContextManager):
             {"type": "file", "path": self.final.name, "rows": "final", "columns": MEASURES},
         ]
         source = {"path": pattern, "follow": True}
-        self._command = command(folder, source, sinks, checkpoint="state")
+        several = {"model": None, "models": models} if models else {}
+        if models:  # `output` has the rows of the last, which are written after the others'
+            *others, sinks[0]["model"] = models
+            sinks.append({"type": "file", "path": "others.csv", "model": others})
+        self._command = command(folder, source, sinks, checkpoint="state", **several)
 
     def __enter__(self):
         self._process = subprocess.Popen(self._command, stderr=subprocess.PIPE)
@@ -78,12 +87,12 @@ class Following(contextlib.AbstractContextManager):
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def latency(bench):
+def latency(bench, models=None):
     """Ten events are appended each millisecond, and the output is looked at as often."""
     count = max(bench.rows(80_000), 20_000)
     events = make_input(bench.folder / "events.jsonl", count, 1000).read_bytes().splitlines(True)
     appended, seen = [], []
-    with Following(bench.folder / "latency") as run:
+    with Following(bench.folder / f"latency-{len(models or ())}", models=models) as run:
         run.append(*events)  # so that start-up is over
         run.wait_for(count)
         with run.log.open("ab", buffering=0) as log, run.output.open("rb", buffering=0) as output:
@@ -98,7 +107,7 @@ def latency(bench):
                 time.sleep(0.001)
     p99 = np.quantile(np.subtract(seen, appended), 0.99) * 1000
     work = "Append to output, p99, at 10,000 events a second with checkpoints"
-    return Result(work, p99, "ms", target="under 50 ms")
+    return Result(work + ", three models" * bool(models), p99, "ms", target="under 50 ms")
 
 
 def catching_up(bench):
@@ -195,6 +204,7 @@ def memory(bench):
 
 def cases(bench):
     yield latency(bench)
+    yield latency(bench, THREE_MODELS)
     yield from catching_up(bench)
     yield from idling(bench)
     yield checkpoint_cost(bench)

@@ -1,5 +1,6 @@
 """Posterior rows as each output format should hold them."""
 
+import functools
 from collections.abc import Sequence
 
 import polars as pl
@@ -39,14 +40,22 @@ def is_formula(texts: pl.Series) -> pl.Series:
 
 def inert(frame: pl.DataFrame, known_safe: Sequence[str] = ()) -> pl.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def quoted(texts: pl.Series) -> pl.Series:
-        risky = is_formula(texts)
-        return ("'" + texts).zip_with(risky, texts).alias(texts.name) if risky.any() else texts
-
     texts = [c for c in frame if c.dtype == pl.String and c.name not in known_safe]
-    frame = frame.with_columns(map(quoted, texts)) if texts else frame
-    return frame.rename(dict(zip(frame.columns, quoted(pl.Series(frame.columns)), strict=True)))
+    frame = frame.with_columns(map(_quoted, texts)) if texts else frame
+    return frame.rename(renamed) if (renamed := _quoted_names(*frame.columns)) else frame
+
+
+def _quoted(texts: pl.Series) -> pl.Series:
+    risky = is_formula(texts)
+    return ("'" + texts).zip_with(risky, texts).alias(texts.name) if risky.any() else texts
+
+
+@functools.lru_cache
+def _quoted_names(*names: str) -> dict[str, str]:
+    """Those that change. A live feed would otherwise pay for this at every batch."""
+    return {
+        old: new for old, new in zip(names, _quoted(pl.Series(names)), strict=True) if old != new
+    }
 
 
 def csv_frame(rows: Rows, columns: Sequence[str]) -> pl.DataFrame:

@@ -75,6 +75,8 @@ class Selection:
         check_columns(settings.columns or (), known)
         self._columns = {model.layout.name: self._chosen(model) for model in self._models}
         self._blanks: list[Rows] = []
+        # An empty row with all the columns, by the kinds of time, which only the data show.
+        self._nulls: dict[object, pl.DataFrame] = {}
 
     def _chosen(self, model: ModelInfo) -> tuple[str, ...]:
         settings = self._settings
@@ -148,12 +150,19 @@ class Selection:
         frame = self.frame(rows, framer)
         if not self._blanks:
             return frame
-        blanks = [self.frame(blank, framer) for blank in self._blanks]
-        types = pl.concat(blanks, how="diagonal_relaxed").schema
-        measures = [name for name in self.all_columns if name in types]
-        return frame.select(
-            (pl.col(name) if name in frame else pl.lit(None)).cast(types[name]).alias(name)
-            for name in (*(name for name in types if name not in measures), *measures)
+        kinds = tuple(blank.layout.time_kind for blank in self._blanks)
+        if kinds not in self._nulls:
+            blanks = (self.frame(blank, framer) for blank in self._blanks)
+            union = pl.concat(blanks, how="diagonal_relaxed")
+            measures = [name for name in self.all_columns if name in union]
+            leading = [name for name in union.columns if name not in measures]
+            self._nulls[kinds] = union[[*leading, *measures]].clear(1)
+        own = frame.to_dict()
+        return pl.DataFrame(
+            own[null.name].cast(null.dtype)
+            if null.name in own
+            else null.new_from_index(0, len(frame))
+            for null in self._nulls[kinds]
         )
 
 
