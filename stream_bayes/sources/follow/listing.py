@@ -106,8 +106,8 @@ class Listing:
 
     def entries(self, bases: Container[str], inodes: Container[int]) -> dict[str, Entry]:
         """By identity. A file with one of these inode numbers is listed whatever its name."""
-        found = status_of(self._path)  # one look, since it may be rotated away between two
-        if found and not stat.S_ISREG(found.st_mode):
+        own = status_of(self._path)  # one look, since it may be rotated away between two
+        if own and not stat.S_ISREG(own.st_mode):
             raise InputError(
                 f"{printable(str(self._path))} is not an ordinary file. Follow the files of a "
                 "folder with a pattern such as logs/*.csv, and read a pipe as standard input."
