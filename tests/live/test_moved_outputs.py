@@ -80,10 +80,11 @@ def take_away(way):
     if way == "folder moved":
         Path("out").rename("old")
         return
-    shutil.copytree("out", "old")
+    # The run's hidden drafts come and go meanwhile.
+    shutil.copytree("out", "old", ignore=shutil.ignore_patterns("state", ".*"))
     if way == "folder removed":
         shutil.rmtree(Path("out").rename("trash"))
-    for path in [p for p in Path("out").rglob("*") if p.is_file() and "state" not in p.parts]:
+    for path in [p for p in Path("out").rglob("[!.]*") if p.is_file() and "state" not in p.parts]:
         if way == "emptied":
             os.truncate(path, 0)
         elif way == "removed":
