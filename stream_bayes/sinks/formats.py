@@ -87,13 +87,13 @@ class ParquetFrames:
     """Codes the keys as an Enum once they have settled, which spares Parquet hashing them."""
 
     def __init__(self) -> None:
-        self._keys: pl.DataFrame | None = None
+        self._keys = pl.DataFrame()
         self._coded: pl.DataFrame | None = None
 
     def __call__(self, rows: Rows, columns: Sequence[str]) -> pl.DataFrame:
-        if rows.keys is not self._keys:
+        if len(rows.keys) > _MOST_CODED_KEYS or not rows.keys.equals(self._keys):
             self._keys, self._coded = rows.keys, None
-        elif self._coded is None and 0 < len(rows.keys) <= min(_MOST_CODED_KEYS, len(rows)):
+        elif self._coded is None and 0 < len(rows.keys) <= len(rows):
             self._coded = pl.DataFrame(
                 keys.cast(pl.Enum(keys.unique(maintain_order=True))) for keys in rows.keys
             )
