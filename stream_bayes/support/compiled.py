@@ -139,19 +139,23 @@ def _checksum(file: str) -> int:
     return zlib.crc32(Path(file).read_bytes()) if Path(file).is_file() else 0
 
 
-def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
-    import numba
+def _register(callees: list[FunctionType]) -> None:
     from numba.extending import register_jitable
 
-    reached = _reached_from(function, [])
-    for callee in set(reached[1:]) - _registered:
+    for callee in set(callees) - _registered:
         # A function of `simd` brings its own machine code.
         getattr(callee, "register", register_jitable(forceinline=True, **_OPTIONS))(callee)
         _registered.add(callee)
+
+
+def _compile(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Any:
+    import numba
+
+    reached = _reached_from(function, [])
     traits = str([allocates, _OPTIONS, *(_traits(each, reached) for each in reached)])
     # Numba names machine code by this, and must not take one closure's for another's.
     function.__qualname__ = f"{function.__name__}_{digest(traits)[:16]}"
     kernel = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
-    kernel._cache = KernelCache(function.__qualname__, allocates)
+    kernel._cache = KernelCache(function.__qualname__, allocates, lambda: _register(reached[1:]))
     kernel.compile(tuple(map(numba.typeof, arguments)))
     return kernel

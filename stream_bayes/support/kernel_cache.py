@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,8 @@ def fill_for_others() -> Path:
 class KernelCache:
     """What a Numba function asks of its cache. `name` must change whenever the code would."""
 
-    def __init__(self, name: str, allocates: bool) -> None:
-        self._name, self._allocates = name, allocates
+    def __init__(self, name: str, allocates: bool, before_compiling: Callable[[], None]) -> None:
+        self._name, self._allocates, self._before_compiling = name, allocates, before_compiling
         self.cache_path = str(folders()[0])
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -71,6 +72,7 @@ class KernelCache:
                     if self._allocates:
                         rtsys.initialize(context)
                     return CompileResult._rebuild(context, *pickle.loads(content))
+        self._before_compiling()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

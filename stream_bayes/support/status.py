@@ -1,7 +1,7 @@
 """How a run is going, for its closing summary and for the sinks that show it."""
 
 import time
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 SourceState = Literal["ok", "silent", "unusable", "disconnected"]
@@ -18,7 +18,7 @@ class Counts:
     filtered: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Counts(**{name: n + getattr(other, name) for name, n in vars(self).items()})
 
 
 @dataclass(frozen=True)
