@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 from stream_bayes.errors import InputError
 from stream_bayes.rules.values import to_key
 from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.simd import prefetch
 from stream_bayes.support.types import Flags, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
 
 MOST_KEYS = 100_000_000
 _FEW_KEYS = 1 << 16
+_AHEAD = 24  # rows
 _SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
 _ODD = 0x2545F4914F6CDD1D
 _MOST_CHUNKS = 8  # gathering slows with more, and joining them for every new key is quadratic
@@ -41,8 +43,11 @@ def _number_rows(
 ) -> tuple[int, int]:
     """Linear probing. Stops where `hashes` is full, and returns that row and the new count.
     With no `firsts` it only looks, and an unknown hash gets -1."""
-    mask = len(buckets) - 1
+    mask, last = len(buckets) - 1, len(high) - 1
     for i in range(start, len(high)):
+        if count > _FEW_KEYS:  # each row would wait twice for memory
+            prefetch(buckets, high[min(i + 2 * _AHEAD, last)] & mask)
+            prefetch(hashes, 2 * (buckets[high[min(i + _AHEAD, last)] & mask] - 1))
         at = high[i] & mask
         number = buckets[at] - 1
         while number >= 0 and (hashes[number, 0] != high[i] or hashes[number, 1] != low[i]):
