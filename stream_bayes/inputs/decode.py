@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -68,8 +69,16 @@ class Decoder:
         """At the end of the input, refuse a JSON field that no record had."""
         check_fields([self.state()], self._origin)
 
-    def decode(self, data: bytes, final: bool) -> tuple[Batch | None, int]:
-        """The complete records in `data`, and how many bytes they took. Offer the rest again."""
+    def scan(self, data: bytes) -> Any:
+        """The work on these whole lines that no earlier line bears on. Any thread may do it."""
+        as_it_stands = (self._encoding, self._line_end, self._array_depth) == ("utf-8", "\n", None)
+        if self._reader and as_it_stands and data.endswith(b"\n") and len(data) <= LONGEST_LINE:
+            return self._reader.scan(data)
+        return None
+
+    def decode(self, data: bytes, final: bool, scanned: Any = None) -> tuple[Batch | None, int]:
+        """The complete records in `data`, and how many bytes they took. Offer the rest again.
+        `scanned` is what `scan` gave for the same data."""
         start = 0
         if self._encoding is None:
             if len(data) < 4 and not final and b"\n" not in data:
@@ -83,7 +92,7 @@ class Decoder:
                 self._format, self._array_depth = "jsonl", 0
                 self._reader = self._open_reader({})
         if self._array_depth is None:
-            batch, used = self._decode_lines(data, start, text, ends, final)
+            batch, used = self._decode_lines(data, start, text, ends, final, scanned)
             if final and isinstance(self._reader, EnvelopeReader):
                 batch = self._reader.finish(batch, self._line - 1)
             return batch, used
@@ -109,7 +118,7 @@ class Decoder:
         return batch, elements.length
 
     def _decode_lines(
-        self, data: bytes, start: int, text: bytes, ends: Ids | None, final: bool
+        self, data: bytes, start: int, text: bytes, ends: Ids | None, final: bool, scanned: Any
     ) -> tuple[Batch | None, int]:
         length = len(data) - start
 
@@ -139,7 +148,7 @@ class Decoder:
             blank_lines = block.count(b"\n")
             self._line += blank_lines
             return None, len(data) if final else consumed(skipped + blank_lines)
-        parsed = self._reader.parse(block, self._line, final or cut)
+        parsed = self._reader.parse(block, self._line, final or cut, None if skipped else scanned)
         self._line += parsed.lines
         if parsed.lines_left:
             return parsed.batch, consumed(skipped + parsed.lines)

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.bulk import split_lines
+from stream_bayes.inputs.bulk import PolarsLines, ScannedLines, split_lines
 from stream_bayes.inputs.cells import HEADER_WITHIN_LINES, find_header, split_cells
 from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import (
@@ -52,9 +52,12 @@ class TableReader:
     def state(self) -> State:
         return self._table.state() if self._table else {}
 
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
+    def scan(self, block: bytes) -> "_Scanned | None":
+        return self._table.scan(block) if self._table else None
+
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: Any = None) -> Parsed:
         if self._table:
-            return self._table.parse(block, first_line, final)
+            return self._table.parse(block, first_line, final, scanned)
         head = block.split(b"\n", HEADER_WITHIN_LINES)[:-1]
         lines = [line.decode(errors="surrogateescape") for line in head]
         try:
@@ -80,6 +83,12 @@ class TableReader:
             if b"\0" in line or as_series(line) is None:
                 reason = why_unreadable(line, self._settings.encoding)
                 raise InputError(f"{printable(self._origin)}, line {number}: {reason}.") from None
+
+
+class _Scanned(NamedTuple):
+    lines: PolarsLines | ScannedLines
+    columns: list[pl.Series] | None  # if every line is plain
+    mark: str | None  # the decimal mark by which they were read
 
 
 @dataclass
@@ -141,11 +150,22 @@ class _Table:
         layout |= {"after_average": True} if self._after_average else {}
         return layout | {"decimal": self._decimal.mark} | self._subheader.state()
 
-    def parse(self, text: bytes, first_line: int, final: bool) -> Parsed:
-        text, held = self._subheader.clear(text, first_line, final)
+    def scan(self, text: bytes) -> _Scanned | None:
         # Labels are told by their letters, which the separator must not be taken for.
-        in_bulk = len(text) >= _SMALLEST_BULK and not self._separator.isalpha()
-        block = (self._in_bulk if in_bulk else self._one_by_one)(text, final)
+        if len(text) < _SMALLEST_BULK or self._separator.isalpha():
+            return None
+        lines = split_lines(text, self._rules, list(self._places.values()))
+        mark = self._decimal.mark
+        columns = None if lines.odd.any() else lines.columns(~lines.odd, self._number_places, mark)
+        return _Scanned(lines, columns, mark)
+
+    def parse(
+        self, given: bytes, first_line: int, final: bool, scanned: _Scanned | None = None
+    ) -> Parsed:
+        text, held = self._subheader.clear(given, first_line, final)
+        if not scanned or text != given:
+            scanned = self.scan(text)
+        block = self._in_bulk(text, scanned, final) if scanned else self._one_by_one(text, final)
         malformed = [
             Refusal(self._origin, first_line + place, reason, row=row)
             for place, reason, row in block.singles.refused
@@ -243,8 +263,8 @@ class _Table:
         """A run that only counts rows needs no column."""
         return pl.DataFrame(dict(zip(self._places, columns, strict=True)) or None, height=count)
 
-    def _in_bulk(self, text: bytes, final: bool) -> _Block:
-        lines = split_lines(text, self._rules, list(self._places.values()))
+    def _in_bulk(self, text: bytes, scanned: _Scanned, final: bool) -> _Block:
+        lines, columns, mark = scanned
         plain, singles = ~lines.odd, BlockRows()
         if len(odd := np.flatnonzero(lines.odd)):
             singles = self._rules.read(_Texts(text, lines.ends), odd.tolist(), final)
@@ -252,8 +272,9 @@ class _Table:
             plain[len(plain) - singles.lines_left :] = False
             for start, span in singles.spans.items():
                 plain[start : start + span] = False
-        numbers = () if singles.cells else self._number_places
-        columns = lines.columns(plain, numbers, self._decimal.mark)
+        if columns is None or mark != self._decimal.mark:
+            numbers = () if singles.cells else self._number_places
+            columns = lines.columns(plain, numbers, self._decimal.mark)
         frame = self._frame(columns, int(np.count_nonzero(plain)))
         if not len(odd):
             return _Block(text, len(plain), frame)

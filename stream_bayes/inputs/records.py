@@ -5,6 +5,7 @@ import logging
 import re
 import string
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +44,8 @@ _OTHER_LOGS = {
     r'[^{]+ \[\d[^]]+\] "': "format: combined",
     r"[\w.]+=": "format: logfmt",
 }
+# A block's rows; the line of each from 0, unless every line is one; its refusals; its lines.
+_Scanned = tuple[pl.DataFrame, Ids | None, list[Refusal], int]
 _ABSENT: Any = object()
 # Numbers stay as they were written, as in a CSV file: a long id keeps every digit.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
@@ -97,14 +100,13 @@ class RecordReader:
     def state(self) -> State:
         return self._unseen.state()
 
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
-        if self._repays_scanning(block):
-            frame, places, malformed, count = self._in_bulk(block, first_line)
-        else:
-            lines = block.split(b"\n")[:-1]
-            count = len(lines)
-            frame, kept, malformed = self._one_by_one(lines, range(first_line, first_line + count))
-            places = np.array(kept, np.int64)
+    def scan(self, block: bytes) -> _Scanned | None:
+        """Reading notes the fields that it meets, until it has met them all."""
+        return None if self._unseen.names else self._read(block)
+
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: Any = None) -> Parsed:
+        frame, places, refused, count = scanned or self._read(block)
+        malformed = [replace(each, line=each.line + first_line) for each in refused]
 
         def whole_rows(indices: Ids) -> list[str]:
             chosen = indices if places is None else places[indices]
@@ -114,6 +116,13 @@ class RecordReader:
         batch.whole_rows = whole_rows
         return Parsed(batch if len(frame) or malformed else None, count)
 
+    def _read(self, block: bytes) -> _Scanned:
+        if self._repays_scanning(block):
+            return self._in_bulk(block)
+        lines = block.split(b"\n")[:-1]
+        frame, kept, malformed = self._one_by_one(lines, range(len(lines)))
+        return frame, np.array(kept, np.int64), malformed, len(lines)
+
     def _repays_scanning(self, block: bytes) -> bool:
         distinct = len(set(map(fold, self._needs.columns))) == len(self._needs.columns) > 0
         return distinct and len(block) >= _SMALLEST_BULK and is_compiled(KERNEL, block)
@@ -122,9 +131,7 @@ class RecordReader:
     def _tree(self) -> tuple[Any, Any]:
         return word_tree((fold(name).encode() for name in self._needs.columns), FOLDED_BYTES)
 
-    def _in_bulk(
-        self, block: bytes, first_line: int
-    ) -> tuple[pl.DataFrame, Ids | None, list[Refusal], int]:
+    def _in_bulk(self, block: bytes) -> _Scanned:
         lines, rest = Lines(block), pl.DataFrame()
         verdicts, spans = scan_records(lines, self._tree, len(self._needs.columns))
         if not lines.is_ascii and as_series(block) is None:
@@ -132,7 +139,7 @@ class RecordReader:
         scanned, kept, malformed = verdicts == ROW, list[int](), list[Refusal]()
         if len(others := np.flatnonzero(~scanned)):
             spans, records = spans.compress(scanned, axis=2), lines_at(block, lines.ends, others)
-            rest, kept, malformed = self._one_by_one(records, (others + first_line).tolist())
+            rest, kept, malformed = self._one_by_one(records, others.tolist())
         columns = {}
         for name, cells in zip(self._needs.columns, spans, strict=True):
             column = lines.numbers(cells) if name in self._needs.numeric and not kept else None

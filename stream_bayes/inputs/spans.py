@@ -5,8 +5,6 @@ Those spans then become columns here, and nothing is made of the rest of the lin
 """
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
@@ -28,17 +26,18 @@ from stream_bayes.support.simd import (
 from stream_bayes.support.types import Ids
 
 Verdicts = NDArray[np.uint8]
+Copier = Kernel[..., tuple[int, int]]
 ROW = 0  # the verdict on a line whose spans are all noted
 DEAD, ROOT = 0, 1  # nodes of a `word_tree`
 _INTERPRETED_LINES = 3000
 _LINE_FEED, _MINUS, _ZERO = b"\n-0"
-_BYTES_FOR_A_THREAD = 1 << 20
-_MOST_THREADS = 4
 _USUAL_LINE = 100  # bytes
 _ROWS_AHEAD = 24
 _EXACT_LENGTH = 15  # so many digits make an exact float, and one division rounds correctly
 _POWERS_OF_TEN = 10 ** np.arange(9)
 _EACH_BYTE = 0x0101010101010101
+_LONGEST_INLINE = 12
+_FIRST_BYTES = np.array([*((1 << 8 * count) - 1 for count in range(8)), -1])
 _LAST_BYTES = np.array([0, *(-1 << 8 * (8 - count) for count in range(1, 9))])
 
 
@@ -65,27 +64,14 @@ class Lines:
     def scan(
         self, kernel: Kernel[..., None], fields: int, notes: int, shape: Any
     ) -> tuple[Verdicts, Ids]:
-        """Run a `scanner` on ranges of the lines side by side, each with its own integer `notes`.
-        Gives the verdicts, and `spans[field, 0 for the start or 1 for the end, line]`."""
+        """Run a `scanner`, with room for so many integer `notes`. Gives the verdicts, and
+        `spans[field, 0 for the start or 1 for the end, line]`."""
         verdicts, spans = np.empty(len(self), np.uint8), np.empty((fields, 2, len(self)), np.int64)
         loop = kernel.for_rows(max(len(self), len(self._data) // _USUAL_LINE))
-
-        def run(lines: tuple[int, int]) -> None:
-            own = np.full(notes, -1, np.int64)
-            loop(self._data, self._bounds, lines, (verdicts, spans), own, shape)
-
-        threads = min(len(self._data) // _BYTES_FOR_A_THREAD, _MOST_THREADS)
-        if threads < 2 or (threads := min(threads, pl.thread_pool_size())) < 2:
-            run((0, len(self)))
-        else:
-            first, *rest = pairwise(len(self) * part // threads for part in range(threads + 1))
-            with ThreadPoolExecutor(threads - 1) as pool:
-                others = pool.map(run, rest)
-                run(first)
-                list(others)
+        loop(self._data, self._bounds, verdicts, spans, np.full(notes, -1, np.int64), shape)
         return verdicts, spans
 
-    def text(self, spans: Ids, copier: Kernel[..., int] | None = None) -> pl.Series:
+    def text(self, spans: Ids, copier: Copier | None = None) -> pl.Series:
         """One field's cells, with null for an empty one. They are bytes if some are not UTF-8."""
         import nanoarrow
 
@@ -93,12 +79,14 @@ class Lines:
         count, size = spans.shape[1], int(spans[1].sum() - spans[0].sum())
         # A copier may write twice a cell's length, or a short word in its place.
         room = np.empty((2 * size + 4 * count if copier else size) + VECTOR, np.uint8)
-        offsets = np.empty(count + 1, np.int64)
+        views = np.empty((count, 2), np.int64)
         copy = (copier or _PLAIN).for_rows(max(count, size // _USUAL_LINE))
-        empty = copy(self._data, spans, room, offsets)
-        filled = np.packbits(np.diff(offsets) > 0, bitorder="little") if empty else None
-        kind = nanoarrow.large_string() if self.is_ascii else nanoarrow.large_binary()
-        cells = pl.Series(nanoarrow.c_array_from_buffers(kind, count, [filled, offsets, room]))
+        used, empty = copy(self._data, spans, room, views)
+        filled = np.packbits(views[:, 0] != 0, bitorder="little") if empty else None
+        kind = nanoarrow.string_view() if self.is_ascii else nanoarrow.binary_view()
+        buffers = [filled, views.view(np.uint8).ravel()]
+        buffers += [room[:used], np.array([used])] if used else [np.empty(0, np.int64)]
+        cells = pl.Series(nanoarrow.c_array_from_buffers(kind, count, buffers))
         try:
             return cells if self.is_ascii else cells.cast(pl.String)
         except pl.exceptions.PolarsError:
@@ -183,9 +171,10 @@ def scanner(
 ) -> Kernel[..., None]:
     """For `Lines.scan`, from a function that notes one line's spans and gives its verdict."""
 
-    def scan_lines(data: Any, bounds: Any, lines: Any, found: Any, notes: Any, shape: Any) -> None:
-        verdicts, spans = found
-        for line in range(lines[0], lines[1]):
+    def scan_lines(
+        data: Any, bounds: Any, verdicts: Any, spans: Any, notes: Any, shape: Any
+    ) -> None:
+        for line in range(len(verdicts)):
             start, end = int(bounds[np.uint64(line)]), int(bounds[np.uint64(line + 1)]) - 1
             verdicts[np.uint64(line)] = scan_line(data, start, end, line, spans, notes, shape)
 
@@ -197,17 +186,30 @@ def is_compiled(kernel: Kernel[..., None], block: bytes) -> bool:
     return not isinstance(kernel.for_rows(len(block) // _USUAL_LINE), FunctionType)
 
 
-def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Kernel[..., int]:
+@jitable
+def _first_bytes(room: Any, at: int, count: int) -> int:
+    return word_at(room, at) & int(_FIRST_BYTES[np.uint64(min(max(count, 0), 8))])
+
+
+def copier(copy: Callable[[Any, int, int, Any, int], int]) -> Copier:
     """For `Lines.text`, from a function like `copy_bytes` that rewrites a cell on the way."""
 
-    def copy_cells(data: Any, spans: Any, room: Any, offsets: Any) -> int:
-        offsets[0] = size = empty = 0
+    def copy_cells(data: Any, spans: Any, room: Any, views: Any) -> tuple[int, int]:
+        """Writes Arrow's string views, which Polars takes as they are. Each has 16 bytes: a cell's
+        length, its first four bytes, and then the rest if that fits, or else its place in `room`.
+        Gives the bytes used there, and the number of empty cells."""
+        size = empty = 0
         for row in range(spans.shape[1]):
             start, end = _span(data, spans, row)
-            before, size = size, copy(data, start, end, room, size)
-            offsets[row + 1] = size
-            empty += size == before
-        return empty
+            length = copy(data, start, end, room, size) - size
+            head = _first_bytes(room, size, min(length, 4))
+            views[row, 0] = length | (head ^ 1 << 31) - (1 << 31) << 32  # as a signed integer
+            if length <= _LONGEST_INLINE:
+                views[row, 1] = _first_bytes(room, size + 4, length - 4)
+            else:
+                views[row, 1], size = size << 32, size + length
+            empty += not length
+        return size, empty
 
     return Kernel(copy_cells, _INTERPRETED_LINES, allocates=False)
 

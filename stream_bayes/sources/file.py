@@ -4,9 +4,8 @@ import logging
 import re
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from gzip import BadGzipFile, GzipFile
+from gzip import BadGzipFile
 from io import BufferedIOBase, BufferedReader, BytesIO
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -23,6 +22,7 @@ from stream_bayes.inputs.logs.envelope import UNENDED
 from stream_bayes.inputs.logs.formats import is_cut_short
 from stream_bayes.inputs.parquet import read_parquet
 from stream_bayes.sources.base import Source, SourceSettings
+from stream_bayes.sources.blocks import BLOCK_BYTES, Blocks
 from stream_bayes.sources.datasets import matching_files, refuse_rewritten
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import masked_keys, printable, unmasked_keys, without_digest
@@ -30,10 +30,6 @@ from stream_bayes.support.types import State
 
 logger = logging.getLogger(__name__)
 
-BLOCK_BYTES = 3 << 20
-# Each batch costs a pass over its keys, so a large file of long rows is read several blocks at
-# a time. A small one gains more from reusing its memory.
-_BATCH_ROWS, _MOST_BLOCKS = 320_000, 4
 _HEAD_BYTES = 4096
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -171,7 +167,7 @@ class Replay(Source):
                 yield from self._read_workbook(file.read(), str(path), mark)
             else:
                 size = path.stat().st_size if file.seekable() else 0
-                with closing(_Blocks(_unpacked(file), may_wait=not size)) as blocks:
+                with closing(Blocks(_unpacked(file), may_wait=not size)) as blocks:
                     for reading in self._read_text(blocks, self._settings, str(path), mark):
                         # The buffered file's `tell` is not safe beside the thread that reads it.
                         is_packed = size and blocks.stream is not file
@@ -179,7 +175,7 @@ class Replay(Source):
                         yield reading._replace(share=done / size if size else 0.0)
 
     def _read_text(
-        self, blocks: "_Blocks", text_format: TextFormat, origin: str, mark: State | None
+        self, blocks: Blocks, text_format: TextFormat, origin: str, mark: State | None
     ) -> Iterator[Reading]:
         mark = mark or {"offset": 0, "checksum": 0, "rows": 0, "head": [0, 0], "decoder": None}
         offset, checksum, rows, head = 0, 0, mark["rows"], mark["head"]
@@ -193,12 +189,13 @@ class Replay(Source):
         decoder = Decoder(text_format, self._needs, origin, mark["decoder"])
         pending, final = b"", False
         while not final:
-            block = blocks.take()
+            block, scanned = blocks.take(decoder.scan)
             final = not block
             if block and earlier:
                 decoder.recall(earlier)
+            scanned = None if pending else scanned
             pending, earlier = pending + block, b""
-            batch, used = decoder.decode(pending, final)
+            batch, used = decoder.decode(pending, final, scanned)
             if final and self._checkpointed and batch and ends_unfinished(batch, pending):
                 logger.warning(
                     "%s. It has no line end, so it is left for the next run.", batch.malformed[0]
@@ -212,8 +209,7 @@ class Replay(Source):
             offset, pending = offset + used, pending[used:]
             if batch and len(batch.frame):
                 rows += len(batch.frame)
-                enough = min(used * _BATCH_ROWS // len(batch.frame), offset // 4)
-                blocks.size = min(max(enough, BLOCK_BYTES), _MOST_BLOCKS * BLOCK_BYTES)
+                blocks.fit(len(batch.frame), used, offset)
             read = {"offset": offset, "checksum": checksum, "rows": rows, "head": head}
             yield Reading(batch, read | {"decoder": decoder.state()})
 
@@ -230,7 +226,7 @@ class Replay(Source):
                 "decimal": sheet.decimal,
             }
         )
-        for reading in self._read_text(_Blocks(BytesIO(sheet.text)), as_csv, origin, mark):
+        for reading in self._read_text(Blocks(BytesIO(sheet.text)), as_csv, origin, mark):
             if reading.batch:
                 sheet.require_results(reading.batch)
             # Saving again changes a workbook's first bytes, so only its rows can identify it.
@@ -271,36 +267,6 @@ def _unpacked(file: BufferedReader) -> BufferedIOBase:
     from isal.igzip import IGzipFile  # over three times as fast as the gzip module
 
     return IGzipFile(fileobj=file)  # type: ignore[no-untyped-call]
-
-
-class _Blocks:
-    """Reads a stream's next block, of about `size` bytes, while the last one is being parsed."""
-
-    def __init__(self, stream: BufferedIOBase, may_wait: bool = True) -> None:
-        """A stream that `may_wait` for its writer is not read ahead, so that a run can end."""
-        self.size, self.stream, self._may_wait = BLOCK_BYTES, stream, may_wait
-        self._thread = ThreadPoolExecutor(1)
-        self._ahead: Future[bytes] | None = None
-
-    def take(self) -> bytes:
-        block = self._ahead.result() if self._ahead else self._read(self.size)
-        more = len(block) >= BLOCK_BYTES and not self._may_wait
-        self._ahead = self._thread.submit(self._read, self.size) if more else None
-        return block
-
-    def _read(self, size: int) -> bytes:
-        """Up to the end of a line, which spares the decoder two copies of the block."""
-        stream = self.stream
-        if self._may_wait or isinstance(stream, GzipFile):
-            return stream.read(size) + stream.readline(size)
-        start = stream.tell()
-        stream.seek(start + size)
-        size += len(stream.readline(size))
-        stream.seek(start)
-        return stream.read(size)
-
-    def close(self) -> None:
-        self._thread.shutdown()
 
 
 def ends_unfinished(batch: Batch, tail: bytes) -> bool:

@@ -15,8 +15,8 @@ from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.sources.base import SourceSettings
+from stream_bayes.sources.blocks import BLOCK_BYTES
 from stream_bayes.sources.file import (
-    BLOCK_BYTES,
     FileSourceSettings,
     Replay,
     ends_unfinished,

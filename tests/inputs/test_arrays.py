@@ -8,7 +8,7 @@ import pytest
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder, TextFormat
-from stream_bayes.sources import file
+from stream_bayes.sources import blocks
 from tests.inputs.reading import replay, scan_records
 
 
@@ -22,7 +22,7 @@ def records(count, rng):
 @pytest.mark.parametrize("seed", range(24))
 def test_an_array_reads_as_the_json_module_reads_it(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(file, "BLOCK_BYTES", rng.choice([1, 7, 300, 1 << 20]))
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([1, 7, 300, 1 << 20]))
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
     text = json.dumps(records(20, rng), indent=rng.choice([None, 0, 2]), ensure_ascii=seed % 2)
     path = tmp_path / rng.choice(["data.json", "export"])

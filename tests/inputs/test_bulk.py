@@ -85,15 +85,6 @@ def test_a_scanner_is_used_from_the_block_that_repays_it_on():
     assert spans.is_compiled(kernel, b"")
 
 
-def test_threads_share_out_the_lines(monkeypatch):
-    data = b"k,x\n" + b"".join(b"k%d,%d\n" % (row, row) for row in range(1001))
-    read_tables(monkeypatch, "compiled")
-    monkeypatch.setattr(spans, "_BYTES_FOR_A_THREAD", 100)
-    monkeypatch.setattr("polars.thread_pool_size", lambda: 3)
-    rows, _ = decode_in_pieces([data], "kx", "x")
-    assert [row[:3] for row in rows] == [(row + 2, f"k{row}", row) for row in range(1001)]
-
-
 @pytest.mark.parametrize("interpreted_rows", [0, 10**9])
 @pytest.mark.parametrize("mark", ".,")
 def test_numbers_have_the_bits_that_python_gives(mark, interpreted_rows, monkeypatch):

@@ -1,6 +1,7 @@
 import gzip
 import lzma
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -14,8 +15,8 @@ from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs import parquet
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import LONGEST_LINE
-from stream_bayes.sources import file
-from tests.inputs.reading import decode_in_pieces, replay
+from stream_bayes.sources import blocks, file
+from tests.inputs.reading import decode_in_pieces, read_tables, replay, scan_records
 
 ROWS = [(f"k{row}", row + 0.5) for row in range(60)]
 KINDS = ["csv", "csv.gz", "jsonl", "parquet", "xlsx"]
@@ -43,8 +44,32 @@ def save(path, rows):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(file, "BLOCK_BYTES", 60)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 60)
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 25)
+
+
+# For each format: its head, a usual line, and odd ones that bear on the lines after them.
+LINES = {
+    "csv": ("key;x", "k{0};{0}", ['"a\nk1;2\nb";{0}', "k;{0},5", "k;1.234", "k;1;2", "Total;9"]),
+    "jsonl": ('{"key": "k"}', '{{"key": "k{0}", "x": {0}}}', ["{{", '{{"key": "é", "x": "no"}}']),
+    "logfmt": ("key=k", "key=k{0} x={0}", ['key="a', 'key="a long key with spaces" x=1']),
+}
+
+
+@pytest.mark.parametrize("format", LINES)
+@pytest.mark.parametrize("seed", range(8))
+def test_blocks_that_are_scanned_ahead_read_as_one_block_does(format, seed, monkeypatch, tmp_path):
+    rng, (head, usual, odd), path = random.Random(seed), LINES[format], tmp_path / "data"
+    lines = [(rng.choice(odd) if rng.random() < 0.1 else usual).format(n) for n in range(300)]
+    settled = [usual.format("0,5")] * (format == "csv")  # until then, 1.234 is in doubt
+    path.write_text("\n".join([head, *settled, *lines]))
+    read_tables(monkeypatch, rng.choice(["Polars", "compiled"]))
+    scan_records(monkeypatch, True)
+    whole = replay(path, format=format)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.randint(5, 60))
+    ahead = replay(path, format=format)
+    assert len(ahead.positions) > 10
+    assert (ahead.rows, ahead.refusals) == (whole.rows, whole.refusals)
 
 
 @pytest.mark.parametrize("kind", KINDS)

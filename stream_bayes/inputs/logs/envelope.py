@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,10 @@ _CRI = re.compile(rb"(?s)(\d{4}-[!-~]+) (stdout|stderr) ([PF])(?::\S*)?(?: (.*)|
 
 
 class Reader(Protocol):
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed: ...
+    def scan(self, block: bytes) -> Any:
+        """What it can do for `parse` ahead of the block's turn, in any thread; or None."""
+
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: Any = None) -> Parsed: ...
     def state(self) -> State: ...
 
 
@@ -102,7 +105,10 @@ class EnvelopeReader:
             inner = {"unseen": [name for name in self._needs.columns if name not in COLUMNS]}
         return {"unseen": [], **inner, "inner": self._format, "pieces": pieces}
 
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
+    def scan(self, block: bytes) -> None:
+        """A block's lines depend on the pieces that came before it."""
+
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: None = None) -> Parsed:
         lines = block.split(b"\n")[:-1]
         opened = self._open(lines, first_line)
         parsed = self._parse_inner(opened.records, first_line, final)

@@ -45,8 +45,8 @@ class LogfmtReader(ScanningReader):
     def state(self) -> State:
         return self._unseen.state()
 
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
-        parsed, unseen = super().parse(block, first_line, final), self._unseen
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: Any = None) -> Parsed:
+        parsed, unseen = super().parse(block, first_line, final, scanned), self._unseen
         if unseen.names:
             unseen.note_others(_KEY.findall(block[:_SAMPLE_BYTES].decode(errors="replace")))
             unseen.count(len(parsed.batch.frame) if parsed.batch else 0)

@@ -45,8 +45,12 @@ class LogReader(ABC):
         """As a `RecordReader`'s, which names the fields that no line has had."""
         return {"unseen": []}
 
-    def parse(self, block: bytes, first_line: int, final: bool) -> Parsed:
-        frame, verdicts = self._read(block)
+    def scan(self, block: bytes) -> tuple[pl.DataFrame, Verdicts] | None:
+        """Reading notes the fields that it meets, until it has met them all."""
+        return None if self.state()["unseen"] else self._read(block)
+
+    def parse(self, block: bytes, first_line: int, final: bool, scanned: Any = None) -> Parsed:
+        frame, verdicts = scanned or self._read(block)
         if not frame.width:
             frame = pl.DataFrame(height=int(np.count_nonzero(verdicts == ROW)))
         batch = Batch(frame, self._origin, first_line)
