@@ -10,8 +10,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from stream_bayes import run
+from stream_bayes import NormalGamma, PosteriorTable, run
 from stream_bayes.errors import ConfigError, OutputError
+from stream_bayes.sinks.formats import ParquetFrames
 from tests.pipeline.making import answers, as_file, config, read
 from tests.support import COMMAND, cli
 
@@ -39,6 +40,16 @@ def test_a_key_column_named_like_a_measure_is_renamed_aloud():
         **{"source": "data", "source_key": "web", "mean_key": "high", "mean": 4}
     }
     assert "'mean_key'" in done.stderr
+
+
+def test_parquet_gets_coded_keys_for_as_long_as_no_new_one_comes():
+    table, framer, coded = PosteriorTable(NormalGamma(), "key"), ParquetFrames(), []
+    for key in "aaabb":
+        table.update(key, 1.0)
+        keys = framer(table.final(), ["n"])["key"]
+        assert keys.to_list() == list(table)
+        coded.append(keys.dtype == pl.Enum)
+    assert coded == [False, True, True, False, True]
 
 
 def test_times_are_as_written_in_text_and_typed_in_parquet():
