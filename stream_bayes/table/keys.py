@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stream_bayes.errors import InputError
 from stream_bayes.rules.values import to_key
-from stream_bayes.support.compiled import Kernel
+from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.simd import prefetch
 from stream_bayes.support.types import Flags, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
@@ -29,6 +29,23 @@ _ODD = 0x2545F4914F6CDD1D
 _MOST_CHUNKS = 8  # gathering slows with more, and joining them for every new key is quadratic
 _REHASHED = 1 << 16  # at a time, which keeps the peak of memory low
 Hashes: TypeAlias = tuple[Ids, Ids]
+
+
+@jitable
+def _tag(hashed: int, mask: int) -> int:
+    """A bucket holds a number plus 1 in the bits of the mask, and more of its hash above them."""
+    return hashed >> 33 & 0x7FFFFFFF & ~mask
+
+
+@jitable
+def _probe(buckets: NDArray[np.int32], at: int, hashed: int) -> tuple[int, int]:
+    """The first bucket from here on that is empty or may be this hash's, and its number or -1."""
+    mask = len(buckets) - 1
+    held = int(buckets[np.uint64(at & mask)])
+    while held and held & ~mask != _tag(hashed, mask):
+        at += 1
+        held = int(buckets[np.uint64(at & mask)])
+    return at & mask, (held & mask) - 1
 
 
 def _number_rows(
@@ -47,17 +64,18 @@ def _number_rows(
     for i in range(start, len(high)):
         if count > _FEW_KEYS:  # each row would wait twice for memory
             prefetch(buckets, high[min(i + 2 * _AHEAD, last)] & mask)
-            prefetch(hashes, 2 * (buckets[high[min(i + _AHEAD, last)] & mask] - 1))
-        at = high[i] & mask
-        number = buckets[at] - 1
-        while number >= 0 and (hashes[number, 0] != high[i] or hashes[number, 1] != low[i]):
-            at = (at + 1) & mask
-            number = buckets[at] - 1
+            later = int(high[min(i + _AHEAD, last)])
+            prefetch(hashes, 2 * _probe(buckets, later & mask, later)[1])
+        hashed = int(high[i])
+        at, number = _probe(buckets, hashed & mask, hashed)
+        while number >= 0 and (hashes[number, 0] != hashed or hashes[number, 1] != low[i]):
+            at, number = _probe(buckets, at + 1, hashed)
         if number < 0 and len(firsts):
             if count == len(hashes):
                 return i, count
             number, count = count, count + 1
-            buckets[at], hashes[number, 0], hashes[number, 1] = count, high[i], low[i]
+            buckets[at] = count | _tag(hashed, mask)
+            hashes[number, 0], hashes[number, 1] = hashed, low[i]
             firsts[i] = True
         numbers[i] = number
     return len(high), count

@@ -92,7 +92,7 @@ class Units(Slots):
         count, slots = int(slots.max(initial=-1)) + 1, frozen(slots, np.int64)
         entries = None if units is None else self.totals.entries(units, slots)
         summaries = np.zeros((summarised, self.summary_width))
-        sums.tally(self.model.algebra).for_rows(len(slots))(
+        sums.tally(self.model.algebra, self.totals.array.rows.shape[1]).for_rows(len(slots))(
             *(self._sums.grow(count), self._aggregates.grow(count), self.totals.array.rows),
             sums.AGGREGATES.index(self._design.aggregate),
             *(slots, frozen(entries, np.int64), frozen(totals), restarts, summaries),

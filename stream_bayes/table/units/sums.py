@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_bayes.families.algebra import Algebra
 from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.simd import prefetch
 from stream_bayes.support.types import Floats, Ids
 
 Terms = tuple[float, float, float, float]
@@ -31,23 +32,16 @@ UNITS, EFFECTIVE, SIZE, AVERAGE, SQUARES = range(5)
 KNOWN, COVARIATE, CROSS, COVARIATE_SQUARES, SUMMARY_WIDTH = range(5, 10)
 
 _NONE: Terms = (0.0, 0.0, 0.0, 0.0)
-_FETCHED = 64
+_AHEAD = 16  # rows
 AGGREGATES = (None, "sum", "max", "mean")
 _MAX, _MEAN = AGGREGATES.index("max"), AGGREGATES.index("mean")
 
 
 @jitable
-def _load(totals: Floats, at: int) -> Terms:
-    if totals.shape[1] > _COVARIATE:
+def _load(totals: Floats, at: int, width: int) -> Terms:
+    if width > _COVARIATE:
         return totals[at, 0], totals[at, 1], totals[at, 2], totals[at, 3]
     return totals[at, 0], totals[at, 1], 0.0, 0.0
-
-
-@jitable
-def _fetch(totals: Floats, entries: Ids) -> None:
-    """Brings scattered entries into the processor's cache together, in place of one by one."""
-    for entry in entries:
-        totals[entry, _SIZE] += 0.0
 
 
 @jitable
@@ -134,7 +128,8 @@ def merged(ours: Floats, theirs: Floats) -> Floats:
 
 
 @functools.cache
-def tally(algebra: Algebra) -> Kernel[..., None]:
+def tally(algebra: Algebra, width: int) -> Kernel[..., None]:
+    """For units that have so many of the four terms."""
     lift, merge, load, store = algebra.lift, algebra.merge, algebra.load, algebra.store
 
     def tally(
@@ -153,16 +148,17 @@ def tally(algebra: Algebra) -> Kernel[..., None]:
         `restarts`. Fill in any `summaries`, which begin as zeros."""
         for i in range(len(slots)):
             slot = slots[i]
-            if len(entries) and not i % _FETCHED:
-                _fetch(totals, entries[i : i + _FETCHED])
+            if i + _AHEAD < len(entries):
+                prefetch(totals, entries[i + _AHEAD] * width)
+                prefetch(totals, (entries[i + _AHEAD] + 1) * width - 1)
             if len(rows) and rows[i, _SIZE] > 0.0:
-                before = _load(totals, entries[i]) if len(entries) else _NONE
-                after = _joined(before, _load(rows, i), aggregate)
-                for place in range(totals.shape[1] if len(entries) else 0):
+                before = _load(totals, entries[i], width) if len(entries) else _NONE
+                after = _joined(before, _load(rows, i, width), aggregate)
+                for place in range(width if len(entries) else 0):
                     totals[entries[i], place] = after[place]
                 old, new = _terms(before, aggregate), _terms(after, aggregate)
                 if old != new:
-                    _exchange(sums, slot, old, new, rows.shape[1])
+                    _exchange(sums, slot, old, new, width)
                 if aggregate and old[:_COVARIATE] != new[:_COVARIATE]:
                     both = merge(load(statistics, slot), lift(new[_VALUE], 1.0, 1.0))
                     store(statistics, slot, merge(both, lift(old[_VALUE], 1.0, -old[_SIZE])))
