@@ -62,6 +62,10 @@ class Stage(ABC):
     def annotate(self, rows: Rows) -> Rows:
         """Take in the rows, just after the table has, and add this stage's columns."""
 
+    def take_unread(self, rows: Rows) -> None:
+        """In place of `annotate`, where nothing would read its columns."""
+        self.annotate(rows)
+
     @abstractmethod
     def annotate_final(self, rows: Rows) -> Rows:
         """Add the same columns to the latest row of each key, changing no state."""

@@ -125,7 +125,10 @@ class Processor:
         if self._needs_time_order:
             _refuse_late(rows, self._leeway)
         for stage in self._stages:
-            rows = stage.annotate(rows)
+            if sinks or stage is not self._stages[-1]:
+                rows = stage.annotate(rows)
+            else:
+                stage.take_unread(rows)
         if any(stage.urgent for stage in self._stages):
             self._plan.info.checkpoint_soon.set()
         return rows

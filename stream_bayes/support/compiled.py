@@ -43,6 +43,12 @@ def jitable(function: F) -> F:
     return function
 
 
+def allocating_nothing(function: F) -> F:
+    """As `jitable`, for a hot loop inside a kernel that `allocates`. See `Kernel`."""
+    function.__dict__["options"] = {"_nrt": False}
+    return jitable(function)
+
+
 @jitable
 def hypot(x: float, y: float) -> float:
     """By the C library both ways, unlike `math.hypot`."""
@@ -143,8 +149,9 @@ def _register(callees: list[FunctionType]) -> None:
     from numba.extending import register_jitable
 
     for callee in set(callees) - _registered:
+        options = _OPTIONS | getattr(callee, "options", {})
         # A function of `simd` brings its own machine code.
-        getattr(callee, "register", register_jitable(forceinline=True, **_OPTIONS))(callee)
+        getattr(callee, "register", register_jitable(forceinline=True, **options))(callee)
         _registered.add(callee)
 
 

@@ -104,7 +104,7 @@ class Measurer:
     def parameters(self, level: float | None = None) -> Floats:
         """With one column per state. With a `level`, they are those of its robust interval."""
         out = np.empty((len(self.model.family.defaults), len(self.states)))
-        self._describe({}, out, _NOTHING)
+        self.describe({}, out, _NOTHING)
         return self._widened(out, self.widening(level), slice(None)) if level else out
 
     def _widened(self, params: Floats, factors: Floats, at: Ids | slice) -> Floats:
@@ -119,7 +119,7 @@ class Measurer:
         """The family's, as the posterior counts them, with one column per state."""
         family = self.model.family
         out = np.empty((len(family.view or family.statistics), len(self.states)))
-        self._describe({}, _NOTHING, out)
+        self.describe({}, _NOTHING, out)
         return out
 
     def fill(self, out: Mapping[str, Floats]) -> None:
@@ -133,7 +133,7 @@ class Measurer:
     def _fill(self, out: Mapping[str, Floats]) -> None:
         family, states = self.model.family, self.states
         params = np.empty((len(family.defaults) * (not out.keys() <= CHEAP), len(states)))
-        self._describe(out, params, _NOTHING)
+        self.describe(out, params, _NOTHING)
         bounds = self._bounds(params, out.keys())
         for name, values in out.items():
             if name == "step":
@@ -203,14 +203,15 @@ class Measurer:
         posteriors = population.mixture.posteriors(type(population.family), self.statistics())
         return frozen(posteriors.T), frozen(np.zeros(self.states.shape))
 
-    def _describe(self, out: Mapping[str, Floats], params: Floats, statistics: Floats) -> None:
+    def describe(self, out: Mapping[str, Floats], params: Floats, statistics: Floats) -> None:
+        """Fill any moments by name, and any parameters and statistics, in one pass."""
         describe = loops.describe(type(self.model.family), self.model.algebra)
         moments = (out.get(name, np.empty(0)) for name in _MOMENTS)
         borrowing = bool(self.model.population and (len(params) or out.keys() - {"n", "step"}))
         inputs = self._inputs(borrowing=borrowing)
         describe.for_rows(len(self.states))(*inputs, *moments, params, statistics)
-        if borrowing and "n" in out:
-            self._describe({"n": out["n"]}, _NOTHING, _NOTHING)
+        if borrowing and ("n" in out or len(statistics)):  # those are the states' own
+            self.describe({"n": out["n"]} if "n" in out else {}, _NOTHING, statistics)
 
     def _score(self, family: Predicts, values: Floats | None, sizes: Floats | None) -> Floats:
         """The evidence is that of the one prior that fits all keys best."""

@@ -188,18 +188,18 @@ class Rows:
     def parameters(self, level: float | None = None) -> Floats:
         """For the family's `shape`, with one column per row. They mean nothing in fused rows.
         With a `level`, they are widened as its robust interval is."""
-        return self._measurer.parameters(level)
+        return self.measurer.parameters(level)
 
     def widening(self, level: float = 0.95) -> Floats:
         """How many times wider than the exact interval the robust one is."""
-        return self._measurer.widening(level)
+        return self.measurer.widening(level)
 
     def statistics(self) -> Floats:
         """The family's, as the posterior counts them, with one column per row."""
-        return self._measurer.statistics()
+        return self.measurer.statistics()
 
     @property
-    def _measurer(self) -> Measurer:
+    def measurer(self) -> Measurer:
         return Measurer(self.model, self.states, self.effects, self.odds)
 
     def columns(self, names: Sequence[str]) -> list[pl.Series]:
@@ -247,7 +247,7 @@ class Rows:
         wanted = {name: np.empty(len(self)) for name in names if name not in self._known}
         surprise = wanted.pop("log_predictive", None)
         if wanted:
-            self._measurer.fill(wanted)
+            self.measurer.fill(wanted)
         if surprise is not None:
             wanted["log_predictive"] = self._log_predictive()
         if self.fused:

@@ -131,22 +131,20 @@ def compare(
     model = replace(estimators[0].model, survey=any(arm.model.survey for arm in estimators))
     model = replace(model, memory=max(arm.model.memory for arm in estimators))
     family: type[Family] = type(model.family)
-    slots, nothing = np.arange(count), np.empty((0, count))
+    slots, nothing = frozen(np.arange(count), np.int64), np.empty((0, count))
     precedence = slots != (0 if control is None else names.index(control))
     trackers, units = _dependence(estimators)
+    shares = frozen(intended_shares(names, settings.split) if split else None)
     follow = functools.partial(
         follower(family).for_rows(count),
         Terms.of(model, best, error_rate),
-        np.zeros((count, arm_width(family))),
-        trackers,
-        np.zeros((1, GROUP_WIDTH), np.int64),
-        *(frozen(ids, np.int64) for ids in (np.zeros(count), precedence)),
-        frozen(intended_shares(names, settings.split) if split else None),
-        frozen(slots, np.int64),
+        (np.zeros((count, arm_width(family))), trackers, np.zeros((1, GROUP_WIDTH), np.int64)),
+        (*(frozen(ids, np.int64) for ids in (np.zeros(count), precedence)), shares),
     )
     figures, winners = np.empty((len(FIGURES), count)), np.empty(count, np.int64)
-    follow(_inputs(estimators), units, nothing, nothing, winners)
-    follow(nothing, units, nothing, figures, winners)
+    unobserved = (frozen(None),) * 3
+    follow((slots, _inputs(estimators), units, unobserved), (nothing, winners[:0]))
+    follow((slots, nothing, units, unobserved), (figures, winners))
     columns = figure_columns(model, figures, winners, slots, has_split=bool(split))
     return dict(zip(names, _arms(columns), strict=True))
 

@@ -50,7 +50,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.special.shapes.smooth import Smooth
-from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.compiled import Kernel, allocating_nothing, jitable
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.dependence.state import LENGTH, NO_SIZE, add_row, close_block
 from stream_bayes.table.dependence.state import start as start_tracker
@@ -153,6 +153,14 @@ def _track(
 
 
 @jitable
+def _write(arms: Floats, slot: int, winner: int, found: tuple[Floats, Ids], i: int) -> None:
+    figures, winners = found
+    for place in range(len(figures)):
+        figures[place, i] = arms[slot, place]
+    winners[i] = winner
+
+
+@jitable
 def _note(arms: Floats, slot: int, inputs: Floats, i: int, counted: int, live: bool) -> None:
     """`counted` is the place of what the split counts."""
     for place in range(len(inputs)):
@@ -167,50 +175,61 @@ def follower(family: type[Family]) -> Kernel[..., None]:
     look, refresh_lift = _looker(family), _lift_refresher(family)
     n_place = statistics_place(family)
 
-    def follow(
-        terms: Terms,
-        arms: Floats,
-        trackers: Floats,
-        groups: Ids,
-        group_of: Ids,
-        precedence: Ids,
-        shares: Floats,
-        slots: Ids,
-        inputs: Floats,
-        units: Floats,
-        observed: Floats,
-        out: Floats,
-        winners: Ids,
-    ) -> None:
-        """Take in each row's inputs, the summary of its units and what it observed, as far as they
-        are given, and write out its figures, if there is room. With no inputs, a group that has
-        moved gets another look. `shares` are the intended ones by slot, if there are any."""
+    @jitable
+    def take_row(terms: Terms, kept: Any, roster: Any, rows: Any, i: int) -> int:
+        """Gives the number of moves that the row's group may make before its next look."""
+        (arms, trackers, groups), (group_of, precedence, _) = kept, roster
+        slots, inputs, units, (values, sizes, weights) = rows
+        slot, at = slots[i], group_of[slots[i]]
+        if not arms[slot, JOINED]:
+            join(arms, groups[at], slot, precedence)
+        if len(values):
+            # Only a restart at a change point makes n fall, or a large survey weight.
+            fell = inputs[n_place - MEAN, i] < arms[slot, n_place] and not terms.survey
+            size, weight = sizes[i] if len(sizes) else 1.0, weights[i] if len(weights) else 1.0
+            _track(trackers, slot, values[i], size, weight, fell)
+        for place in range(units.shape[1]):
+            arms[slot, SUMMARY + place] = units[i, place]
         counted = SUMMARY + UNITS if terms.has_unit else STEP if terms.survey else n_place
-        for i in range(len(slots)):
-            slot, at = slots[i], group_of[slots[i]]
-            patience = 0
-            if len(inputs):
-                if not arms[slot, JOINED]:
-                    join(arms, groups[at], slot, precedence)
-                if len(observed):
-                    # Only a restart at a change point makes n fall, or a large survey weight.
-                    fell = inputs[n_place - MEAN, i] < arms[slot, n_place] and not terms.survey
-                    _track(trackers, slot, observed[0, i], observed[1, i], observed[2, i], fell)
-                for place in range(units.shape[1]):
-                    arms[slot, SUMMARY + place] = units[i, place]
-                _note(arms, slot, inputs, i, counted, terms.live)
-                groups[at, MOVES] += has_moved(arms, slot, terms.refresh_sd)
-                if terms.refresh_sd:
-                    patience = min((groups[at, COUNT] // _MANY_ARMS) ** 2, groups[at, COUNT])
-            if not len(out):
-                continue
-            if groups[at, MOVES] > patience:
-                look(terms, arms, trackers, groups[at], shares)
+        _note(arms, slot, inputs, i, counted, terms.live)
+        groups[at, MOVES] += has_moved(arms, slot, terms.refresh_sd)
+        count = int(groups[at, COUNT])
+        return min((count // _MANY_ARMS) ** 2, count) if terms.refresh_sd else 0
+
+    @allocating_nothing
+    def until_stale(
+        terms: Terms, kept: Any, roster: Any, rows: Any, found: Any, start: int
+    ) -> tuple[int, bool]:
+        """Stops at a row whose figures are out of date, and tells if its group needs a look."""
+        (arms, _, groups), group_of, slots, inputs = kept, roster[0], rows[0], rows[1]
+        for i in range(start, len(slots)):
+            patience = take_row(terms, kept, roster, rows, i) if len(inputs) else 0
+            if len(found[1]):
+                has_moved_on = groups[group_of[slots[i]], MOVES] > patience
+                if has_moved_on or arms[slots[i], LIFT_STALE]:
+                    return i, has_moved_on
+                _write(arms, slots[i], groups[group_of[slots[i]], WINNER], found, i)
+        return len(slots), False
+
+    def follow(terms: Terms, kept: Any, roster: Any, rows: Any, found: Any) -> None:
+        """Takes in each row, and writes out its figures.
+
+        `kept` has the arms, their trackers and the groups. `roster` has each slot's group, its
+        precedence and any intended share. `rows` has their slots, and then their inputs, the
+        summaries of their units and what they observed, as far as those are given. With no inputs,
+        a group that has moved gets another look. `found` has room for any figures, and for the
+        winners unless nothing is to be looked at.
+        """
+        (arms, trackers, groups), (group_of, _, shares), slots = kept, roster, rows[0]
+        i, has_moved_on = until_stale(terms, kept, roster, rows, found, 0)
+        while i < len(slots):
+            slot, group = slots[i], groups[group_of[slots[i]]]
+            if has_moved_on:
+                look(terms, arms, trackers, group, shares)
             if arms[slot, LIFT_STALE]:
-                refresh_lift(terms, arms, trackers, groups[at], slot)
-            for place in range(len(out)):
-                out[place, i] = arms[slot, place]
-            winners[i] = groups[at, WINNER]
+                refresh_lift(terms, arms, trackers, group, slot)
+            _write(arms, slot, group[WINNER], found, i)
+            i, has_moved_on = until_stale(terms, kept, roster, rows, found, i + 1)
 
     return Kernel(follow, interpreted_rows=400)
 

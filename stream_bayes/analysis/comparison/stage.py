@@ -39,6 +39,7 @@ from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
 from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
+from stream_bayes.table.memory import STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
@@ -105,7 +106,7 @@ class Comparison(Stage):
         """Bring the arms to where the table stands."""
         if self.decides and (dependence := self._posteriors.store.dependence):
             kept[1][:] = dependence.trackers(len(kept[1]))[: len(kept[1])]
-        self._follow(final, kept, figures=False)
+        self._follow(final, kept, looks=False)
 
     def prepare(self, placed: Rows) -> None:
         if not self._started:  # arms from a saved state count before they have a row here
@@ -113,11 +114,17 @@ class Comparison(Stage):
             self._catch_up(self._posteriors.final(), self._kept())
 
     def annotate(self, rows: Rows) -> Rows:
+        return self._with_columns(rows, *self._take(rows, figures=True))
+
+    def take_unread(self, rows: Rows) -> None:
+        self._take(rows, figures=False)
+
+    def _take(self, rows: Rows, *, figures: bool) -> tuple[Floats, Ids]:
         known, kept = len(self._roster.group_of), self._kept()
-        found = self._follow(rows, kept)
+        found = self._follow(rows, kept, figures=figures)
         if len(self._roster.group_of) > known:
             self._name_controls(kept[-1])
-        return self._with_columns(rows, *found)
+        return found
 
     def annotate_final(self, rows: Rows) -> Rows:
         (arms, _, groups), found = self._look_last(rows)
@@ -213,30 +220,30 @@ class Comparison(Stage):
         kept: list[Any],
         *,
         inputs: bool = True,
+        looks: bool = True,
         figures: bool = True,
         metrics: int = 1,
     ) -> tuple[Floats, Ids]:
-        roster, settings, live = self._roster, self.settings, inputs and figures
+        roster, settings, live = self._roster, self.settings, inputs and looks
         roster.admit_keys()
-        in_an_arm = ~roster.blank[rows.slots]
-        taken = rows if in_an_arm.all() else rows.take(np.flatnonzero(in_an_arm))
-        out = np.empty((len(FIGURES) * figures, len(taken)))
-        winners = np.empty(len(taken), np.int64)
+        in_an_arm = ~roster.blank[rows.slots] if roster.blank.any() else None
+        taken = rows if in_an_arm is None else rows.take(np.flatnonzero(in_an_arm))
+        out = np.empty((len(FIGURES) * looks * figures, len(taken)))
+        winners = np.empty(len(taken) * looks, np.int64)
         terms = Terms.of(rows.model, settings.best, settings.error_rate / metrics)
-        nothing = np.empty((0, 0))
-        follower(self._family).for_rows(len(rows) * figures)(
-            terms._replace(refresh_sd=settings.refresh_sd * live, live=live),
-            *kept,
-            *(frozen(ids, np.int64) for ids in (roster.group_of, roster.precedence)),
-            frozen(roster.shares),
+        nothing, tracks = np.empty((0, 0)), live and self.decides and not self._has_unit
+        links = frozen(roster.group_of, np.int64), frozen(roster.precedence, np.int64)
+        given = (
             frozen(taken.slots, np.int64),
             _inputs(taken) if inputs and len(taken) else nothing,
             nothing if taken.summaries is None else taken.summaries,
-            _observed(taken) if live and self.decides and not self._has_unit else nothing,
-            out,
-            winners,
+            tuple(map(frozen, taken.observed[:3] if tracks else [None] * 3)),
         )
-        if taken is rows:
+        follower(self._family).for_rows(len(rows) * looks)(
+            terms._replace(refresh_sd=settings.refresh_sd * live, live=live),
+            *(tuple(kept), (*links, frozen(roster.shares)), given, (out, winners)),
+        )
+        if in_an_arm is None or not len(out):
             return out, winners
         all_out, all_winners = np.full((len(out), len(rows)), np.nan), np.zeros(len(rows), int)
         all_out[:, in_an_arm], all_winners[in_an_arm] = out, winners
@@ -285,21 +292,16 @@ class Comparison(Stage):
         self._started = state["started"]
 
 
-def _observed(rows: Rows) -> Floats:
-    values, sizes, weights, _ = rows.observed
-    observed = np.empty((3, len(rows)))
-    for row, given in zip(observed, (values, sizes, weights), strict=True):
-        row[:] = 1.0 if given is None else given
-    return observed
-
-
 def _inputs(rows: Rows) -> Floats:
     """A column for each row, as the loop takes them."""
+    family = rows.model.family
+    inputs = np.empty((arm_width(type(family)) - MEAN, len(rows)))
+    (mean, variance, step, widening), rest = np.split(inputs, [PARAMS - MEAN])
+    params, statistics = np.split(rest, [len(family.defaults)])
+    rows.measurer.describe({"mean": mean, "variance": variance}, params, statistics)
+    step[:] = rows.states[:, STEP]
     # A state that was saved with no design effect can only be taken at its word.
-    widening = np.ones(len(rows)) if rows.effects is None else rows.widening()
-    params = rows.parameters()
-    if (widening > 1.0).any():
-        params = rows.model.family.shape.widened(params, widening)
-    rows.columns(["mean", "variance"])  # in one pass
-    facts = (rows.measure(name) for name in ("mean", "variance", "step"))
-    return np.vstack([*facts, widening, params, rows.statistics()])
+    widening[:] = 1.0 if rows.effects is None else rows.widening()
+    if len(rough := np.flatnonzero(widening > 1.0)):
+        params[:, rough] = family.shape.widened(params[:, rough], widening[rough])
+    return inputs
