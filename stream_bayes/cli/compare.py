@@ -186,6 +186,8 @@ def _fit(config: "Config", chosen: dict[str, Any]) -> "Compared":
     plan = Plan(config.model_copy(update={"sinks": [], "sources": sources}))
     models = [plan.models[name] for name in stated or plan.models]
     stages = [_stage(model.posteriors, stated.get(model.name, {}) | chosen) for model in models]
+    for model in models:
+        model.posteriors.in_bulk = True
     with progress_bar() as progress:
         Runner(plan, progress).run()
     rejects = config.rejects if plan.status.total.refused else None

@@ -47,6 +47,8 @@ def new_store(model: Model) -> Store:
 class KeyedPosteriors:
     """What the package's own parts call. `PosteriorTable` adds what users do."""
 
+    in_bulk = False  # whether the last digits may depend on where batches end, for speed
+
     @classmethod
     def of_layout(cls, layout: Layout, index: KeyIndex | None = None) -> Self:
         """For the package's own parts. Several tables may share an index of their keys."""
@@ -147,6 +149,10 @@ class KeyedPosteriors:
         whole = isinstance(store, Histograms) or model.design
         if measures and (whole or not set(measures) <= CHEAP):
             return self.take(rows, measures)
+        if self.in_bulk and not measures:
+            store.update_in_bulk(rows.slots, rows.observed)
+            self._note_times(rows)
+            return rows
         known = {name: np.empty(len(rows)) for name in measures}
         slots, observed = rows.slots, rows.observed
         order = by_slot(slots) if model.memory == "window" and known else None

@@ -4,13 +4,11 @@ import functools
 import math
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from stream_bayes.families.algebra import Algebra, loader, scores
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Predicts
-from stream_bayes.support.compiled import Kernel, jitable, unrolled
-from stream_bayes.support.types import Floats, Ids, Stats
+from stream_bayes.support.compiled import Kernel, jitable
+from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import BLOCK, fetch_ahead
 from stream_bayes.table.memory import (
     CLOCK,
@@ -28,7 +26,6 @@ from stream_bayes.table.memory import (
 from stream_bayes.table.model import Memory
 
 Loop: TypeAlias = Kernel[..., Any]
-_LANES = 128
 
 
 @functools.cache
@@ -78,37 +75,6 @@ def scan(algebra: Algebra, memory: Memory) -> Loop:
         return fetched
 
     return Kernel(scan, allocates=False)
-
-
-@functools.cache
-def fold(family: type[Family], algebra: Algebra) -> Kernel[[Floats], tuple[Stats, int, int]]:
-    """The statistics of unweighted rows of size 1, with the numbers missing and refused.
-
-    Rows are dealt out to lanes that don't wait for each other, which lets the loop use SIMD.
-    """
-    accepts, lift, merge, empty = family.accepts, algebra.lift, algebra.merge, algebra.empty
-    width = len(empty)
-    load_lane = unrolled("lanes, j", f"lanes[j + {{0}} * {_LANES}]", width)
-
-    def fold(values: Floats) -> tuple[Stats, int, int]:
-        lanes = np.zeros(width * _LANES)
-        missing = unusable = 0
-        for start in range(0, len(values), _LANES):
-            block = values[start : start + _LANES]
-            for j in range(len(block)):
-                usable = accepts(block[j], 1.0)
-                missing += block[j] != block[j]
-                unusable += not usable
-                row = lift(block[j] if usable else 0.0, 1.0, 1.0 if usable else 0.0)
-                lane = merge(load_lane(lanes, j), row)
-                for place in range(width):
-                    lanes[j + place * _LANES] = lane[place]
-        total = empty
-        for j in range(min(len(values), _LANES)):
-            total = merge(total, load_lane(lanes, j))
-        return total, missing, unusable - missing
-
-    return Kernel(fold)
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """The store of a family whose statistics have a fixed number."""
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,17 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from stream_bayes.errors import StateError
-from stream_bayes.families.algebra import algebra
-from stream_bayes.families.normal_gamma import NormalGammaFamily
 from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids, State, Stats
-from stream_bayes.table import loops
+from stream_bayes.table import folding, loops
 from stream_bayes.table.arrays import KeyedArray, by_slot, frozen
 from stream_bayes.table.dependence.tracker import Dependence
 from stream_bayes.table.measures import CACHED_ROWS
 from stream_bayes.table.memory import (
-    LAST_SIZE,
     NODE_COLUMNS,
     QUEUE_COLUMNS,
     STAMP,
@@ -121,28 +116,31 @@ class Slots(Store):
     def fold(self, values: Floats) -> int | None:
         """Check a long, plain column and take it into slot 0 of a model that forgets nothing, in
         one pass. Returns the number missing, or None if it has taken in nothing."""
-        dependence, family = self.dependence, type(self.model.family)
-        cuts = dependence.cuts(0, len(values)) if dependence else np.array([0, len(values)])
-        if cuts is None:
+        states, trackers = self._folded_into(1)
+        drafts = states.copy(), trackers.copy()
+        if self._fold(*drafts, None, values):
+            states[:], trackers[:] = drafts
+            return 0
+        present = values[~np.isnan(values)]
+        if len(present) == len(values) or self.fold(present) is None:
             return None
-        pieces = [frozen(values[start:end]) for start, end in itertools.pairwise(cuts.tolist())]
-        fold = loops.fold(family, self.model.algebra).for_rows(len(values))
-        stats, missing, refused = zip(*map(fold, pieces), strict=True)
-        if any(refused):
-            return None
-        if any(missing):  # the design effect's blocks count only the rows that are there
-            return None if self.fold(values[~np.isnan(values)]) is None else int(sum(missing))
-        state = self.progress(1)[0]
-        state[:STEP] = functools.reduce(self.model.algebra.merge, stats, self.statistics(0))
-        state[STEP] += len(values)
-        state[LAST_SIZE] = 1.0
-        if dependence:
-            if family is not NormalGammaFamily:  # whose statistics are the pieces' spreads
-                spreads = loops.fold(NormalGammaFamily, algebra(NormalGammaFamily))
-                fold = spreads.for_rows(len(values))
-                stats = tuple(fold(piece)[0] for piece in pieces)
-            dependence.update_summaries(0, cuts, *np.array(stats).T[1:3])
-        return 0
+        return len(values) - len(present)
+
+    def update_in_bulk(self, slots: Ids, rows: Observed) -> None:
+        count, is_plain = int(slots.max(initial=0)) + 1, all(part is None for part in rows[1:])
+        if is_plain and self.model.memory == "all" and folding.repays(count, len(slots)):
+            self._fold(*self._folded_into(count), slots, rows.values)
+        else:
+            self.update(slots, rows)
+
+    def _folded_into(self, count: int) -> tuple[Floats, Floats]:
+        dependence = self.dependence
+        return self.progress(count), dependence.trackers(count)[:count] if dependence else _NO_ROWS
+
+    def _fold(self, states: Floats, trackers: Floats, slots: Ids | None, values: Floats) -> bool:
+        fold = folding.fold(type(self.model.family), self.model.algebra).for_rows(len(values))
+        with np.errstate(all="ignore"):
+            return fold(states, trackers, frozen(slots, np.int64), frozen(values))
 
     def latest(self, count: int) -> Latest:
         states = self.progress(count)

@@ -128,6 +128,10 @@ class Store(ABC):
             effects = dependence.update(slots, *tracked, afresh, report=len(trace.effects) > 0)
             trace.effects[:, 0], trace.effects[:, 1] = effects
 
+    def update_in_bulk(self, slots: Ids, rows: Observed) -> None:
+        """For rows with no missing value, where the last digits may depend on where batches end."""
+        self.update(slots, rows)
+
     def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
         """The same for rows that came one at a time."""
         self.update(np.array(slots, np.int64), Observed(*np.array(rows).T))

@@ -86,15 +86,27 @@ def add_row(states: Floats, at: int, mean: float, size: float, weight: float) ->
 
 
 @jitable
-def add_summary(states: Floats, at: int, rows: float, mean: float, squares: float) -> None:
-    """Add unweighted rows of size 1 that fit in the open block."""
+def add_summary(states: Floats, at: int, rows: float, mean: float, squares: float) -> float:
+    """Add unweighted rows of size 1 that fit in the open block, all but their jumps. Returns the
+    noise that they bring."""
     noise = _pool(states, at, rows, rows, mean) + squares
     _extend_block(states, at, rows, rows, mean)
     states[at, NOISE] += noise
     states[at, SCATTER] += noise
-    states[at, JUMPS] += 2.0 * noise  # as if neighbours were unrelated
     states[at, SURVEY_SIZE] += rows
     states[at, SQUARED_SIZES] += rows
+    return noise
+
+
+@jitable
+def add_run(
+    states: Floats, at: int, summary: tuple[float, float, float], jumps: float, values: Floats
+) -> None:
+    """As `add_summary`, for these values, with the sum of the squared jumps between them."""
+    jump = values[0] - states[at, MEAN] - states[at, LAST]
+    states[at, JUMPS] += jumps + (jump * jump if states[at, ROWS] >= 0.5 else 0.0)
+    add_summary(states, at, *summary)
+    states[at, LAST] = values[-1] - states[at, MEAN]
 
 
 @jitable

@@ -14,6 +14,7 @@ from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.dependence.estimate import design_effect, review
 from stream_bayes.table.dependence.state import (
     CLOCK,
+    JUMPS,
     LENGTH,
     MEAN,
     NO_SIZE,
@@ -48,7 +49,7 @@ class Steps(NamedTuple):
 
 
 @jitable
-def _close(states: Floats, at: int) -> None:
+def close(states: Floats, at: int) -> None:
     shift = close_block(states, at)
     if not math.isnan(shift):
         review(states, at, shift)
@@ -116,7 +117,7 @@ def steps(variance: Variance, fading: bool, windowed: bool) -> Steps:
             mean = total if size == 1.0 else total / size
             for at in range(first, first + each):
                 add_row(states, at, mean, weight * size, weight)
-                _close(states, at)
+                close(states, at)
 
     @jitable
     def read(states: Floats, slot: int, survey: bool) -> tuple[float, float]:
@@ -210,8 +211,9 @@ def _merge_slots(
 
 def _take_summaries(states: Floats, at: int, rows: Floats, means: Floats, squares: Floats) -> None:
     for i in range(len(rows)):
-        add_summary(states, at, rows[i], means[i], squares[i])
-        _close(states, at)
+        noise = add_summary(states, at, rows[i], means[i], squares[i])
+        states[at, JUMPS] += 2.0 * noise  # as if neighbours were unrelated
+        close(states, at)
 
 
 merge_slots = Kernel(_merge_slots, interpreted_rows=5_000, allocates=False)
