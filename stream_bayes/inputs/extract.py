@@ -24,7 +24,7 @@ from stream_bayes.inputs.observations import (
 )
 from stream_bayes.inputs.sieve import Sieve
 from stream_bayes.inputs.timeline import SharedTimes, TimedRows, Timeline
-from stream_bayes.rules.keys import as_text, for_each_distinct, tidy_keys
+from stream_bayes.rules.keys import FEW_ROWS, as_text, tidy_keys
 from stream_bayes.rules.numbers import MISSING_WORDS, NumberReader
 from stream_bayes.rules.quantities import DURATION, PERCENT
 from stream_bayes.rules.shares import ShareCheck
@@ -58,8 +58,15 @@ class Extracted:
         return Counts(self.read, len(self.frame), self.missing, len(self.refusals), self.filtered)
 
 
-def _are_missing(labels: pl.Series) -> list[float | None]:
-    return [float((label or "").lower() in MISSING_WORDS) for label in labels.to_list()]
+def _categories(cells: pl.Series) -> tuple[pl.Series, Flags]:
+    """Their tidy names, and which are missing. The few distinct ones show if any needs work."""
+    distinct = cells.unique() if len(cells) > FEW_ROWS else cells
+    tidy = tidy_keys(distinct)
+    labels = cells if tidy.equals(distinct) else tidy_keys(cells)
+    if absent := [name for name in tidy.to_list() if (name or "").lower() in MISSING_WORDS]:
+        words = pl.Series(absent, dtype=pl.String).implode()
+        return labels, labels.is_in(words, nulls_equal=True).to_numpy()
+    return labels, np.zeros(len(labels), bool)
 
 
 class Extractor:
@@ -227,8 +234,7 @@ class Extractor:
             if self._roles.categorical:
                 return pl.Series(values == 1).cast(pl.String), np.isnan(values)
         elif self._roles.categorical:
-            labels = tidy_keys(as_text(sieve.cells(self._value)))
-            return labels, for_each_distinct(labels, _are_missing).to_numpy() == 1
+            return _categories(as_text(sieve.cells(self._value)))
         else:
             values = sieve.numbers(self._value, self._reader(self._value))
         return pl.Series(values), np.isnan(values)

@@ -259,9 +259,14 @@ def _short_decimal(data: Any, at: int, end: int, point: int) -> float:
 
 def _read_numbers(data: Any, spans: Any, point: int, values: Any) -> int:
     """Gives the number of cells that it leaves as NaN."""
-    unread = 0
+    unread, all_digits = 0, True
     for row in range(len(values)):
         start, end = _span(data, spans, row)
+        if all_digits and 0 < end - start <= 8 <= end:  # as in a column of counts
+            values[row] = whole = _digits_before(data, end, end - start)
+            all_digits = whole >= 0
+            if all_digits:
+                continue
         values[row] = value = _short_decimal(data, start, end, point)
         unread += value != value
     return unread
