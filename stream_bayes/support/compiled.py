@@ -86,7 +86,7 @@ class Kernel(Generic[P, R]):
     and `kernel.for_one(arguments)` is the quickest way for one."""
 
     def __init__(
-        self, function: Callable[P, R], interpreted_rows: int = 20_000, *, allocates: bool = True
+        self, function: Callable[P, R], interpreted_rows: int = 10_000, *, allocates: bool = True
     ) -> None:
         """One that `allocates` no array loads sooner, and is spared counting references to the
         arrays that it passes on, which can take most of its time."""

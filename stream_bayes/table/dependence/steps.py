@@ -175,7 +175,7 @@ def scan_rows(variance: Variance, fading: bool, windowed: bool) -> Kernel[..., N
             if len(effects):
                 effects[i], freedoms[i] = read(states, slots[i], survey)
 
-    return Kernel(scan_dependence, interpreted_rows=10_000, allocates=False)
+    return Kernel(scan_dependence, interpreted_rows=6_000, allocates=False)
 
 
 @jitable
