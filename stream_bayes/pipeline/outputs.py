@@ -57,7 +57,7 @@ class Outputs:
             sink.committed()
 
     def finish(self) -> None:
-        finals = [(model, model.final()) for model in self._plan.models.values()]
+        finals = [(model, model.final_for_sinks()) for model in self._plan.models.values()]
         for sink in self._plan.sinks:
             with contextlib.suppress(BrokenPipeError):
                 sink.finish([final for model, final in finals if sink in model.sinks])

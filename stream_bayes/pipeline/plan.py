@@ -78,6 +78,12 @@ class ModelPlan:
             rows = stage.annotate_final(rows)
         return rows
 
+    def final_for_sinks(self) -> Rows:
+        """With many keys, final rows that nothing reads would double the peak of memory."""
+        if self.stages or any(sink.reads_finals for sink in self.sinks):
+            return self.final()
+        return self.posteriors.final(empty=True)
+
     def analyses(self) -> State:
         return {
             name: {k: redact(v) if isinstance(v, str) else v for k, v in stage.model_dump().items()}

@@ -73,6 +73,8 @@ class Sink(ABC):
 
     # False if it reads every row's `measures` and nothing else, so that no states need be kept.
     reads_states = True
+    # False if `finish` needs only the columns of the final rows, and may get none of the rows.
+    reads_finals = True
     # Whether an endless run with no checkpoint adds to its files. Others' are set aside first.
     appends = False
     # Whether people watch it as the run goes, so that it needs `tick` on a replay too.

@@ -37,6 +37,8 @@ class FileSinkSettings(RowSinkSettings):
 
 
 class FileSink(RowSink):
+    reads_finals = False
+
     def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
         super().__init__(settings, run)
         self._settings = settings
@@ -130,6 +132,8 @@ class FileSink(RowSink):
 
 class FinalRows(FileSink):
     """Written whole at the end, and every few seconds on a live feed."""
+
+    reads_finals = True
 
     def __init__(self, settings: FileSinkSettings, run: RunInfo) -> None:
         super().__init__(settings, run)

@@ -19,7 +19,7 @@ from stream_bayes.table.memory import LAST_SIZE, STEP
 
 _MOST_SLOTS = 16  # whose pieces stay in the processor's cache
 _LONGEST_PIECE = 1 << 12
-_LANES = 64  # Rows are dealt out to lanes that don't wait for each other, so loops can use SIMD.
+_LANES = 128  # Rows are dealt out to lanes that don't wait for each other, so loops can use SIMD.
 
 
 def repays(slots: int, rows: int) -> bool:
@@ -27,12 +27,12 @@ def repays(slots: int, rows: int) -> bool:
 
 
 @jitable
-def _next_length(trackers: Floats, slot: int) -> int:
+def _next_length(trackers: Floats, slot: int, longest: int = _LONGEST_PIECE) -> int:
     """A piece must not pass the end of a block of the design effect."""
     if not len(trackers):
-        return _LONGEST_PIECE
+        return longest
     room = math.ceil(trackers[slot, LENGTH] - trackers[slot, OPEN_ROWS])
-    return min(max(room, 1), _LONGEST_PIECE)
+    return min(max(room, 1), longest)
 
 
 @jitable
@@ -95,7 +95,7 @@ def fold(family: type[Family], algebra: Algebra) -> Kernel[[Floats, Floats, Ids,
         if not len(slots):
             at = 0
             while at < len(values):
-                end = at + _next_length(trackers, 0)
+                end = at + _next_length(trackers, 0, 8 * _LONGEST_PIECE)
                 if not take(states, trackers, 0, values[at:end]):
                     return False
                 at = end

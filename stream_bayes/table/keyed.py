@@ -171,10 +171,10 @@ class KeyedPosteriors:
         self._note_times(rows)
         return rows.with_measures(known)
 
-    def final(self) -> Rows:
+    def final(self, *, empty: bool = False) -> Rows:
         """The latest posterior of each key and source that has had a row, or of each of their
         categories. Each stands as of its own latest row."""
-        slots, states, categories, odds = self.store.latest(self._slot_count)
+        slots, states, categories, odds = self.store.latest(0 if empty else self._slot_count)
         times = states[:, CLOCK] if self.layout.time else None
         return self._rows(
             *np.divmod(slots, len(self.layout.sources)),

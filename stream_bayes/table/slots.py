@@ -145,7 +145,7 @@ class Slots(Store):
     def latest(self, count: int) -> Latest:
         states = self.progress(count)
         slots = np.flatnonzero(states[:, STEP])
-        return Latest(slots, states[slots])
+        return Latest(slots, states.take(slots, axis=0))
 
     def _absorb(self, other: Self, slots: Ids) -> None:
         self.merge_in(other, np.arange(len(slots)), slots)
