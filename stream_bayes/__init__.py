@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from stream_bayes.estimators.grid import Grid as Grid
     from stream_bayes.estimators.quantile import Quantile as Quantile
     from stream_bayes.estimators.saved import load as load
-    from stream_bayes.estimators.steps import BayesianRegression as BayesianRegression
-    from stream_bayes.estimators.steps import PosteriorClassifier as PosteriorClassifier
-    from stream_bayes.estimators.steps import PosteriorEncoder as PosteriorEncoder
-    from stream_bayes.estimators.steps import PosteriorRegressor as PosteriorRegressor
-    from stream_bayes.estimators.steps import SurpriseScorer as SurpriseScorer
     from stream_bayes.estimators.steps.bandit import LinearThompson as LinearThompson
+    from stream_bayes.estimators.steps.encoder import PosteriorEncoder as PosteriorEncoder
+    from stream_bayes.estimators.steps.predictors import PosteriorClassifier as PosteriorClassifier
+    from stream_bayes.estimators.steps.predictors import PosteriorRegressor as PosteriorRegressor
+    from stream_bayes.estimators.steps.regression import BayesianRegression as BayesianRegression
+    from stream_bayes.estimators.steps.surprise import SurpriseScorer as SurpriseScorer
     from stream_bayes.estimators.trajectories import trajectory as trajectory
     from stream_bayes.table.posteriors import PosteriorTable as PosteriorTable
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AnomalyDetector": "estimators.anomaly_detector",
     "Audit": "estimators.audit",
-    "BayesianRegression": "estimators.steps",
+    "BayesianRegression": "estimators.steps.regression",
     "BetaBinomial": "estimators.conjugate",
     "ChangeDetector": "estimators.change_detector",
     "DirichletCategorical": "estimators.categorical",
@@ -44,12 +44,12 @@ _HOMES = {
     "Grid": "estimators.grid",
     "LinearThompson": "estimators.steps.bandit",
     "NormalGamma": "estimators.conjugate",
-    "PosteriorClassifier": "estimators.steps",
-    "PosteriorEncoder": "estimators.steps",
-    "PosteriorRegressor": "estimators.steps",
+    "PosteriorClassifier": "estimators.steps.predictors",
+    "PosteriorEncoder": "estimators.steps.encoder",
+    "PosteriorRegressor": "estimators.steps.predictors",
     "PosteriorTable": "table.posteriors",
     "Quantile": "estimators.quantile",
-    "SurpriseScorer": "estimators.steps",
+    "SurpriseScorer": "estimators.steps.surprise",
     "audit_trajectory": "estimators.audit",
     "compare": "analysis.comparison",
     "learn_prior": "analysis.priors",

@@ -10,7 +10,7 @@ STAGES = Registry[StageSettings](
     changes="changes.stage:ChangeSettings",
     anomalies="anomalies.stage:AnomalySettings",
     compare="comparison.stage:CompareSettings",
-    audit="audit:AuditSettings",
+    audit="audit.settings:AuditSettings",
     poststratify="poststratify.stage:PoststratifySettings",
-    alerts="alerts:AlertSettings",
+    alerts="alerts.stage:AlertSettings",
 )

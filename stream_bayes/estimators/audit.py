@@ -9,8 +9,9 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from stream_bayes.analysis.audit import AuditSettings, verdict
+from stream_bayes.analysis.audit import verdict
 from stream_bayes.analysis.audit.columns import AUDITED, Columns
+from stream_bayes.analysis.audit.settings import AuditSettings
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.estimators.base import Details, Estimator
 from stream_bayes.estimators.trajectories import check_request

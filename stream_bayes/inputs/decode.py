@@ -16,12 +16,10 @@ from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_un
 from stream_bayes.inputs.logs.envelope import COLUMNS, EnvelopeReader, Reader
 from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.inputs.names import plain_name
-from stream_bayes.inputs.records import RecordReader, require_fields
+from stream_bayes.inputs.records import require_fields
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Ids, State
-
-__all__ = ["LONGEST_LINE", "Decoder", "RecordReader", "TextFormat"]
 
 _EXTENSION = re.compile(r"\.(csv|tsv|tab|jsonl|ndjson|json|log)(?![a-z])", re.IGNORECASE)
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")

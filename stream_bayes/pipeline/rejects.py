@@ -10,7 +10,8 @@ import polars as pl
 from stream_bayes.errors import ConfigError
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.sinks.formats import inert
-from stream_bayes.sinks.outputs import Output, format_of, open_output
+from stream_bayes.sinks.outputs import format_of, open_output
+from stream_bayes.sinks.outputs.base import Output
 from stream_bayes.support.text import redact
 from stream_bayes.support.types import State
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from stream_bayes.analysis.alerts import Alerts
+from stream_bayes.analysis.alerts.stage import Alerts
 from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
 from stream_bayes.support.files import Replacement, despite_removal, warn_of_rewriting, writing

@@ -17,7 +17,8 @@ from pydantic import Field
 from stream_bayes.errors import ChangedFileError, InputError, StateError, suggestion
 from stream_bayes.inputs import totals
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
-from stream_bayes.inputs.decode import Decoder, TextFormat, check_fields
+from stream_bayes.inputs.decode import Decoder, check_fields
+from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.logs.envelope import UNENDED
 from stream_bayes.inputs.logs.formats import is_cut_short
 from stream_bayes.inputs.parquet import read_parquet

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import LONGEST_LINE
-from stream_bayes.inputs.lines import MessageFormat
+from stream_bayes.inputs.lines import LONGEST_LINE, MessageFormat
 from stream_bayes.inputs.logs.formats import LineReader
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.support.types import Ids, State

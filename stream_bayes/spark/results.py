@@ -19,7 +19,9 @@ from stream_bayes.pipeline.rejects import Rejects
 from stream_bayes.pipeline.saved import load_posteriors
 from stream_bayes.sinks.base import Sink
 from stream_bayes.sinks.file import FileSinkSettings
-from stream_bayes.sinks.outputs import Lines, ParquetParts, format_of
+from stream_bayes.sinks.outputs import format_of
+from stream_bayes.sinks.outputs.lines import Lines
+from stream_bayes.sinks.outputs.parquet import ParquetParts
 from stream_bayes.sinks.selection import Selection
 from stream_bayes.spark.chain import located
 from stream_bayes.spark.limits import streams

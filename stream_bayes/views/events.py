@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stream_bayes.analysis.alerts import SEPARATOR
+from stream_bayes.analysis.alerts.stage import SEPARATOR
 from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.views.summary import Points

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from stream_bayes.analysis.alerts import Alerts
+from stream_bayes.analysis.alerts.stage import Alerts
 from stream_bayes.support.text import redact
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.keys import KeyIndex

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from stream_bayes.analysis.alerts import SEPARATOR
+from stream_bayes.analysis.alerts.stage import SEPARATOR
 from stream_bayes.errors import InputError, suggestion
 from stream_bayes.families import FAMILIES
 from stream_bayes.rules.times import TimeParser

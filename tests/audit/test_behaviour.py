@@ -18,7 +18,8 @@ from stream_bayes import (
     audit_trajectory,
     run,
 )
-from stream_bayes.analysis.audit import AuditSettings, verdict
+from stream_bayes.analysis.audit import verdict
+from stream_bayes.analysis.audit.settings import AuditSettings
 from stream_bayes.errors import ConfigError, InputError, StateError
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Layout

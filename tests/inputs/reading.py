@@ -9,8 +9,9 @@ import polars as pl
 
 from stream_bayes.inputs import bulk, delimited, records
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.decode import Decoder, TextFormat
+from stream_bayes.inputs.decode import Decoder
 from stream_bayes.inputs.extract import Extractor
+from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.observations import Roles
 from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.rules.numbers import read_numbers

@@ -14,7 +14,7 @@ import xlsxwriter
 from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs import parquet
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.decode import LONGEST_LINE
+from stream_bayes.inputs.lines import LONGEST_LINE
 from stream_bayes.sources import blocks, file
 from tests.inputs.reading import decode_in_pieces, read_tables, replay, scan_records
 

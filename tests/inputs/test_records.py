@@ -5,7 +5,7 @@ import pytest
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.decode import RecordReader
+from stream_bayes.inputs.records import RecordReader
 from tests.inputs.reading import cut, decode_in_pieces, replay, scan_records
 
 

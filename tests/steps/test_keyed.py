@@ -22,7 +22,8 @@ from stream_bayes import (
     NormalGamma,
 )
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.estimators.steps import PosteriorClassifier, PosteriorEncoder, PosteriorRegressor
+from stream_bayes.estimators.steps.encoder import PosteriorEncoder
+from stream_bayes.estimators.steps.predictors import PosteriorClassifier, PosteriorRegressor
 from tests.steps.support import listed, rows_of, taught
 
 A, NEW = {"k": "a"}, {"k": "new"}

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from stream_bayes.errors import ConfigError, InputError
-from stream_bayes.estimators.steps import BayesianRegression
+from stream_bayes.estimators.steps.regression import BayesianRegression
 from tests.steps.support import listed, rows_of, taught
 
 

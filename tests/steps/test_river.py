@@ -8,13 +8,10 @@ import pytest
 from river import anomaly, base, checks, compose, datasets, preprocessing
 
 from stream_bayes import BetaBinomial, DirichletCategorical, NormalGamma
-from stream_bayes.estimators.steps import (
-    BayesianRegression,
-    PosteriorClassifier,
-    PosteriorEncoder,
-    PosteriorRegressor,
-    SurpriseScorer,
-)
+from stream_bayes.estimators.steps.encoder import PosteriorEncoder
+from stream_bayes.estimators.steps.predictors import PosteriorClassifier, PosteriorRegressor
+from stream_bayes.estimators.steps.regression import BayesianRegression
+from stream_bayes.estimators.steps.surprise import SurpriseScorer
 from tests.steps.support import listed, rows_of, taught
 
 KEYS = {"k": list("abcabcabca"), "x": [float(i % 4) for i in range(10)]}

@@ -8,7 +8,7 @@ from scipy import stats
 
 from stream_bayes import BetaBinomial, GammaExponential, GammaPoisson, NormalGamma
 from stream_bayes.errors import InputError
-from stream_bayes.estimators.steps import SurpriseScorer
+from stream_bayes.estimators.steps.surprise import SurpriseScorer
 from tests.steps.support import listed, rows_of
 
 VALUES = [3, 7, 4, 9]

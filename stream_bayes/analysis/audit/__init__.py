@@ -1,6 +1,5 @@
 """Checks sources against a trusted one, and fuses them all into one estimate."""
 
-from stream_bayes.analysis.audit.settings import AuditSettings
 from stream_bayes.analysis.audit.words import verdict
 
-__all__ = ["AuditSettings", "verdict"]
+__all__ = ["verdict"]

@@ -9,19 +9,10 @@ from pathlib import Path
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.outputs.base import Format, Output
-from stream_bayes.sinks.outputs.lines import Lines, StandardOutput
+from stream_bayes.sinks.outputs.lines import Lines
 from stream_bayes.sinks.outputs.parquet import ParquetParts
 from stream_bayes.support.types import State
 
-__all__ = [
-    "Format",
-    "Lines",
-    "Output",
-    "ParquetParts",
-    "StandardOutput",
-    "format_of",
-    "open_output",
-]
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
     ".jsonl": "jsonl",

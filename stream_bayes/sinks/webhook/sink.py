@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from stream_bayes.analysis.alerts import SEPARATOR, Alerts
-from stream_bayes.analysis.alerts.stage import turning
+from stream_bayes.analysis.alerts.stage import SEPARATOR, Alerts, turning
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.selection import RowSink, RowSinkSettings
