@@ -12,7 +12,7 @@ from stream_bayes.support.types import Ids
 OPENS_AN_ARRAY = re.compile(rb'\s*\[\s*(\{\s*["}]|\]\s*\Z)')
 MAY_OPEN_AN_ARRAY = re.compile(rb"\s*(\[\s*(\{\s*)?)?")
 
-_QUOTE, _COMMA, _OPEN_LIST, _CLOSE_LIST, _LINE_FEED, _SPACE = b'",[]\n '
+_COMMA, _OPEN_LIST, _CLOSE_LIST, _LINE_FEED, _SPACE = b",[]\n "
 _DEEPER = np.zeros(256, np.int8)
 _DEEPER[list(b"[{")], _DEEPER[list(b"]}")] = 1, -1
 

@@ -20,7 +20,7 @@ def load_posteriors(path: Path) -> PosteriorTable:
     return PosteriorTable.from_state(archive.load_saved(path)["posteriors"])
 
 
-def stored_model(state: State, name: str = "") -> ModelInfo:
+def stored_model(state: State, name: str) -> ModelInfo:
     """With its analyses, as in the run that stored the state."""
     posteriors = PosteriorTable.from_state(state["posteriors"])
     posteriors.layout.name = name

@@ -84,7 +84,7 @@ def _number_rows(
 _number = Kernel(_number_rows, allocates=False)
 
 
-def hash_keys(keys: pl.DataFrame, *, long: bool = True) -> Hashes:
+def hash_keys(keys: pl.DataFrame, *, long: bool) -> Hashes:
     def hashed(seed: int) -> Ids:
         combined: Any = None
         for place, column in enumerate(keys):

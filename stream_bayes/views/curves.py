@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from stream_bayes.families.base import Family
 from stream_bayes.rules.times import DAY
 from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.scene import Scene, parameters_of
@@ -15,7 +14,8 @@ from stream_bayes.views.summary import Points
 Range: TypeAlias = tuple[float, float]
 Z = 1.959963984540054  # a normal 95% interval's half-width, in standard deviations
 
-_MOST_DENSITIES = 7
+_MARGIN = 0.06  # of a range, added at each end
+_DENSITY_POINTS = 200
 _DENSITY_SPAN = 36  # in rows from the first density to the last, which is then six times as tall
 _VAGUEST = 6  # times as wide as the narrow densities; a wider one would squeeze them
 _DENSITY_TAIL = 2e-4
@@ -86,10 +86,10 @@ def value_range(trace: Points, truth: float | None = None) -> Range | None:
     return float(shown.min()), float(shown.max())
 
 
-def covering(ranges: Sequence[Range | None], margin: float = 0.06) -> Range:
+def covering(ranges: Sequence[Range | None]) -> Range:
     ends = [end for pair in ranges if pair for end in pair] or [0.0, 1.0]
     low, high = min(ends), max(ends)
-    gap = margin * ((high - low) or abs(high) or 1.0)
+    gap = _MARGIN * ((high - low) or abs(high) or 1.0)
     return low - gap, high + gap
 
 
@@ -100,12 +100,10 @@ class Density:
     y: Floats
 
 
-def densities(
-    scene: Scene, trace: Points, most: int = _MOST_DENSITIES, points: int = 200
-) -> list[Density]:
+def densities(scene: Scene, trace: Points, most: int) -> list[Density]:
     """A few posteriors along a trace that has its intervals, the latest last."""
     trace = stages(trace, most)
-    x, y = shapes(scene, trace, points)
+    x, y = shapes(scene, trace, _DENSITY_POINTS)
     return [Density(int(step), x[:, i], y[:, i]) for i, step in enumerate(trace["step"])]
 
 
@@ -115,7 +113,7 @@ def has_density(points: Points) -> Flags:
     return np.asarray(np.isfinite(widths) & (widths > 0))
 
 
-def stages(trace: Points, most: int = _MOST_DENSITIES) -> Points:
+def stages(trace: Points, most: int) -> Points:
     """The latest point and a few before it; or none, since no earlier one may pass for it."""
     if not has_density(trace[-1:]).all():
         return trace[:0]
@@ -159,8 +157,10 @@ def curve(shape: Any, lower: Any, upper: Any, points: int) -> tuple[Floats, Floa
     return x, np.minimum(y, 1.5 * y[1:-1].max(axis=0))
 
 
-def prior_density(family: Family, around: Range, points: int = 200) -> Density | None:
+def prior_for(scene: Scene, around: Range, points: int = _DENSITY_POINTS) -> Density | None:
     """The prior, if it is proper, over this range; or over all of [0, 1] if that is little more."""
+    if not (family := scene.family) or scene.setting.caveat:
+        return None
     with np.errstate(all="ignore"):
         shape = family.shape.frozen(np.array(family.prior[: len(family.defaults)]))
     if np.isnan(shape.support()[0]):
@@ -169,12 +169,6 @@ def prior_density(family: Family, around: Range, points: int = 200) -> Density |
         around = family.shape.support
     quarter = (around[1] - around[0]) / 4
     return Density(0, *curve(shape, around[0] + quarter, around[1] - quarter, points))
-
-
-def prior_for(scene: Scene, around: Range, points: int = 200) -> Density | None:
-    if not scene.family or scene.setting.caveat:
-        return None
-    return prior_density(scene.family, around, points)
 
 
 def span_of(curves: Sequence[Density]) -> Range:

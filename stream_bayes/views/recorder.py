@@ -58,7 +58,7 @@ def _leaders_of(keys: pl.DataFrame, layout: Layout) -> Ids:
 
 
 class ViewRecorder:
-    def __init__(self, layout: Layout, alerts: Alerts | None = None) -> None:
+    def __init__(self, layout: Layout, alerts: Alerts | None) -> None:
         self.summary, self._log = Summary(), EventLog()
         self._layout, self._alerts = layout, alerts
         self._per_key = len(layout.sources) + bool(layout.summary)

@@ -22,14 +22,9 @@ _MUCH_WIDER = 1.5
 _DECIMALS = "\0decimals"
 
 
-def print_rows(
-    rows: Rows,
-    columns: Sequence[str],
-    limit: int | None = None,
-    hint: str = "Write them all to a file with --output.",
-) -> None:
+def print_rows(rows: Rows, columns: Sequence[str], limit: int, hint: str) -> None:
     """Print a table of at most `limit` rows. `hint` says how to get those that are left out."""
-    shown = rows if limit is None else rows.take(foremost(rows, limit))
+    shown = rows.take(foremost(rows, limit))
     print_frame(framed(shown, columns), columns)
     if len(shown) < len(rows):
         chosen = f"{'flags or ' * bool(flagged(shown).any())}the most data"
@@ -140,7 +135,7 @@ def cells_of(frame: pl.DataFrame) -> dict[str, list[str]]:
     return {column.name: spelt(column, shared) for column in frame.get_columns()[:-1]}
 
 
-def spelt(column: pl.Series, estimate_decimals: Sequence[int | None] = ()) -> list[str]:
+def spelt(column: pl.Series, estimate_decimals: Sequence[int | None]) -> list[str]:
     values = column.to_list()
     if column.dtype == pl.Boolean:
         return [{True: "yes", False: "no", None: "-"}[value] for value in values]
