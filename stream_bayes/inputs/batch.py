@@ -21,6 +21,9 @@ class Needs:
     # More words for a missing value, which are no sign that a row is not data.
     missing: tuple[str, ...] = ()
 
+    def no_rows(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=dict.fromkeys(self.columns, pl.String))
+
     def __or__(self, other: "Needs") -> "Needs":
         columns = tuple(dict.fromkeys((*self.columns, *other.columns)))
         texts = {name for needs in (self, other) for name in set(needs.columns) - needs.numeric}

@@ -10,11 +10,11 @@ import polars as pl
 from stream_bayes.errors import ConfigError, InputError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.coercion import Fitted, Step
-from stream_bayes.inputs.expressions import first_line, parse
+from stream_bayes.inputs.expressions import parse
 from stream_bayes.rules.keys import as_text
 from stream_bayes.rules.numbers import MISSING_WORDS, NO_NUMBER, NumberReader, without_words
 from stream_bayes.rules.times import TimeParser
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import first_line, printable
 from stream_bayes.support.types import Flags, Floats
 
 ARRIVAL = "_arrival"
@@ -119,7 +119,7 @@ class Derivation:
             return batch
         derived = DerivedBatch(**vars(batch))
         if not len(batch.frame):
-            derived.frame = pl.DataFrame(schema=dict.fromkeys(self._wanted.columns, pl.String))
+            derived.frame = self._wanted.no_rows()
             if batch.frame.width:
                 derived.frame = derived.frame.with_columns(batch.frame)
             return derived

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from stream_bayes.errors import ConfigError
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import first_line
 
 # An expression as Polars serialises it: a mapping from the kind of node to its parts.
 Tree = Any
@@ -48,7 +48,3 @@ def parse(sql: str) -> Tree:
 
 def as_expression(tree: Tree) -> pl.Expr:
     return pl.Expr.deserialize(io.StringIO(json.dumps(tree)), format="json")
-
-
-def first_line(error: BaseException) -> str:
-    return printable(str(error).partition("\n")[0], 200)

@@ -1,7 +1,7 @@
 """What the readers of line-based text share: settings, limits and whole rows."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -185,3 +185,12 @@ def interleave(
     joined = np.concatenate([np.flatnonzero(in_bulk), places])
     order = np.argsort(joined, kind="stable")
     return pl.concat([bulk, others])[order], joined[order]
+
+
+def numbered_messages(
+    payloads: Sequence[bytes], lines: int | Sequence[int] | Ids
+) -> tuple[list[bytes], Ids]:
+    """The messages, with `CUT_LINE` for each that is too long, and their numbers. `lines` has
+    those numbers, or only the first."""
+    numbers = lines + np.arange(len(payloads)) if isinstance(lines, int) else np.asarray(lines)
+    return [CUT_LINE if len(each) > LONGEST_LINE else each for each in payloads], numbers

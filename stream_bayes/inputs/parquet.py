@@ -13,7 +13,7 @@ import polars as pl
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.names import find_columns, plain_name
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import first_line, printable
 
 _BATCH_ROWS = 250_000
 _SAMPLED_ROWS = 1000
@@ -39,7 +39,7 @@ def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
                 yield batch, (done + len(frame)) / max(total, 1)
                 done += len(frame)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        reason = printable(str(error).partition("\n")[0], 200)
+        reason = first_line(error)
         raise InputError(f"{printable(origin)} is damaged or cut short: {reason}") from None
     if done != total:  # a panic on one of Polars' threads only ends the batches
         raise InputError(f"{printable(origin)}: only {done:,} of its {total:,} rows can be read.")

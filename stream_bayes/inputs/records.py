@@ -16,13 +16,12 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.layout import beyond_ascii, line_ends
 from stream_bayes.inputs.lines import (
-    CUT_LINE,
-    LONGEST_LINE,
     Parsed,
     as_series,
     as_written,
     interleave,
     lines_at,
+    numbered_messages,
     why_unreadable,
 )
 from stream_bayes.inputs.names import not_among
@@ -155,8 +154,7 @@ class RecordReader:
 
     def read_messages(self, payloads: Sequence[bytes], lines: int | Sequence[int] | Ids) -> Batch:
         """One row from each message. `lines` numbers them, or is the number of the first."""
-        numbers = lines + np.arange(len(payloads)) if isinstance(lines, int) else np.asarray(lines)
-        payloads = [CUT_LINE if len(p) > LONGEST_LINE else p for p in payloads]
+        payloads, numbers = numbered_messages(payloads, lines)
         frame, kept, malformed = self._one_by_one(payloads, numbers.tolist())
         batch = self._batch(frame, numbers[kept].astype(np.int64), malformed)
         batch.whole_rows = lambda indices: [as_written(payloads[kept[i]]) for i in indices]

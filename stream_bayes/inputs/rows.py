@@ -95,23 +95,21 @@ class RowRules:
 
     def _verdict(self, record: str, cells: list[str] | None) -> str | None:
         """Why this record is refused; "" if it is to be passed over; None if it is a row."""
-        if cells is None or not self._fits(cells):
-            if self.is_comment(record, cells) or not record.strip(f" \t\r{self.separator}"):
-                return ""
-            if cells is None:
-                return _STRAY_QUOTE
-            if self._settings.totals != "keep" and self.is_total(record, cells):
-                return "" if self._settings.totals == "skip" else OBJECTION
-            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
-            hint = f". Quote a value that holds {self.separator!r}" * (len(cells) > self.width)
-            return f"has {count} where the header has {self.named_width}{hint}"
-        if not cells[0] and not record.removesuffix("\r").strip(self.separator):
+        fits = cells is not None and self._fits(cells)
+        if not fits and (record.startswith("#") or not record.strip(f" \t\r{self.separator}")):
             return ""
-        if self.is_header(cells):
+        if cells is None:
+            return _STRAY_QUOTE
+        is_blank = not cells[0] and not record.removesuffix("\r").strip(self.separator)
+        if fits and (is_blank or self.is_header(cells)):
             return ""
         if self._settings.totals != "keep" and self.is_total(record, cells):
             return "" if self._settings.totals == "skip" else OBJECTION
-        return None
+        if fits:
+            return None
+        count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+        hint = f". Quote a value that holds {self.separator!r}" * (len(cells) > self.width)
+        return f"has {count} where the header has {self.named_width}{hint}"
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= self.named_width and (

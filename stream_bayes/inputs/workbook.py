@@ -16,7 +16,7 @@ from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.sheets import SheetXml, stated_cells
 from stream_bayes.rules.keys import as_text
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import first_line, printable
 
 # A sheet is held in memory whole, with its empty cells.
 MOST_CELLS = 50_000_000
@@ -85,7 +85,7 @@ def sheet_as_csv(
                 with_comma = columns[at].str.replace(r"\.", ",")
                 columns[at] = columns[at].zip_with(native[:, at].is_null(), with_comma)
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
-        reason = printable(str(error).partition("\n")[0], 200)
+        reason = first_line(error)
         raise InputError(
             f"{printable(origin)} cannot be read as a workbook ({reason}). If it is an archive, "
             "unpack it. If it has a password, save a copy without one."

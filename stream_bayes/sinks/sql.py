@@ -23,7 +23,7 @@ from stream_bayes.sinks.delivery import Patience
 from stream_bayes.sinks.selection import Refreshes, RowSink, RowSinkSettings, in_parts
 from stream_bayes.support.backoff import Backoff
 from stream_bayes.support.files import writing
-from stream_bayes.support.text import printable
+from stream_bayes.support.text import first_line
 from stream_bayes.support.types import State
 from stream_bayes.table.rows import Rows
 
@@ -125,7 +125,7 @@ class SqlSink(RowSink):
                 with database.transaction():
                     work()
             except database.errors as error:
-                reason = printable(str(error).partition("\n")[0], 300)
+                reason = first_line(error, 300)
                 if not database.may_pass(error):
                     table = self._settings.table
                     raise OutputError(

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from stream_bayes.errors import ChangedFileError, InputError
-from stream_bayes.support.text import printable, without_digest
+from stream_bayes.support.text import first_line, printable, without_digest
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ def _listed_files(table: Path) -> set[str]:
     try:
         return _delta_files(table) if (table / _DELTA_LOG).is_dir() else _stream_files(table)
     except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
-        reason = printable(str(error).partition("\n")[0], 200)
+        reason = first_line(error)
         raise _unreadable(table, f"has a log of its files that cannot be read ({reason})") from None
 
 

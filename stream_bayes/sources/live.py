@@ -4,8 +4,6 @@ import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
-import polars as pl
-
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.lines import LONGEST_LINE, MessageFormat
 from stream_bayes.inputs.logs.formats import LineReader
@@ -22,7 +20,7 @@ class LiveSource(Source):
 
     def __init__(self, needs: Needs) -> None:
         self.needs = needs
-        self._no_rows = pl.DataFrame(schema=dict.fromkeys(needs.columns, pl.String))
+        self._no_rows = needs.no_rows()
 
     @abstractmethod
     def poll(self, position: State, stop: threading.Event) -> Iterator[Batch]:

@@ -94,3 +94,8 @@ def printable(text: str, width: int | None = None) -> str:
     """
     text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
     return text if width is None or len(text) <= width else text[: width - 1] + "…"
+
+
+def first_line(error: BaseException, width: int = 200) -> str:
+    """Libraries follow the reason for an error with lines of context, which a message omits."""
+    return printable(str(error).partition("\n")[0], width)

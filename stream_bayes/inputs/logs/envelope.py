@@ -167,8 +167,7 @@ class EnvelopeReader:
 
     def _with(self, batch: Batch | None, refusals: list[Refusal]) -> Batch | None:
         if refusals:
-            no_rows = pl.DataFrame(schema=dict.fromkeys(self._needs.columns, pl.String))
-            batch = batch or Batch(no_rows, self._origin, whole_rows=lambda _: [])
+            batch = batch or Batch(self._needs.no_rows(), self._origin, whole_rows=lambda _: [])
             batch.malformed = sorted([*batch.malformed, *refusals], key=attrgetter("line"))
         return batch
 

@@ -12,11 +12,11 @@ from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
-    LONGEST_LINE,
     Parsed,
     as_written,
     decoded,
     lines_at,
+    numbered_messages,
     why_unreadable,
 )
 from stream_bayes.inputs.spans import ROW, Lines, Verdicts, byte_at
@@ -65,12 +65,10 @@ class LogReader(ABC):
 
     def read_messages(self, payloads: Sequence[bytes], lines: int | Sequence[int] | Ids) -> Batch:
         """Each line of a message is a row, under the message's number."""
-        numbers = lines + np.arange(len(payloads)) if isinstance(lines, int) else np.asarray(lines)
-        payloads = [CUT_LINE if len(each) > LONGEST_LINE else each for each in payloads]
+        payloads, numbers = numbered_messages(payloads, lines)
         numbers = np.repeat(numbers, [each.count(b"\n") + 1 for each in payloads])
         if not (batch := self.parse(b"\n".join(payloads) + b"\n", 0, True).batch):
-            no_rows = pl.DataFrame(schema=dict.fromkeys(self._needs.columns, pl.String))
-            return Batch(no_rows, self._origin)
+            return Batch(self._needs.no_rows(), self._origin)
         batch.lines = numbers if isinstance(batch.lines, int) else numbers[batch.lines]
         batch.malformed = [
             Refusal(bad.origin, int(numbers[bad.line]), bad.reason, row=bad.row)
