@@ -187,6 +187,11 @@ class Config(Sections):
         return any(source.endless for source in self.sources.values())
 
     @property
+    def max_delay(self) -> float:
+        """How late a row of any source may be, in seconds."""
+        return max(source.max_delay for source in self.sources.values())
+
+    @property
     def inputs(self) -> list[Path]:
         stages = (stage for model in self.each_model.values() for stage in model.stages.values())
         paths = [path for source in self.sources.values() for path in source.inputs()]

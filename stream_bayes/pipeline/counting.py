@@ -24,7 +24,7 @@ def counter_for(config: Config, model: ModelPlan, *, replay: bool) -> Counter | 
     )
     counting = Counting(
         period,
-        max(source.max_delay for source in sources),
+        config.max_delay,
         patience,
         config.expire_after if model.layout.by else None,
         live=config.live,

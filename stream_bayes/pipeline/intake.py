@@ -85,8 +85,7 @@ class Intake:
             run = self._plan.info
             if not (resumed or run.live):
                 set_aside(path)
-            soon = run.checkpoint_soon if run.checkpointed else None
-            self._recorder = Recorder(path, self._recorded, soon)
+            self._recorder = Recorder(path, self._recorded, run.checkpoint_request)
 
     @property
     def awaited(self) -> bool:

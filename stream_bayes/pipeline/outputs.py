@@ -18,7 +18,7 @@ class Outputs:
         self.rejects = Rejects(
             config.rejects,
             in_place=config.live or info.checkpointed,
-            checkpoint_soon=info.checkpoint_soon if info.checkpointed else None,
+            checkpoint_soon=info.checkpoint_request,
         )
         self._rejects_name = output_name(config, [config.rejects])
         self._sinks: dict[str, Sink] = {}

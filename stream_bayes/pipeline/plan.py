@@ -155,7 +155,7 @@ class Plan:
         for sink in config.sinks:
             taken = [model for model in models if sink.takes(model.name)]
             info = replace(self.info, models=tuple(model.info for model in taken))
-            self.sinks.append(opened(sink, info, max(s.max_delay for s in sources.values())))
+            self.sinks.append(opened(sink, info, config.max_delay))
             for model in taken:
                 model.sinks.append(self.sinks[-1])
 

@@ -31,7 +31,7 @@ class Processor:
         self.interleaver = Interleaver(len(config.sources))
         # On a feed that goes on past bad rows, the order of arrival is the order.
         replay = not (config.endless or (config.live and config.skips_any))
-        delay = max(source.max_delay for source in config.sources.values())
+        delay = config.max_delay
         self._leeway, self._expiry = Leeway(delay), None
         if config.expire_after and model.layout.by:
             self._expiry = Expiry(config.expire_after, Leeway(delay) if replay else None)

@@ -62,6 +62,11 @@ class RunInfo:
     def checkpointed(self) -> bool:
         return self.checkpoint_folder is not None
 
+    @property
+    def checkpoint_request(self) -> threading.Event | None:
+        """`checkpoint_soon` for a growing file, or None if no checkpoint would answer it."""
+        return self.checkpoint_soon if self.checkpointed else None
+
 
 class Sink(ABC):
     """Calls never overlap, though they may come from different threads. Their order is `start`;

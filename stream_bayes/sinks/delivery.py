@@ -23,3 +23,10 @@ class Patience:
         ):
             later = " The next run sends them." if self._run.checkpointed else ""
             raise OutputError(f"{self._server} has not taken the last rows.{later}")
+
+    def pause(self, seconds: float) -> None:
+        """Wait before the next attempt, unless the patience has run out. A run that is stopping
+        has only a few seconds left, so it tries again sooner."""
+        self.check()
+        if self._run.stopping.wait(seconds):
+            time.sleep(0.1)

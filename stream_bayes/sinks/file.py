@@ -89,13 +89,12 @@ class FileSink(RowSink):
 
     def _open(self, *, in_place: bool, state: State | None = None) -> None:
         if not self._settings.to_standard_output:
-            soon = self._run.checkpoint_soon if self._run.checkpointed else None
             self._output = open_output(
                 self._settings.path,
                 self._kind,
                 in_place=in_place,
                 state=state,
-                checkpoint_soon=soon,
+                checkpoint_soon=self._run.checkpoint_request,
             )
 
     def _frame(self, rows: Rows) -> pl.DataFrame:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from stream_bayes.rules.times import DAY
 from stream_bayes.table.rows import POPULATION, Rows
 
-_DAY = 86_400
 _LAST_MICROSECOND = 8e18  # a timestamp cannot hold a later one, so it is left empty
 _MOST_CODED_KEYS = 1 << 16
 _FORMULA = r"^[=+\-@\t\r]"
@@ -20,7 +20,7 @@ def typed_frame(rows: Rows, columns: Sequence[str], *, coded_source: bool = Fals
     if layout.time is None or rows.times is None:
         return frame
     if layout.time_kind == "number":
-        return frame.with_columns(pl.Series(layout.time, rows.times / _DAY))
+        return frame.with_columns(pl.Series(layout.time, rows.times / DAY))
     microseconds = pl.Series(layout.time, rows.times * 1e6).round()
     if not (microseconds.abs() < _LAST_MICROSECOND).all():
         microseconds = microseconds.set(microseconds.abs() >= _LAST_MICROSECOND, None)

@@ -17,14 +17,13 @@ from stream_bayes.sinks.base import RunInfo, Sink, SinkSettings
 from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.events import Event
 from stream_bayes.support.types import Floats, Ids, State
-from stream_bayes.support.units import SECONDS
+from stream_bayes.support.units import period_origin
 from stream_bayes.table.rows import Layout, Rows
 
 log = logging.getLogger(__name__)
 _TIME, _PERIOD, _DUE = "\0time", "\0period", "\0due"
 _SWEEP_ROWS = 1 << 17  # a replay looks for periods that are over once in this many rows
 _SWEEP_SECONDS, _WORK_PER_SWEEP = 0.2, 20
-_FIRST_MONDAY = 4 * SECONDS["d"]
 
 
 def opened(settings: SinkSettings, run: RunInfo, max_delay: float) -> Sink:
@@ -59,8 +58,7 @@ class OpenPeriods:
 
     @property
     def _origin(self) -> float:
-        weekly = self.layout.time_kind != "number" and not self._length % SECONDS["w"]
-        return _FIRST_MONDAY if weekly else 0.0
+        return 0.0 if self.layout.time_kind == "number" else period_origin(self._length)
 
     def add(self, rows: Rows, columns: Sequence[str]) -> None:
         now = time.time()

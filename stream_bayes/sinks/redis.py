@@ -4,7 +4,6 @@ With a checkpoint, rows are stored in it before they are sent. Each has a number
 only those beyond the last that Redis has seen, so sending again after a crash does no harm.
 """
 
-import time
 import uuid
 from collections.abc import Sequence
 from typing import Literal
@@ -143,10 +142,7 @@ class RedisSink(RowSink):
                 found = self._add(keys, (self._sent, settings.field, *limits, lines))
                 break
             except link.errors as error:
-                delay = link.failed(error)
-                patience.check()
-                if self._run.stopping.wait(delay):
-                    time.sleep(0.1)
+                patience.pause(link.failed(error))
         link.backoff.succeeded()
         if 0 <= found < self._sent:
             self._warn(f"Gap: {link.name} has lost {self._sent - found:,} rows that it had taken.")

@@ -134,9 +134,7 @@ class SqlSink(RowSink):
                 delay = self._backoff.failed(reason)
                 self._retry_at = time.monotonic() + delay
                 if wait:
-                    patience.check()
-                    if self._run.stopping.wait(delay):
-                        time.sleep(0.1)
+                    patience.pause(delay)
             else:
                 self._backoff.succeeded()
                 return True

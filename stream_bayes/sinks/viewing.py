@@ -12,9 +12,14 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from stream_bayes.analysis.alerts.stage import Alerts
-from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import ModelInfo, RunInfo, Sink, SinkSettings
-from stream_bayes.support.files import Replacement, despite_removal, warn_of_rewriting, writing
+from stream_bayes.support.files import (
+    Replacement,
+    check_writable,
+    despite_removal,
+    warn_of_rewriting,
+    writing,
+)
 from stream_bayes.support.settings import ConfigPath, Seconds
 from stream_bayes.support.types import Ids, State
 from stream_bayes.table.rows import Layout, Rows
@@ -168,9 +173,7 @@ class DrawingSink(ViewSink):
 
     def start(self, state: State | None) -> None:
         super().start(state)
-        if self._path.is_dir():
-            raise OutputError(f"cannot write {self._path}: it is a folder")
-        self._file = Replacement(self._path)
+        self._file = check_writable(self._path)
         self._due = time.monotonic() + min(self._refresh, _FIRST_DRAWING_SECONDS)
 
     def tick(self) -> None:

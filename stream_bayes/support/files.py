@@ -121,9 +121,13 @@ class Replacement:
         remove(self.draft)
 
 
-def check_writable(path: Path) -> Replacement:
+def refuse_folder(path: Path) -> None:
     if path.is_dir():
         raise OutputError(f"cannot write {path}: it is a folder")
+
+
+def check_writable(path: Path) -> Replacement:
+    refuse_folder(path)
     return Replacement(path)
 
 

@@ -31,3 +31,9 @@ def duration(length: float) -> str:
     """
     unit = next((unit for unit in reversed(SECONDS) if not length % SECONDS[unit]), "ms")
     return f"{length / SECONDS[unit]:g}{unit}"
+
+
+def period_origin(length: float) -> float:
+    """The second from which calendar periods of this length count. Weeks begin on a Monday, and
+    1970 began on a Thursday."""
+    return 0.0 if length % SECONDS["w"] else 4 * SECONDS["d"]

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from stream_bayes.rules.rows import Observed
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.measures import ROBUST, Measurer, Odds, line_of
 from stream_bayes.table.model import Model
@@ -34,7 +35,7 @@ class Layout:
     name: str = ""  # the model's, under `models:`
     observed: str = ""  # the model's `value`, as it was typed
     # Day numbers or calendar times; known once a row has been read. Both count in seconds.
-    time_kind: Literal["number", "moment"] | None = None
+    time_kind: TimeKind | None = None
     # Whether n simply counts rows. Then it is an integer, which is three times as quick to write.
     whole_n: bool = False
     # With a `source_column`, the last of `by` is each row's source, and its source id is 0.
@@ -51,7 +52,7 @@ class Layout:
         """The key columns other than the source."""
         return self.by[: len(self.by) - self.source_is_key]
 
-    def adopt_time_kind(self, kind: Literal["number", "moment"] | None) -> bool:
+    def adopt_time_kind(self, kind: TimeKind | None) -> bool:
         """Take the first kind that is met. Returns whether this one agrees with it."""
         self.time_kind = self.time_kind or kind
         return kind in (None, self.time_kind)

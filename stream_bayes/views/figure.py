@@ -13,6 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 
+from stream_bayes.support.events import counted
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.views import curves
@@ -197,7 +198,7 @@ def _draw_densities(ax: Axes, scene: Scene, places: Ids, traces: Sequence[Points
             age = place / len(family)
             style: dict[str, Any] = {"color": colour, "alpha": 0.15 + 0.85 * age**2}
             if len(traces) == 1:
-                label = f"after {density.step:,} row{'s' * (density.step != 1)}"
+                label = f"after {counted(density.step, 'row')}"
                 style = {"color": colormaps["Blues"](0.25 + 0.75 * age), "label": label}
             ax.plot(density.x, density.y, lw=1.8 if age == 1 else 1.3, **style)
         for density in family[-1:]:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_bayes.families.base import Family
+from stream_bayes.rules.times import TimeKind
 from stream_bayes.special.shapes.base import TAIL
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids
@@ -39,7 +40,7 @@ class Setting:
     name: str = ""  # under `models:`
     observed: str = ""  # its `value`
     time: str | None = None
-    time_kind: Literal["number", "moment"] | None = None
+    time_kind: TimeKind | None = None
     truths: Mapping[str, float] = field(default_factory=dict)  # by source
     truth: float | None = None  # for the other sources
     lines: tuple[RuleLine, ...] = ()

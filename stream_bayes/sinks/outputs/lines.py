@@ -11,6 +11,7 @@ from stream_bayes.errors import OutputError
 from stream_bayes.sinks.outputs.base import Format, Output
 from stream_bayes.support.files import (
     Replacement,
+    refuse_folder,
     writing,
 )
 from stream_bayes.support.growing import Draft, GrowingFile
@@ -44,8 +45,7 @@ class Lines(Output):
         state: State | None,
         checkpoint_soon: threading.Event | None = None,
     ) -> None:
-        if path.is_dir():
-            raise OutputError(f"cannot write {path}: it is a folder")
+        refuse_folder(path)
         self._path, self._kind = path, kind
         self._replacement = None if in_place else Replacement(path)
         if self._replacement:

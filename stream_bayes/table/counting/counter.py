@@ -22,6 +22,7 @@ from stream_bayes.rules.order import ADVICE
 from stream_bayes.rules.times import DAY
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.support.units import period_origin
 from stream_bayes.table.counting.counts import OpenCounts
 from stream_bayes.table.counting.edges import Edges
 from stream_bayes.table.memory import ROUNDING
@@ -197,9 +198,7 @@ class Counter:
 
     @property
     def _origin(self) -> float:
-        """Weeks begin on a Monday, and 1970 began on a Thursday."""
-        weekly = self._table.layout.time_kind == "moment" and not self._period % (7 * DAY)
-        return 4 * DAY * weekly
+        return period_origin(self._period) if self._table.layout.time_kind == "moment" else 0.0
 
     def _periods(self, times: Floats) -> Ids:
         periods = np.floor((times + (ROUNDING - self._origin)) / self._period)
