@@ -14,6 +14,7 @@ import numpy as np
 
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.conditions import Condition
+from stream_bayes.special.logs import log_rise
 from stream_bayes.support.status import Counts
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Flags, State
@@ -60,13 +61,7 @@ class Presence:
             return self.streak >= _ROWS_IF_NEVER_SEEN
         # The chance of such a streak, under a flat prior on the share of rows without the field.
         absent, total = self.absent + 1, self.absent + self.present + 2
-        return _log_rising(absent, self.streak) - _log_rising(total, self.streak) < math.log(
-            _CHANCE
-        )
-
-
-def _log_rising(start: int, factors: int) -> float:
-    return math.lgamma(start + factors) - math.lgamma(start)
+        return log_rise(absent, self.streak) - log_rise(total, self.streak) < math.log(_CHANCE)
 
 
 @dataclass

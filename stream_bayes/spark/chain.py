@@ -6,17 +6,15 @@ what the split before it ended with, it is corrected, and the input is read agai
 """
 
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+
+from isal.isal_zlib import crc32_combine
 
 from stream_bayes.inputs.batch import Refusal
 from stream_bayes.spark.splits import FileSplit, Split
 from stream_bayes.spark.tasks import Report
 from stream_bayes.support.types import State
-
-_ZEROS = bytes(1 << 18)
-_INVERTED = 0xFFFFFFFF  # zlib flips a checksum's bits before and after its work
 
 
 class Chain:
@@ -107,21 +105,9 @@ def _joined(before: State, mark: State, line_shift: int) -> State:
     if decoder["format"] != "csv":
         decoder["reader"] = _joined_fields(before["decoder"]["reader"], decoder["reader"])
     length = mark["offset"] - before["offset"]
-    checksum = _joined_checksum(before["checksum"], mark["checksum"], length)
+    checksum = crc32_combine(before["checksum"], mark["checksum"], length)
     return {**mark, "checksum": checksum, "rows": before["rows"] + mark["rows"], "decoder": decoder}
 
 
 def _joined_fields(before: State, reader: State) -> State:
     return {**reader, "unseen": [name for name in reader["unseen"] if name in before["unseen"]]}
-
-
-def _joined_checksum(first: int, second: int, second_length: int) -> int:
-    """A CRC-32 is linear, so zeros can stand in for the second part's bytes.
-
-    >>> _joined_checksum(zlib.crc32(b"ab"), zlib.crc32(b"cde"), 3) == zlib.crc32(b"abcde")
-    True
-    """
-    first ^= _INVERTED
-    for start in range(0, second_length, len(_ZEROS)):
-        first = zlib.crc32(_ZEROS[: second_length - start], first)
-    return first ^ _INVERTED ^ second
