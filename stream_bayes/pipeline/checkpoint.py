@@ -25,6 +25,7 @@ from stream_bayes.support.types import State
 log = logging.getLogger(__name__)
 _BEGUN = "begun"  # tells a folder whose state file was lost from a new one
 _LOCK = "lock"
+SPARK_FOLDER = "spark"  # where Spark keeps its own state, within a config's checkpoint
 _WORK_PER_SAVE = 40  # so that saving takes about a fortieth of the run's time at most
 
 
@@ -52,7 +53,7 @@ def state_to_resume(config: Config) -> State | None:
     """A run that stopped at a typo in its config, before any row, leaves no trace."""
     if not (folder := config.checkpoint):
         return None
-    if (folder / "spark").exists():
+    if (folder / SPARK_FOLDER).exists():
         raise StateError(f"{folder} is Spark's checkpoint. Give this run another folder.")
     if not (state := read_checkpoint(folder)) or not is_reconfigured(config, state):
         return state

@@ -120,8 +120,7 @@ class SqlTable:
             naming = [c.name in leading or not c.dtype.is_float() for c in frame]
             own = [i for i, c in enumerate(frame) if naming[i] and not c.has_nulls()]
             found.append(self._fitted(frame)[:, own])
-        archive.dump({"frames": found}, "rows", stored := io.BytesIO())
-        return stored.getvalue() if found else None
+        return archive.to_bytes({"frames": found}, "rows") if found else None
 
     def _ours(self) -> tuple[str, list[str]] | None:
         """`FROM` and `WHERE` for the rows of our sources and models, if there can be any."""

@@ -31,8 +31,10 @@ from stream_bayes.support.types import State
 
 logger = logging.getLogger(__name__)
 
-_HEAD_BYTES = 4096
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+HEAD_BYTES = 4096  # a checksum of this much of its start tells a file that was renamed
+# The bytes with which each kind of file begins.
+_PARQUET, _GZIP, _WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+NOT_PLAIN_TEXT = (_PARQUET, _GZIP, *_WORKBOOKS)
 
 
 class FileSourceSettings(SourceSettings, TextFormat):
@@ -145,7 +147,7 @@ class Replay(Source):
         if not gone or not path.is_file():
             return None
         with path.open("rb") as file:
-            head = _unpacked(file).read(_HEAD_BYTES)
+            head = _unpacked(file).read(HEAD_BYTES)
         for name in gone:
             mark = marks[name]
             length, checksum = mark["head"]
@@ -160,10 +162,10 @@ class Replay(Source):
         """The batches of one file that come after its mark."""
         with explained(path), path.open("rb") as file:
             magic = file.peek(4)[:4]
-            if magic == b"PAR1":
+            if magic == _PARQUET:
                 if not file.seekable():
                     raise InputError(f"{printable(str(path))}: Parquet cannot come through a pipe.")
-                yield from self._read_parquet(path, file.read(_HEAD_BYTES), mark)
+                yield from self._read_parquet(path, file.read(HEAD_BYTES), mark)
             elif magic in _WORKBOOKS:
                 yield from self._read_workbook(file.read(), str(path), mark)
             else:
@@ -204,8 +206,8 @@ class Replay(Source):
                 return
             if self._checkpointed:
                 checksum = crc32(memoryview(pending)[:used], checksum)
-            if head[0] == offset < _HEAD_BYTES:
-                more = pending[: min(used, _HEAD_BYTES - offset)]
+            if head[0] == offset < HEAD_BYTES:
+                more = pending[: min(used, HEAD_BYTES - offset)]
                 head = [offset + len(more), crc32(more, head[1])]
             offset, pending = offset + used, pending[used:]
             if batch and len(batch.frame):
@@ -263,7 +265,7 @@ class _Changed(ChangedFileError):
 
 
 def _unpacked(file: BufferedReader) -> BufferedIOBase:
-    if file.peek(2)[:2] != b"\x1f\x8b":
+    if file.peek(2)[:2] != _GZIP:
         return file
     from isal.igzip import IGzipFile  # over three times as fast as the gzip module
 

@@ -46,6 +46,12 @@ _FRAMING = re.compile(rb"\x00[^{].{3}|\x01.{16}", re.DOTALL)
 _NOT_JSON = "is in a schema registry's format, such as Avro or Protobuf. Only its JSON can be read"
 
 
+def next_messages(consumer: Any) -> list[Any]:
+    """Wait briefly for one message, and then take only those that have already arrived."""
+    first = consumer.poll(WAIT_SECONDS)
+    return [] if first is None else [first, *consumer.consume(BATCH_MESSAGES, 0)]
+
+
 def read_values(reader: LineReader, messages: list[Any]) -> Batch:
     """The rows in one partition's messages, numbered by offset."""
     # A tombstone has no value, and is passed over as a blank line is.
@@ -126,8 +132,7 @@ class KafkaSource(LiveSource):
                 if not self._checkpointed:
                     self.committed(self._position())
             by_partition = defaultdict(list)
-            first = consumer.poll(WAIT_SECONDS)
-            for message in () if first is None else (first, *consumer.consume(BATCH_MESSAGES, 0)):
+            for message in next_messages(consumer):
                 by_partition[message.partition()].append(message)
             misplaced = len(self._out_of_range)
             for partition, messages in by_partition.items():

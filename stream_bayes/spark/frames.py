@@ -1,6 +1,5 @@
 """Posterior rows for a Spark DataFrame, batch or streaming."""
 
-import io
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -183,9 +182,8 @@ class _Work:
             table.restore(earlier["posteriors"])
         for frame in self._take(table, in_order(parcels)):
             yield frame.to_pandas()
-        file = io.BytesIO()
-        archive.dump({"posteriors": table.state(), "settings": settings}, "posteriors", file)
-        state.update((file.getvalue(),))
+        kept = {"posteriors": table.state(), "settings": settings}
+        state.update((archive.to_bytes(kept, "posteriors"),))
 
     def _new_table(self) -> PosteriorTable:
         table = PosteriorTable.of_layout(replace(self.layout))

@@ -12,8 +12,7 @@ from stream_bayes.errors import InputError, StateError
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.sources.base import SourceSettings
-from stream_bayes.sources.kafka import KafkaSourceSettings, no_leader, read_values
-from stream_bayes.sources.live import BATCH_MESSAGES, WAIT_SECONDS
+from stream_bayes.sources.kafka import KafkaSourceSettings, next_messages, no_leader, read_values
 from stream_bayes.spark.arrivals import Arrivals
 from stream_bayes.spark.splits import Split
 from stream_bayes.spark.tasks import warnings_into
@@ -141,8 +140,8 @@ class Messages(Split):
         consumer.assign([topic.at(int(self.name), start)])
         reached, earliest = start, end
         while reached < end:
-            first, rows = consumer.poll(WAIT_SECONDS), []
-            for message in () if first is None else (first, *consumer.consume(BATCH_MESSAGES, 0)):
+            rows = []
+            for message in next_messages(consumer):
                 if (error := message.error()) is None:
                     reached = message.offset() + 1
                     rows += [message] if start < reached <= end else []

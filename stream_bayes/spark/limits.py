@@ -8,7 +8,7 @@ from pathlib import Path
 from stream_bayes.config.run import Config
 from stream_bayes.errors import ConfigError, StateError
 from stream_bayes.inputs.derive import ARRIVAL
-from stream_bayes.pipeline.checkpoint import how_to_start_afresh, read_checkpoint
+from stream_bayes.pipeline.checkpoint import SPARK_FOLDER, how_to_start_afresh, read_checkpoint
 from stream_bayes.pipeline.fingerprints import fingerprint
 from stream_bayes.sinks.console import ConsoleSettings
 from stream_bayes.sinks.file import FileSinkSettings
@@ -18,8 +18,6 @@ from stream_bayes.sources.generated import GeneratedSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.storage.archive import CHECKPOINT_FILE
 from stream_bayes.support.types import State
-
-SPARK_FOLDER = "spark"  # within the config's checkpoint
 
 
 def streams(config: Config) -> bool:

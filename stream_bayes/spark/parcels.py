@@ -34,11 +34,6 @@ class Parcel(NamedTuple):
     payload: bytes
 
 
-def packed(state: State) -> bytes:
-    archive.dump(state, "parcel", file := io.BytesIO())
-    return file.getvalue()
-
-
 def unpacked(payload: bytes) -> State:
     return archive.load(io.BytesIO(payload), "parcel")
 
@@ -89,7 +84,9 @@ class Packer:
             rows, self._held, self._rows = pl.concat(self._held, rechunk=True), [], 0
             self._position += 1
             for bucket, share in self._shares(rows):
-                yield Parcel(bucket, self._position, packed(self._contents(share)))
+                yield Parcel(
+                    bucket, self._position, archive.to_bytes(self._contents(share), "parcel")
+                )
 
     def _shares(self, rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
         if self._buckets == 1:

@@ -17,6 +17,8 @@ from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.blocks import BLOCK_BYTES
 from stream_bayes.sources.file import (
+    HEAD_BYTES,
+    NOT_PLAIN_TEXT,
     FileSourceSettings,
     Replay,
     ends_unfinished,
@@ -27,9 +29,7 @@ from stream_bayes.support.types import State
 
 log = logging.getLogger(__name__)
 SMALLEST_SPLIT, LARGEST_SPLIT = 1 << 20, 128 << 20
-_HEAD_BYTES = 4096
 _SAMPLE_BYTES = 1 << 18
-_NOT_PLAIN_TEXT = (b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ class FileSplit(Split):
         assert isinstance(settings, FileSourceSettings)
         settings = settings.model_copy(update={"follow": False})  # each file is whole
         with explained(self.path), self.path.open("rb") as file:
-            if not (self.taken or file.read(4).startswith(_NOT_PLAIN_TEXT)):
+            if not (self.taken or file.read(4).startswith(NOT_PLAIN_TEXT)):
                 yield from self._read_text(settings, needs, mark)
                 return
             replay = Replay(settings, needs, checkpointed=self.resumable)
@@ -84,7 +84,7 @@ class FileSplit(Split):
         decoder = Decoder(settings, needs, self.origin, self.decoder)
         offset, end, checksum, rows, pending = self.start, self.start + self.size, 0, 0, b""
         with self.path.open("rb") as file:
-            head = file.read(min(_HEAD_BYTES, end))
+            head = file.read(min(HEAD_BYTES, end))
             file.seek(offset)
             while True:
                 wanted = min(BLOCK_BYTES, end - file.tell())
@@ -118,7 +118,7 @@ class FileSplit(Split):
             return [self]
         with explained(self.path), self.path.open("rb") as file:
             sample = file.read(min(_SAMPLE_BYTES, size))
-            if sample.startswith(_NOT_PLAIN_TEXT):
+            if sample.startswith(NOT_PLAIN_TEXT):
                 return [self]
             decoder = Decoder(settings, needs, self.origin)
             decoder.decode(sample, False)

@@ -20,7 +20,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.streaming.state import GroupState
 
 from stream_bayes.errors import InputError, StateError
-from stream_bayes.pipeline.checkpoint import Checkpoint
+from stream_bayes.pipeline.checkpoint import SPARK_FOLDER, Checkpoint
 from stream_bayes.pipeline.fingerprints import fingerprint
 from stream_bayes.pipeline.plan import Plan
 from stream_bayes.pipeline.reading import try_first_rows
@@ -28,7 +28,7 @@ from stream_bayes.sources.base import SourceSettings
 from stream_bayes.sources.file import FileSourceSettings
 from stream_bayes.sources.kafka import KafkaSourceSettings
 from stream_bayes.spark.arrivals import Arrivals, NewFiles
-from stream_bayes.spark.limits import SPARK_FOLDER, read_ledger
+from stream_bayes.spark.limits import read_ledger
 from stream_bayes.spark.results import (
     Results,
     driver_sinks,

@@ -140,15 +140,14 @@ def _read(job: Job, report: Report, packer: Packer) -> Iterator[Parcel]:
     batches = map(derivation.apply, split.batches(settings, derivation.needs, report.mark))
     for found in extractor.extract_all(batches):
         rows, report.extractor = found.frame, extractor.state()
-        refused = len(found.refusals)
-        report.counts += Counts(found.read, len(rows), found.missing, refused, found.filtered)
+        report.counts += found.counts
         if len(rows) and config.model.time:
             delay = settings.max_delay if extractor.time_kind == "moment" else 0.0
             report.earliest = min(report.earliest, rows[TIME].to_numpy().min() + delay)
         if fault := first_to_stop_at(config, split.source, found.refusals):
             report.fault = fault
             return
-        if refused:
+        if found.refusals:
             report.refusals = report.refusals or job.new_name()
             with writing(job.scratch), report.refusals.open("a", encoding="ascii") as file:
                 print(json.dumps(list(map(vars, found.refusals))), file=file)

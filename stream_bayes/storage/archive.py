@@ -48,6 +48,11 @@ def dump(state: State, kind: str, file: Path | IO[bytes]) -> None:
         archive.writestr("state.json", json.dumps(tree, default=as_member))
 
 
+def to_bytes(state: State, kind: str) -> bytes:
+    dump(state, kind, file := io.BytesIO())
+    return file.getvalue()
+
+
 def save(state: State, kind: str, path: Path) -> None:
     """Atomically and durably."""
     with replacing(path, durable=True) as draft:
