@@ -80,9 +80,9 @@ class Estimator(Posterior):
     def _family_with(self, prior: dict[str, Any]) -> Family:
         return self.family.from_terms(prior)
 
-    @abstractmethod
     def _take(self, rows: list[Any]) -> None:
         """Take in the rows that were pending."""
+        self._store.take([0] * len(rows), rows)
 
     @abstractmethod
     def _remove(self, row: Row, x: Any) -> None: ...

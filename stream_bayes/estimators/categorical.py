@@ -251,9 +251,6 @@ class DirichletCategorical(Estimator):
     def _check(self, x: Any, details: Details) -> Row | None:
         return self.reader.row(self._store.value_of(self._name(x)), details)
 
-    def _take(self, rows: list[Any]) -> None:
-        self._store.take([0] * len(rows), rows)
-
     def _remove(self, row: Row, x: Any) -> None:
         category, _, weight, _ = row
         if not self._store.remove(0, int(category), weight):

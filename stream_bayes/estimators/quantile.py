@@ -187,9 +187,6 @@ class Quantile(Estimator):
         chances = [odds.past(states, v, 1.0, above=above) if v == v else unknown for v in lines]
         return np.reshape(chances, (*np.shape(x), len(states)))
 
-    def _take(self, rows: list[Any]) -> None:
-        self._store.take([0] * len(rows), rows)
-
     def _remove(self, row: Row, x: Any) -> None:
         value, _, weight, _ = row
         if not self._store.remove(0, value, weight):

@@ -17,7 +17,8 @@ import numpy as np
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import LARGEST, Family
-from stream_bayes.special.shapes.bracket import Bracket, Z
+from stream_bayes.special.shapes.base import Z
+from stream_bayes.special.shapes.bracket import Bracket
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params, Stats
 

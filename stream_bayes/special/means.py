@@ -1,4 +1,4 @@
-"""The mean of two groups, without cancellation."""
+"""Averages that compiled loops share."""
 
 import math
 
@@ -16,3 +16,8 @@ def pool_means(n1: float, mean1: float, n2: float, mean2: float) -> tuple[float,
     share = lighter / (total if total > 0.0 else math.inf)
     mean = mean1 + gap * share if first_is_heavier else mean2 - gap * share
     return (total, mean, gap * share * gap * heavier)
+
+
+@jitable
+def median_of_three(a: float, b: float, c: float) -> float:
+    return max(min(a, b), min(max(a, b), c))

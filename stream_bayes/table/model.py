@@ -27,6 +27,11 @@ def window_span(window: float | str) -> float:
     return float(window)
 
 
+def first_difference(ours: State, theirs: State) -> str:
+    """Words for the first entry in which two sets of settings differ, or "" if none does."""
+    return next((f"{k}: {v} against {theirs[k]}" for k, v in ours.items() if v != theirs[k]), "")
+
+
 @dataclass(frozen=True)
 class Model:
     family: Family
@@ -107,10 +112,7 @@ class Model:
 
     def differences(self, other: "Model") -> str:
         """The first setting in which two models differ, in the manual's words; or nothing."""
-        ours, theirs = self._settings(), other._settings()
-        return next(
-            (f"{k}: {v} against {theirs[k]}" for k, v in ours.items() if v != theirs[k]), ""
-        )
+        return first_difference(self._settings(), other._settings())
 
     def _settings(self) -> State:
         length = f"{self.span:.15g}{'s' * self.timed}"

@@ -12,7 +12,7 @@ from stream_bayes.rules.rows import Observed
 from stream_bayes.rules.times import TimeKind
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.measures import ROBUST, Measurer, Odds, line_of
-from stream_bayes.table.model import Model
+from stream_bayes.table.model import Model, first_difference
 
 SOURCE = "source"
 FUSED, POPULATION = "fused", "population"  # the sources of the rows that analyses add
@@ -59,11 +59,8 @@ class Layout:
 
     def differences(self, other: "Layout") -> str:
         """The first thing that keeps two tables from being merged, or nothing."""
-        ours, theirs = self._identity(), other._identity()
-        own = (
-            f"{name}: {v} against {theirs[name]}" for name, v in ours.items() if v != theirs[name]
-        )
-        return self.model.differences(other.model) or next(own, "")
+        own = first_difference(self._identity(), other._identity())
+        return self.model.differences(other.model) or own
 
     def _identity(self) -> State:
         # A lone source's name doesn't matter: each shard may have been named for its part.

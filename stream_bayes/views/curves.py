@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from stream_bayes.rules.times import DAY
+from stream_bayes.special.shapes.base import Z
 from stream_bayes.support.types import Flags, Floats
 from stream_bayes.views.scene import Scene, parameters_of
 from stream_bayes.views.summary import Points
 
 Range: TypeAlias = tuple[float, float]
-Z = 1.959963984540054  # a normal 95% interval's half-width, in standard deviations
 
 _MARGIN = 0.06  # of a range, added at each end
 _DENSITY_POINTS = 200

@@ -4,9 +4,8 @@ import numpy as np
 
 from stream_bayes.families import FAMILIES
 from stream_bayes.families.base import Family
-from stream_bayes.special.shapes.base import TAIL
+from stream_bayes.special.shapes.base import TAIL, Z
 from stream_bayes.support.types import Flags, Floats
-from stream_bayes.views.curves import Z
 from stream_bayes.views.summary import PARAMETERS, Points
 
 _CANDIDATES = ("beta_binomial", "gamma_poisson", "normal_gamma")

@@ -10,6 +10,7 @@ import math
 from stream_bayes.analysis.anomalies.precedents import DAY, WEEK, keep_hour, nearest, place_of
 from stream_bayes.analysis.anomalies.tails import KEPT
 from stream_bayes.families.base import LARGEST
+from stream_bayes.special.means import median_of_three
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
 
@@ -87,8 +88,7 @@ def tamed(notes: Floats, reading: float) -> float:
         last, earlier = notes[_LAST], notes[_EARLIER]
         notes[_LAST], notes[_EARLIER] = reading, last
         notes[_FIRST_ROWS] += 1
-        median = max(min(last, earlier), min(max(last, earlier), reading))
-        return median if notes[_FIRST_ROWS] > 2 else math.nan
+        return median_of_three(last, earlier, reading) if notes[_FIRST_ROWS] > 2 else math.nan
     reach = _WILD * (notes[_SPREAD] + notes[_GRAIN])
     if reach == 0:
         return reading

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
@@ -11,14 +10,13 @@ import numpy as np
 from stream_bayes.analysis.audit.evidence import NORMAL, Anchor, Records
 from stream_bayes.families.base import Family
 from stream_bayes.special import t_quantile
-from stream_bayes.special.shapes.base import TAIL
+from stream_bayes.special.shapes.base import TAIL, Z
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats
 from stream_bayes.table.measures import open_ended
 from stream_bayes.table.rows import Rows
 
 AUDITED = ("bias", "bias_lower", "bias_upper", "biased", "effective_n")
-_REACH = NormalDist().inv_cdf(1 - TAIL)
 Columns: TypeAlias = dict[str, Floats]
 
 
@@ -33,7 +31,7 @@ def _with_error(centre: Floats, bounds: tuple[Floats, Floats], error: float) -> 
     """The range with an independent Gaussian error added. Each side keeps its own reach."""
     if not error:
         return list(bounds)
-    lower, upper = (np.hypot(bound - centre, _REACH * error) for bound in bounds)
+    lower, upper = (np.hypot(bound - centre, Z * error) for bound in bounds)
     return [open_ended(centre - lower, 0), open_ended(centre + upper, 1)]
 
 

@@ -42,6 +42,7 @@ from stream_bayes.analysis.changes.odds import (
 )
 from stream_bayes.families.algebra import algebra
 from stream_bayes.families.capabilities import Averages
+from stream_bayes.special.means import median_of_three
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Flags, Floats, Ids
 
@@ -184,8 +185,7 @@ def _take(
     notes, steady, starts, since = stream
     notes[SEEN] += 1.0
     if notes[SEEN] == noise.FIRST_ROWS:
-        first, second = notes[noise.BEFORE_LAST], notes[LAST]
-        median = max(min(first, second), min(max(first, second), value))
+        median = median_of_three(notes[noise.BEFORE_LAST], notes[LAST], value)
         begin_stream(notes, steady, median, size)
     elif notes[SEEN] > noise.FIRST_ROWS:
         row = _tame(stream, traits, variance, value, size)

@@ -10,14 +10,13 @@ of its answers per head. Each cell gives a few terms, and all this follows from 
 """
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from stream_bayes.families.capabilities import Pools
 from stream_bayes.families.population import summaries
-from stream_bayes.special.shapes.base import TAIL
+from stream_bayes.special.shapes.base import Z
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.arrays import frozen
@@ -28,7 +27,6 @@ from stream_bayes.table.model import Model
 _UNLIKE = 0.5
 _FURTHEST = 2.0  # standard deviations of the cells along the line, to which it is followed
 _LEEWAY = 0.5  # standard errors, by which a prior that was not stated may move the estimate
-_REACH = NormalDist().inv_cdf(1 - TAIL)
 _NORMAL = 1e9  # degrees of freedom
 
 
@@ -140,9 +138,9 @@ def weighted(model: Model, sums: Floats, *, is_stated: bool) -> dict[str, Floats
     measures |= {"mean": mean, "variance": np.nan_to_num(variance, nan=np.inf, posinf=np.inf)}
     measures["design_effect"] = 1.0 + np.nan_to_num(total.dependence / variance)
     # As in Wilson's interval: where events are rare, a few in thin cells would move it far.
-    shift = np.nan_to_num(total.growth / total.sampling) * _REACH**2 / 2
+    shift = np.nan_to_num(total.growth / total.sampling) * Z**2 / 2
     for kind, spread in (("", variance), ("robust_", variance + total.dependence)):
-        margin = _REACH * np.sqrt(spread)
+        margin = Z * np.sqrt(spread)
         skewed = classical + shift + np.copysign(np.hypot(margin, shift), shift)
         ends = (
             np.fmin(np.fmin(mean, classical) - margin, skewed),

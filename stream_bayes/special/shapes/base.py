@@ -4,6 +4,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.support.types import Floats, Params
 
 TAIL = 0.025  # on each side of a 95% range
+Z = NormalDist().inv_cdf(1 - TAIL)  # half of a normal's 95% range, in standard deviations
 WIDEST_DRAW = 1e150  # of an improper posterior
 
 

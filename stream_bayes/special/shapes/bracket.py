@@ -6,16 +6,14 @@ For drawing, it is filled in with the one shifted lognormal curve that passes th
 import functools
 import math
 import random
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from stream_bayes.special.shapes.base import TAIL, Shape
+from stream_bayes.special.shapes.base import TAIL, Shape, Z
 from stream_bayes.special.shapes.student import Student
 from stream_bayes.support.types import Floats, Params
 
-Z = NormalDist().inv_cdf(1 - TAIL)
 _MOST_SKEW = 1.5  # among ties the estimate may lie on a bound, which no curve allows
 
 
