@@ -12,11 +12,12 @@ from stream_bayes.inputs.arrays import MAY_OPEN_AN_ARRAY, OPENS_AN_ARRAY, whole_
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.delimited import TableReader
 from stream_bayes.inputs.layout import line_ends
-from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, TextFormat, why_unreadable
+from stream_bayes.inputs.lines import CUT_LINE, LONGEST_LINE, why_unreadable
 from stream_bayes.inputs.logs.envelope import COLUMNS, EnvelopeReader, Reader
 from stream_bayes.inputs.logs.formats import line_reader
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import require_fields
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.inputs.totals import MOST_ROWS_SUMMED
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Ids, State

@@ -16,7 +16,6 @@ from stream_bayes.inputs.layout import line_ends
 from stream_bayes.inputs.lines import (
     CUT_LINE,
     Parsed,
-    TextFormat,
     as_series,
     as_written,
     interleave,
@@ -26,6 +25,7 @@ from stream_bayes.inputs.lines import (
 from stream_bayes.inputs.marks import DecimalMark
 from stream_bayes.inputs.names import find_columns
 from stream_bayes.inputs.rows import BlockRows, RowRules
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.inputs.subheader import Subheader
 from stream_bayes.inputs.totals import (
     MOST_ROWS_SUMMED,

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from stream_bayes.inputs.cells import OpenQuote, split_cells
-from stream_bayes.inputs.lines import LONGEST_LINE, TextFormat, as_written, why_unreadable
+from stream_bayes.inputs.lines import LONGEST_LINE, as_written, why_unreadable
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.inputs.totals import LABEL_WORDS, OBJECTION, is_average, labelled_total
 
 LINES_IN_A_RECORD = 1 << 17  # no cell that Python's csv module reads by default has more

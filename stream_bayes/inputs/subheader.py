@@ -11,9 +11,10 @@ from itertools import islice, takewhile
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.judge import MOST_DESCRIPTIONS, Judge, Verdict
-from stream_bayes.inputs.lines import TextFormat, as_written
+from stream_bayes.inputs.lines import as_written
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.rows import RowRules
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.inputs.shapes import Shape
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State

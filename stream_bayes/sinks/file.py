@@ -10,11 +10,12 @@ from pydantic import Field
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.sinks.base import RunInfo, Sink
+from stream_bayes.sinks.finals import Refreshes, in_parts
 from stream_bayes.sinks.formats import CsvFrames, ParquetFrames, csv_frame, json_frame, typed_frame
 from stream_bayes.sinks.outputs import format_of, open_output
 from stream_bayes.sinks.outputs.base import Format, Output
 from stream_bayes.sinks.outputs.lines import StandardOutput
-from stream_bayes.sinks.selection import Refreshes, RowSink, RowSinkSettings, in_parts
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.files import despite_removal, set_aside, warn_of_rewriting
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.types import Ids, State

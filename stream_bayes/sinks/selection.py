@@ -1,8 +1,7 @@
 """Which rows and columns a sink passes on, and their one shape where it takes several models."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -23,8 +22,6 @@ from stream_bayes.table.memory import STEP
 from stream_bayes.table.rows import MODEL, Layout, Rows
 
 Framer = Callable[[Rows, Sequence[str]], pl.DataFrame]
-_ROWS_AT_ONCE = 1 << 18
-_REFRESH_SECONDS = 5.0
 
 
 def _count_or_duration(every: object) -> int | str:
@@ -171,31 +168,6 @@ def _with_alerts(model: ModelInfo) -> ModelInfo:
         return model
     columns, default_columns = (*model.columns, *ALERT_COLUMNS), (*model.default_columns, "alert")
     return replace(model, columns=columns, default_columns=default_columns)
-
-
-def in_parts(finals: Sequence[Rows]) -> Iterator[Rows]:
-    """At least one part for each model, so that its columns show."""
-    for final in finals:
-        for start in range(0, max(len(final), 1), _ROWS_AT_ONCE):
-            yield final.take(slice(start, start + _ROWS_AT_ONCE))
-
-
-class Refreshes:
-    """Has final rows written again on a live feed: every few seconds, or less often if many."""
-
-    def __init__(self, run: RunInfo) -> None:
-        self._run, self._due, self.rows_shown = run, 0.0, 0
-
-    def run(self, write: Callable[[Sequence[Rows]], bool]) -> None:
-        """`write` says whether it succeeded."""
-        used, start = self._run.status.total.used, time.monotonic()
-        # A pipe may still fail, and its output would look whole.
-        if start < self._due or used == self.rows_shown or not self._run.endless:
-            return
-        if write([model.final() for model in self._run.models]):
-            self.rows_shown = used
-        end = time.monotonic()
-        self._due = end + max(_REFRESH_SECONDS, 20 * (end - start))
 
 
 class RowSink(Sink):

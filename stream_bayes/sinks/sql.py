@@ -20,7 +20,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from stream_bayes.errors import OutputError
 from stream_bayes.sinks.base import RunInfo, Sink
 from stream_bayes.sinks.delivery import Patience
-from stream_bayes.sinks.selection import Refreshes, RowSink, RowSinkSettings, in_parts
+from stream_bayes.sinks.finals import Refreshes, in_parts
+from stream_bayes.sinks.selection import RowSink, RowSinkSettings
 from stream_bayes.support.backoff import Backoff
 from stream_bayes.support.files import writing
 from stream_bayes.support.text import first_line

@@ -18,13 +18,14 @@ from stream_bayes.errors import ChangedFileError, InputError, StateError, sugges
 from stream_bayes.inputs import totals
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.decode import Decoder, check_fields
-from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.logs.envelope import UNENDED
 from stream_bayes.inputs.logs.formats import is_cut_short
 from stream_bayes.inputs.parquet import read_parquet
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.blocks import BLOCK_BYTES, Blocks
-from stream_bayes.sources.datasets import matching_files, refuse_rewritten
+from stream_bayes.sources.datasets import matching_files
+from stream_bayes.sources.table_logs import refuse_rewritten
 from stream_bayes.support.settings import ConfigPath
 from stream_bayes.support.text import masked_keys, printable, unmasked_keys, without_digest
 from stream_bayes.support.types import State

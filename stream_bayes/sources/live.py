@@ -5,8 +5,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.lines import LONGEST_LINE, MessageFormat
+from stream_bayes.inputs.lines import LONGEST_LINE
 from stream_bayes.inputs.logs.formats import LineReader
+from stream_bayes.inputs.settings import MessageFormat
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.support.types import Ids, State
 

@@ -14,8 +14,8 @@ from typing import Literal
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Batch, Needs, Refusal
 from stream_bayes.inputs.decode import Decoder
-from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.logs.formats import is_cut_short
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources.base import Source, SourceSettings
 from stream_bayes.sources.live import BATCH_BYTES, WAIT_SECONDS, LiveSource
 from stream_bayes.support.types import State

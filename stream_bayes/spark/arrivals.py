@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from stream_bayes.errors import InputError
-from stream_bayes.sources.datasets import matching_files, refuse_rewritten
+from stream_bayes.sources.datasets import matching_files
 from stream_bayes.sources.file import FileSourceSettings
+from stream_bayes.sources.table_logs import refuse_rewritten
 from stream_bayes.spark.splits import Split, whole_file
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import State

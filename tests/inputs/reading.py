@@ -11,8 +11,8 @@ from stream_bayes.inputs import bulk, delimited, records
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder
 from stream_bayes.inputs.extract import Extractor
-from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.observations import Roles
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.rules.keys import tidy_keys
 from stream_bayes.rules.numbers import read_numbers
 from stream_bayes.sources.file import FileSourceSettings

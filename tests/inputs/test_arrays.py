@@ -8,7 +8,7 @@ import pytest
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder
-from stream_bayes.inputs.lines import TextFormat
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources import blocks
 from tests.inputs.reading import replay, scan_records
 

@@ -10,7 +10,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.inputs import delimited
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder
-from stream_bayes.inputs.lines import TextFormat
+from stream_bayes.inputs.settings import TextFormat
 from tests.inputs.reading import TABLE_WAYS, cut, decode_in_pieces, read_tables, replay
 from tests.inputs.test_file_source import workbook
 

@@ -9,7 +9,7 @@ import pytest
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
 from stream_bayes.inputs.decode import Decoder
-from stream_bayes.inputs.lines import TextFormat
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.rules.numbers import read_numbers
 from tests.inputs.reading import TABLE_WAYS, cut, decode_in_pieces, read_tables, replay
 

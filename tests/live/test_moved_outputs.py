@@ -206,7 +206,7 @@ def test_a_strangers_file_in_an_outputs_place_is_kept():
 
 
 def test_files_that_are_written_whole_come_back_with_their_folder(caplog, monkeypatch):
-    monkeypatch.setattr("stream_bayes.sinks.selection._REFRESH_SECONDS", 0)
+    monkeypatch.setattr("stream_bayes.sinks.finals._REFRESH_SECONDS", 0)
     sinks = [{"type": "file", "path": f"out/{name}", "rows": "final"} for name in NAMES[:3:2]]
     sinks.append({"type": "report", "path": "out/report.html", "refresh": "10ms"})
     with running(config() | {"sinks": sinks}):

@@ -270,7 +270,7 @@ def test_an_outage_holds_up_no_other_sink(postgres, server):
 
 
 def test_a_live_run_refreshes_final_rows_and_outlasts_a_dropped_table(db, monkeypatch):
-    monkeypatch.setattr("stream_bayes.sinks.selection._REFRESH_SECONDS", 0)
+    monkeypatch.setattr("stream_bayes.sinks.finals._REFRESH_SECONDS", 0)
     append("in.csv", answers(10))
     with running(followed(config(sinks=[db.sink(), db.sink(table="latest", rows="final")]))):
         wait_until(lambda: db.count() == 10 and db.count("latest"))

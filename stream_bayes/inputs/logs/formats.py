@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from stream_bayes.inputs.batch import Needs, Refusal
-from stream_bayes.inputs.lines import LineFormat
 from stream_bayes.inputs.logs.combined import FIELDS, CombinedReader
 from stream_bayes.inputs.logs.envelope import UNENDED
 from stream_bayes.inputs.logs.logfmt import LogfmtReader
@@ -12,6 +11,7 @@ from stream_bayes.inputs.logs.reader import CUT_SHORT, LogReader
 from stream_bayes.inputs.names import plain_name
 from stream_bayes.inputs.records import RecordReader
 from stream_bayes.inputs.regexes import group_names
+from stream_bayes.inputs.settings import LineFormat
 from stream_bayes.support.types import State
 
 LineReader = RecordReader | LogReader

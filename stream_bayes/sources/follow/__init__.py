@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stream_bayes.inputs.batch import Batch, Needs
-from stream_bayes.inputs.lines import TextFormat
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources.follow.listing import Moved
 from stream_bayes.sources.follow.tracker import Tracker
 from stream_bayes.sources.live import LiveSource

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from stream_bayes.inputs.batch import Batch, Needs
 from stream_bayes.inputs.decode import Decoder
-from stream_bayes.inputs.lines import TextFormat
 from stream_bayes.inputs.names import plain_name
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources.follow.content import SAMPLE, Content, Mark, Unreadable
 from stream_bayes.sources.follow.listing import Entry, Moved, identity, version
 from stream_bayes.sources.live import BATCH_BYTES

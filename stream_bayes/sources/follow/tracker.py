@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stream_bayes.errors import InputError
 from stream_bayes.inputs.batch import Needs
-from stream_bayes.inputs.lines import TextFormat
+from stream_bayes.inputs.settings import TextFormat
 from stream_bayes.sources.follow.content import Content, Mark, Unreadable
 from stream_bayes.sources.follow.handover import marks_of_replay
 from stream_bayes.sources.follow.listing import Entry, Listing, Moved, version
