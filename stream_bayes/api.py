@@ -1,10 +1,8 @@
 """Running a config from Python."""
 
-import contextlib
 import os
-import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +17,7 @@ from stream_bayes.pipeline.runner import Progress, Runner
 from stream_bayes.sinks.file import FileSinkSettings
 from stream_bayes.sinks.selection import Selection
 from stream_bayes.support.forks import refuse_if_forked
-from stream_bayes.support.hangups import outliving_hangups
+from stream_bayes.support.signals import stopping_on_signals
 from stream_bayes.support.status import Counts
 
 if TYPE_CHECKING:
@@ -76,7 +74,7 @@ def run(
     refuse_if_forked("`run`")
     config = config if isinstance(config, Config) else load_config(config)
     plan = _plan(config)
-    with _stopping(plan.info.stopping, stop):
+    with stopping_on_signals(plan.info.stopping, stop):
         if config.engine:
             from stream_bayes.spark.engine import run_on_spark
 
@@ -110,31 +108,3 @@ def _plan(config: Config) -> Plan:
 
         refuse_unsupported(config)
     return Plan(config)
-
-
-@contextlib.contextmanager
-def _stopping(stopping: threading.Event, asked: threading.Event | None) -> Iterator[None]:
-    """The first signal asks the run to stop, and a second one interrupts it."""
-
-    def on_signal(number: int, _: object) -> None:
-        if stopping.is_set():
-            if number == signal.SIGTERM:  # unwinding could wait for a sink that is blocked
-                signal.signal(number, signal.SIG_DFL)
-                signal.raise_signal(number)
-            raise KeyboardInterrupt
-        stopping.set()
-
-    def relay(asked: threading.Event) -> None:
-        while not stopping.wait(0.1):
-            if asked.is_set():
-                stopping.set()
-
-    with contextlib.ExitStack() as restoring:
-        restoring.callback(stopping.set)
-        if asked:
-            threading.Thread(target=relay, args=(asked,), daemon=True).start()
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                restoring.callback(signal.signal, number, signal.signal(number, on_signal))
-            restoring.enter_context(outliving_hangups(stopping.set))
-        yield

@@ -19,7 +19,7 @@ from stream_bayes.cli.plot import plot
 from stream_bayes.cli.running import check, fit, run, schema
 from stream_bayes.cli.states import merge, show
 from stream_bayes.errors import StreamBayesError
-from stream_bayes.support.hangups import outliving_hangups
+from stream_bayes.support.signals import outliving_hangups
 
 app = typer.Typer(
     help="Keep Bayesian posteriors over streams. To begin: `stream-bayes init`.",
