@@ -89,10 +89,8 @@ class Search:
 
     def terms(self, point: Floats) -> tuple[float, float, float, float]:
         """What `prior_around` takes. Both strengths are those of a flat prior at 0."""
-        family, (level, strength, noise, noise_strength) = (
-            self.family,
-            [*point.tolist(), 0.0, 0.0][:4],
-        )
+        family = self.family
+        level, strength, noise, noise_strength = [*point.tolist(), 0.0, 0.0][:4]
         average = float(family.parameter_of(family.shape.unlink(self._level + self._step * level)))
         strength = math.exp(strength) * family.vague_strength(average)
         return average, strength, self._noise * math.exp(noise), 2.0 * math.exp(noise_strength)

@@ -173,10 +173,8 @@ class _Parser:
         if not match["quoted"] and (not column or (opened and (depth or column[0] == "("))):
             return None
         if match["list"]:
-            node, negated = (
-                _one_of(column, re.findall(_LISTED, match["list"])),
-                bool(match["negated"]),
-            )
+            node = _one_of(column, re.findall(_LISTED, match["list"]))
+            negated = bool(match["negated"])
         elif match["sign"] in ("==", "=", "!=", "<>"):
             node, negated = _one_of(column, [match["constant"]]), match["sign"] in ("!=", "<>")
         else:

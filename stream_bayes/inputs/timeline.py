@@ -196,10 +196,8 @@ class Timeline:
         latest = np.maximum.accumulate(seconds)
         if self._latest is not None:
             latest = np.maximum(latest, self._latest)
-        self._latest, late = (
-            float(latest[-1]),
-            seconds < latest - self._leeway.of(seconds, self.kind),
-        )
+        self._latest = float(latest[-1])
+        late = seconds < latest - self._leeway.of(seconds, self.kind)
         dropped.refuse(rows, late, lambda _: f"is earlier than a row before it. {ADVICE}")
         return rows.keep(~late)
 

@@ -53,10 +53,8 @@ def _try_followed(config: Config, name: str, source: FileSourceSettings) -> None
 
 def _try_lines(config: Config, name: str, model: str, lines: bytes, path: Path) -> None:
     """A run would pass over bad rows, even if all of them are."""
-    extractor, source = (
-        make_extractor(config, name, None, config.each_model[model]),
-        config.sources[name],
-    )
+    extractor = make_extractor(config, name, None, config.each_model[model])
+    source = config.sources[name]
     assert isinstance(source, FileSourceSettings)
     derivation = make_derivation(config, name, extractor.needs)
     decoder = Decoder(source, derivation.needs, str(path))

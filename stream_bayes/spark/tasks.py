@@ -228,10 +228,8 @@ class _KeptRows(Sink):
 @contextlib.contextmanager
 def warnings_into(messages: list[str]) -> Iterator[None]:
     """Nobody reads an executor's log."""
-    logger, handler = (
-        logging.getLogger("stream_bayes"),
-        logging.handlers.BufferingHandler(sys.maxsize),
-    )
+    logger = logging.getLogger("stream_bayes")
+    handler = logging.handlers.BufferingHandler(sys.maxsize)
     logger.addHandler(handler)
     try:
         yield

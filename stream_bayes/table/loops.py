@@ -98,12 +98,10 @@ def absorb(algebra: Algebra) -> Loop:
 @functools.cache
 def join_windows(algebra: Algebra) -> Loop:
     """Follows `absorb` for windows in time. `others` are queues whose nodes are in `nodes`."""
-    load, store, merge, flatten = (
-        algebra.load,
-        algebra.store,
-        algebra.merge,
-        stacks(algebra).flatten,
-    )
+    load = algebra.load
+    store = algebra.store
+    merge = algebra.merge
+    flatten = stacks(algebra).flatten
 
     def join_windows(
         states: Floats, queues: Floats, nodes: Floats, span: float, slots: Ids, others: Floats

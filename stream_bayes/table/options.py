@@ -60,10 +60,8 @@ class Options(Categories):
         if not len(rows.values):
             return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
         owners, names = _options(self._texts.keys.to_series(), str(self.family.split_on))
-        texts, counts = (
-            rows.values.astype(np.int64),
-            np.bincount(owners, minlength=len(self._texts)),
-        )
+        texts = rows.values.astype(np.int64)
+        counts = np.bincount(owners, minlength=len(self._texts))
         places = np.repeat(np.arange(len(texts)), each := counts[texts])
         ranks = np.arange(len(places)) - np.repeat(each.cumsum() - each, each)
         chosen = (counts.cumsum() - counts)[texts[places]] + ranks

@@ -93,10 +93,8 @@ def _compare(maths: Maths, source: Record, anchor: Record, error: float, found: 
     if variance > 0.0:
         unseen = its_noise / size * unseen_dispersion(maths, source["design"], anchor["design"])
         found["bias_scale"], found["bias_freedom"] = math.sqrt(variance + unseen), freedom
-        found["worth"], misfit = (
-            noise / (bias * bias + doubt + error * error),
-            bias * bias / variance,
-        )
+        found["worth"] = noise / (bias * bias + doubt + error * error)
+        misfit = bias * bias / variance
     if maths.known_noise:  # the likelihood ratio: one rare event would send z off the scale
         total, anchor_total = n * source["average"], trusted * anchor["average"]
         shared = (total + anchor_total) / (n + trusted)

@@ -69,11 +69,9 @@ def _prior_of(model: Model) -> tuple[float, float]:
 @np.errstate(all="ignore")
 def terms_of(model: Model, states: Floats, shares: Floats) -> Floats:
     """A row of `Terms` for each state, whose last column is the robust interval's widening."""
-    family, cells, strength = (
-        cast(Pools, model.family),
-        Measurer(model, states),
-        _prior_of(model)[1],
-    )
+    family = cast(Pools, model.family)
+    cells = Measurer(model, states)
+    strength = _prior_of(model)[1]
     found = {name: np.empty(len(shares)) for name in CHEAP}
     cells.fill(found)
     size, average, squares = summaries(family, cells.statistics())

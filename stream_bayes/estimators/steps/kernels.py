@@ -114,11 +114,9 @@ def _learning(family: Any, survey: bool, memory: Memory) -> tuple[Callable[..., 
         more: RowDetails,
     ) -> None:
         size, weight, time = more
-        row, span, timed = (
-            lift(value, size, weight),
-            shared[SETTINGS, SPAN],
-            shared[SETTINGS, TIMED],
-        )
+        row = lift(value, size, weight)
+        span = shared[SETTINGS, SPAN]
+        timed = shared[SETTINGS, TIMED]
         pool(shared, states, slot, row, more)
         add_row(states, queues, nodes, slot, row, size, time, span, timed > 0.0)
 
