@@ -138,7 +138,7 @@ class ModelSettings(Sections):
 
     @property
     def observed(self) -> str:
-        """In the user's terms."""
+        """What the model observes, as messages name it: a column, or rows per period."""
         per = f" per {duration(self.count_per)}" if self.count_per else ""
         return f"{self.value or 'rows'}{per}"
 

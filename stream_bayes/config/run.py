@@ -158,7 +158,7 @@ class Config(Sections):
 
     @property
     def model(self) -> ModelSettings:
-        """For what runs only one."""
+        """The only model, for callers that do not support several."""
         (model,) = self.each_model.values()
         return model
 

@@ -275,14 +275,14 @@ class Estimator(Posterior):
 
 
 def _typed(span: Span) -> float | str | None:
-    """As a config would have it."""
+    """The span as a config writes it: a number of rows, or a duration as text."""
     if isinstance(span, dt.timedelta | np.timedelta64):
         return f"{span / np.timedelta64(1, 's'):f}s"
     return span
 
 
 def _end(interval: Any, side: int) -> Any:
-    """Of one interval, or of each category's."""
+    """The lower (0) or upper (1) end of an interval, or of each category's."""
     return (
         {k: v[side] for k, v in interval.items()} if isinstance(interval, dict) else interval[side]
     )

@@ -45,7 +45,8 @@ class ScalarEstimator(Estimator):
         self.settings = settings
         # A pending row is a `Row` or a bare value. These are the bare values' sizes, if any.
         self._sizes: list[float] = []
-        # A plain number from here up needs no further check. None passes where it needs a time.
+        # A plain number from `_low` up needs no further check. If the model needs times, `_low`
+        # is infinite, so that every value takes the checked path.
         self._untimed = not self.model.timed
         self._low = self.family.takes_all_from if self._untimed else math.inf
         self._previews = self.model.memory == "all" and not self.model.survey

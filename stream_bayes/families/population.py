@@ -37,7 +37,7 @@ class Mixture(NamedTuple):
             return tuple(map(float, loops(family).posterior(*self, stats)))
 
     def posteriors(self, family: type[Pools], stats: Floats) -> Floats:
-        """With keys in columns."""
+        """Each key's posterior parameters. Both `stats` and the result have a column per key."""
         out = np.empty((len(family.defaults), stats.shape[1]))
         with np.errstate(all="ignore"):
             loops(family).posteriors.for_rows(stats.shape[1])(*self, stats, out)

@@ -208,7 +208,7 @@ def _scan_row(data: Any, start: int, end: int, line: int, spans: Any, gaps: Any,
 
 @jitable
 def _copy_unquoted(data: Any, start: int, end: int, room: Any, size: int) -> int:
-    """Of two quotes, copy one."""
+    """Copy a quoted cell's text into `room`, turning each doubled quote into one."""
     while start < end:
         quotes = matches(data, start, _QUOTE, 0)
         stop = min(end, start + (lowest_bit(quotes) + 1 if quotes else WINDOW))

@@ -129,7 +129,7 @@ class Extractor:
         return Extracted(frame, read - waiting, filtered, missing, sieve.refusals, waiting)
 
     def extract_all(self, batches: Iterable[Batch]) -> Iterator[Extracted]:
-        """Of a source that ends with these batches."""
+        """Extract a whole source's batches, and then any rows that were held back."""
         for batch in batches:
             yield self.extract(batch, "coming")
         yield self.extract(Batch(pl.DataFrame(), ""))

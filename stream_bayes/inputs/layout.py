@@ -36,7 +36,7 @@ def cells_per_line(block: bytes, separator: str, ends: Ids) -> Ids:
 
 
 def beyond_ascii(block: bytes, ends: Ids) -> Flags:
-    """For each line, whether it holds such a byte."""
+    """For each line, whether it holds a byte that is not ASCII."""
     highest: Ids = np.maximum.reduceat(np.frombuffer(block, np.uint8), np.append(0, ends[:-1] + 1))
     return highest > 127
 

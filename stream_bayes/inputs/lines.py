@@ -60,7 +60,7 @@ def text_lines(block: bytes) -> pl.Series:
 
 
 def decoded(cells: Iterable[bytes]) -> pl.Series:
-    """With null for each that is not UTF-8."""
+    """The cells as text, with null for each that is not UTF-8."""
 
     def text(cell: bytes) -> str | None:
         try:

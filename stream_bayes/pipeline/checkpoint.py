@@ -94,7 +94,8 @@ class Checkpoint:
         return self._has_saved and not os.access(self._file, os.F_OK)
 
     def keep_copy(self, state: State) -> str:
-        """Of the stored state, before one that lacks a part of it takes its place."""
+        """Copy the checkpoint's file and return the copy's name. The next checkpoint will lack a
+        part of this state, which the user may want back."""
         names = (f"{self._file.stem}.{n}.zip" for n in itertools.count(1))
         name: str = state.get("kept_as") or next(
             n for n in names if not (self._folder / n).exists()
@@ -118,7 +119,8 @@ class Checkpoint:
         self._cost = self._saved_at - since
 
     def add_ending(self, models: State, sinks: dict[str, State]) -> None:
-        """`show` and `load` read these models' states. A next run goes on from the earlier ones."""
+        """Store the models' final states beside the last checkpoint, for `show` and `load`.
+        The next run ignores them, so that it can add rows to the periods that the end closed."""
         if (models or any(sinks.values())) and not self.is_gone:
             state = archive.load(self._file, "checkpoint")
             sinks = {name: own | sinks[name] for name, own in state["sinks"].items()}

@@ -17,7 +17,7 @@ def source_list(config: Config) -> list[tuple[str, str, object]]:
 
 
 def fingerprint(config: Config, model: ModelSettings) -> dict[str, str]:
-    """By setting."""
+    """A digest of each setting that shapes the model's state, to name those that changed."""
     own = model.model_dump(exclude_defaults=True, exclude=set(STAGES.names))
     own["prior"] = model.model().family.terms
     if config.source_is_key:  # which is a key column of every model

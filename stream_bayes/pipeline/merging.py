@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def merged(paths: Sequence[Path]) -> dict[str, State]:
-    """By model."""
+    """Each model's state, by its name, with the posteriors of all these files merged."""
     first = archive.models_in(archive.load_saved(paths[0]))
     tables = {name: PosteriorTable.from_state(model["posteriors"]) for name, model in first.items()}
     for place, path in enumerate(paths[1:], 1):

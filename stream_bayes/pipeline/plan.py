@@ -161,7 +161,7 @@ class Plan:
 
     @property
     def model(self) -> ModelPlan:
-        """For what runs only one."""
+        """The only model, for callers that do not support several."""
         (model,) = self.models.values()
         return model
 

@@ -83,7 +83,8 @@ def _is_interleaved(config: Config, model: ModelSettings) -> bool:
 
 
 def _shortest_period(config: Config, settings: ModelSettings) -> float | None:
-    """As `Roles.period`."""
+    """The shortest duration that times drive, in seconds. It is infinite if only the order of
+    times matters, and None if they are mere labels."""
     model = settings.model()
     periods = (model.span if model.timed else None, settings.count_per, config.expire_after)
     ordered = model.memory != "all" or _is_interleaved(config, settings) or settings.changes

@@ -245,7 +245,8 @@ class Runner:
         self._outputs.committed()
 
     def _finish(self, reopened: list[str]) -> None:
-        """These models end after the last checkpoint, so that a next run can undo that."""
+        """End the run. The models named in `reopened` close their last periods only now, after
+        the last checkpoint, so that the next run can still add rows to those periods."""
         plan = self._plan
         for name in reopened:
             self._processors[name].finish()

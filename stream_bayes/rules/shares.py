@@ -79,7 +79,7 @@ class ShareCheck:
 
 
 def refuse_shares(column: str, first_cells: pl.Series, values: Floats, trials: Floats) -> None:
-    """For a whole column that Python code has given."""
+    """Raise if a column given from Python holds shares where `trials` needs successes."""
     check = ShareCheck(column)
     for start in range(0, len(values), _ROWS_AT_ONCE):
         some, of = values[start : start + _ROWS_AT_ONCE], trials[start : start + _ROWS_AT_ONCE]

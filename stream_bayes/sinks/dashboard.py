@@ -85,7 +85,7 @@ class DashboardSink(ViewSink):
         self._server.stop()
 
     def _look_up(self, board: Board, typed: Sequence[str]) -> list[str]:
-        """As `show --key` writes them."""
+        """The rows of the key that was typed, as the JSON lines that `show --key` writes."""
         finals = [scene.final for scene in board.scenes if scene.final is not None]
         lines = b"".join(map(self._selection.json_lines, rows_of_key(finals, typed)))
         return [line.decode() for line in lines.splitlines()]

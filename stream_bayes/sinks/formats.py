@@ -52,7 +52,8 @@ def _quoted(texts: pl.Series) -> pl.Series:
 
 @functools.lru_cache
 def _quoted_names(*names: str) -> dict[str, str]:
-    """Those that change. A live feed would otherwise pay for this at every batch."""
+    """The names that need quoting, each with its quoted form. They are cached, since a live feed
+    asks at every batch."""
     return {
         old: new for old, new in zip(names, _quoted(pl.Series(names)), strict=True) if old != new
     }

@@ -201,13 +201,15 @@ class RowSink(Sink):
         return {"provisional": self._provisional} if self._provisional else {}
 
     def _noted(self, rows: Rows, frame: pl.DataFrame) -> pl.DataFrame:
-        """Rows after the last checkpoint are kept, in case the next run cannot work them out."""
+        """Return the frame, and keep it as provisional if it comes after the last checkpoint.
+        The next run normally writes such rows again, but cannot if the config has changed."""
         if self._is_ending and self._run.checkpointed:
             self._provisional.setdefault(rows.layout.name, []).append(frame)
         return frame
 
     def _left_over(self, state: State) -> list[pl.DataFrame]:
-        """Of those, the ones whose model, or whose `every`, does not go on in this run."""
+        """The last run's provisional rows that this run will not write again, because their
+        model or the sink's `every` has changed."""
         going_on = [] if "periods" in state else [model.stored_as for model in self._run.models]
         stored = state.get("provisional", {})
         return [frame for name in stored if name not in going_on for frame in stored[name]]

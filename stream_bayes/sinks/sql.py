@@ -148,9 +148,10 @@ class StreamedSqlRows(SqlSink):
     def __init__(self, settings: SqlSettings, run: RunInfo) -> None:
         super().__init__(settings, run)
         self._sent, self._has_table = 0, False
-        self._uncovered: list[pl.DataFrame] = []  # by any checkpoint
+        self._uncovered: list[pl.DataFrame] = []  # rows that no checkpoint covers yet
         self._due = pl.DataFrame()
-        # These stay provisional until a row is used, since the earlier config may yet be put back.
+        # The last run's provisional rows that this config will not write again. They stay
+        # provisional until a new row comes, since the earlier config may yet be put back.
         self._orphans: list[pl.DataFrame] = []
 
     def start(self, state: State | None) -> None:

@@ -88,7 +88,7 @@ class ViewSink(Sink):
         return self._history.version, status.total.read, health
 
     def _board(self, finals: Sequence[Rows] | None = None) -> Board:
-        """Of these final rows, or else of the latest."""
+        """What the views show: these final rows, or else each model's rows as they are now."""
         run, recorders = self._run, self._history.recorders
         common = Setting(
             truths=run.truths if self._truth is None else {}, truth=self._truth, moving=not finals

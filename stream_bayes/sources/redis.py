@@ -151,7 +151,8 @@ class RedisSource(LiveSource):
         return 0
 
     def _report(self, missing: int, last: str) -> None:
-        """Fewer than none are missing if this is no longer the stream that was counted."""
+        """Warn of entries that were lost unread. `missing` is negative if the stream was replaced
+        or cut short, after which entries can no longer be counted."""
         if self._lost_count or not missing:
             return
         if missing > 0:

@@ -47,7 +47,8 @@ Settings = tuple[float, bool, bool, float, float, bool]
 
 @functools.cache
 def _scan(algebra: Algebra, memory: Memory) -> Loop:
-    """A cell fades by its slot's step as if that were a time."""
+    """The loop that adds rows to cells and totals. Where forgetting goes by rows, a cell uses
+    its slot's row count as its clock, so that rows of other categories age it too."""
     take, add_row, peek = recall(algebra, memory)
     lift, load, effective = algebra.lift, algebra.load, algebra.effective
     windowed = memory == "window"
@@ -186,7 +187,8 @@ class Categories(Store):
         return np.where(missing[ids] if few is names else missing, np.nan, ids)
 
     def _update(self, slots: Ids, rows: Observed, trace: Trace, restarts: Floats | None) -> None:
-        """Here it is a NaN weight that changes nothing, since the row needs a category to show."""
+        """Add the rows to their cells. A row that must change nothing has a NaN weight, and not
+        a NaN value as in other stores, because its output still needs its category."""
         cells = self.cells_of(slots, rows.values.astype(np.int64))
         if self._judged < min(len(self.names), MOST_JUDGED):
             self._judged = min(len(self.names), MOST_JUDGED)

@@ -64,7 +64,7 @@ def fold(family: type[Family], algebra: Algebra) -> Kernel[[Floats, Floats, Ids,
 
     @jitable
     def statistics_of(piece: Floats) -> tuple[Stats, int]:
-        """With the number of values that are missing or impossible."""
+        """The statistics of these values, and how many of them are missing or impossible."""
         lanes, total, unusable = np.zeros(width * _LANES), empty, 0
         for at in range(0, len(piece), _LANES):
             block = piece[at : at + _LANES]

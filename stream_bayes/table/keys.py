@@ -33,7 +33,8 @@ Hashes: TypeAlias = tuple[Ids, Ids]
 
 @jitable
 def _tag(hashed: int, mask: int) -> int:
-    """A bucket holds a number plus 1 in the bits of the mask, and more of its hash above them."""
+    """The bits of a hash that a bucket stores above the mask, to rule out most other keys
+    without reading them. The bits of the mask hold the key's number plus 1."""
     return hashed >> 33 & 0x7FFFFFFF & ~mask
 
 

@@ -76,7 +76,7 @@ class Odds(ABC):
 
     @abstractmethod
     def past(self, states: Floats, line: float, widening: Floats | float, *, above: bool) -> Floats:
-        """For any of the states that came with it."""
+        """The probability of lying above or below `line`, for each of the store's states."""
 
 
 @dataclass(frozen=True)

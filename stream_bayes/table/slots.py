@@ -1,4 +1,4 @@
-"""The store of a family whose statistics have a fixed number."""
+"""The store for families that keep the same few statistics for every key."""
 
 import math
 from collections.abc import Sequence

@@ -137,7 +137,7 @@ class Store(ABC):
         self.update(np.array(slots, np.int64), Observed(*np.array(rows).T))
 
     def effects(self, slots: Ids) -> Floats | None:
-        """As in a trace, for these slots as they stand."""
+        """These slots' current design effects, laid out as a trace holds them."""
         return np.array(self.dependence.read(slots)).T if self.dependence else None
 
     def absorb(self, other: Self, slots: Ids) -> None:

@@ -30,7 +30,7 @@ class Axis:
 
     @property
     def unit(self) -> float:
-        """Of a time on it, in seconds."""
+        """How many seconds one unit of time on this axis stands for."""
         return DAY if self.kind == "number" else 1.0
 
     def of(self, trace: Points) -> Floats:

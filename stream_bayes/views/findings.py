@@ -77,7 +77,7 @@ def _latest_events(scene: Scene) -> Iterator[Json]:
 
 
 def _foremost_rows(scene: Scene, places: Ids) -> Iterator[Json]:
-    """With the analyses' columns as they are."""
+    """The foremost of these places, each as its key, its n and its analyses' columns."""
     places = scene.foremost(MOST_FINDINGS, places)
     for place, key in zip(places.tolist(), listing.keys_of(scene, places).to_list(), strict=True):
         yield scene.extras.row(place, named=True) | {"key": key, "n": scene.sizes[place]}

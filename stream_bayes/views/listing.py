@@ -37,7 +37,7 @@ def keys_of(scene: Scene, places: Ids) -> pl.Series:
 
 
 def places_of(scene: Scene, keys: Sequence[Sequence[str]]) -> Ids:
-    """Of those keys that exist, once each."""
+    """Where these keys are in the scene, leaving out unknown and repeated ones."""
     names, places = scene.plain_names, []
     for key in keys:
         if len(key) == names.width:

@@ -103,7 +103,7 @@ class Scene:
 
     @cached_property
     def plain_names(self) -> pl.DataFrame:
-        """With no word that needs the manual."""
+        """The keys as views show them, with plain words for the fused and population rows."""
         names = self.names.to_dict()
         if len(self.combined):
             names[self.names.columns[0]] = self.names[:, 0].replace(FUSED, "all sources combined")

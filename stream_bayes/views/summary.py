@@ -169,7 +169,7 @@ class Summary:
         self._opened.restore(opened)
 
     def _keep(self, points: Points) -> None:
-        """In a new array, since a scene may hold the old one."""
+        """Store the points in a new array, since a scene may still hold the old one."""
         self._points = KeyedArray(len(_FIELDS))
         self._points.rows = points.view(np.float64).reshape(-1, len(_FIELDS))
         self._points.size, self._thin_at = len(points), 2 * len(points) + _SLACK

@@ -15,8 +15,8 @@ from stream_bayes.analysis.audit.screen import SCREEN
 from stream_bayes.special.means import pool_means
 from stream_bayes.support.compiled import jitable
 
-# Sums over the blocks that a source shared with the anchor. Of their total together, `both`, the
-# source would have the part `expected` if they shared each block's rate too.
+# Sums over the blocks in which both a source and the anchor had rows. `total` is the source's and
+# `both` adds the anchor's. `expected` is what `total` would be if the two had one rate per block.
 _PAIRED = record("size", "anchor_size", "total", "both", "expected")
 SOURCE = record(
     # The block. Sizes include weights, and `squares` are deviations from the average.

@@ -14,8 +14,8 @@ DESIGN = record(
     *("weight", "weighted_size", "heaviest"),  # a unit of size's mean survey weight, or else 1
     *("squared_errors", "squared_jumps", "last_error"),  # a jump is from one error to the next
 )
-# Any source may have this design effect, until it has had well over so many changes of value, or
-# so many rows.
+# The flag presumes a design effect of `_PRESUMED`, which fades once a source has had well over
+# `_FEW_CHANGES` changes of value or `_FEW_ROWS` rows.
 _PRESUMED, _FEW_CHANGES, _FEW_ROWS = 40.0, 6.0, 20.0
 _FEW_EVENTS, _MOST_SERIAL = 30.0, 20.0  # a hint of dependence counts by half after so many events
 _LONE_ROW = 0.9  # added for a row that sums many answers, and has no other to be compared with

@@ -43,7 +43,7 @@ class Move(NamedTuple):
 
 
 def shapes(count: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Of a bank, and of the scratch array."""
+    """The shapes of a bank of filters for `count` sources, and of its scratch array."""
     return (_cell(count, 2 * count, 0), FILTERS), (_BEFORE + 2 * count, FILTERS)
 
 

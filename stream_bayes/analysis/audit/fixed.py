@@ -49,7 +49,9 @@ SAMPLE = record(
     design=DESIGN,
 )
 _NO_SAMPLE, _load_pair = np.zeros(1, SAMPLE), loader(2)
-_RESTARTED = 0.9  # of n is left at most. Under survey weights, a heavy row lowers it a little too.
+# A change point has restarted a source if its n falls below this share of what it was. The share
+# is under 1 because, with survey weights, a heavy row lowers n a little too.
+_RESTARTED = 0.9
 # The prior of a bias is a mixture of these variances, in units of the anchor's own, and of
 # a flat part. Nothing in it is sharper than the anchor can check, so the interval's coverage is
 # the same at every size of anchor.

@@ -68,7 +68,8 @@ _NO_SOURCE = np.zeros(1, SOURCE)
 def _odds(
     track: Track, place: int, bias: tuple[float, float], truth: float, noise: float, freedom: float
 ) -> float:
-    """Of a bias, given the mean and variance that the whole bank gives it."""
+    """The odds that a source is biased: the strongest of up to three tests against the anchor.
+    `bias` is the mean and variance of its bias, by all the filters together."""
     gap, doubt = bias
     maths, source, anchor = track.maths, track.sources[place], track.sources[track.anchor]
     its, trusted = source["seen"] + answers(maths, source), anchor["seen"] + answers(maths, anchor)

@@ -163,7 +163,7 @@ class BayesianRegression(base.Regressor):
         return columns.frame_like(frame, {"lower": lower, "upper": upper})
 
     def _row(self, x: Features, y: Any) -> Floats:
-        """With NaN in it unless every value is a number."""
+        """The features and then the target. The row holds a NaN if any is not a number."""
         try:
             # `np.array` would read text and dates by rules of its own.
             return np.frombuffer(array("d", [*map(x.get, self._places, repeat(0.0)), y]))

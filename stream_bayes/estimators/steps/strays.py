@@ -1,6 +1,8 @@
 """Keeps absurd rows out of a step's pool, at a constant cost a row.
 
-A pool is as in `credibility`. What is noted of strays follows its second half, in the same row.
+The pool is the summary of all keys' rows from which `families.credibility` learns a prior, and one
+absurd row (a stray) would spoil that prior for every key. The counts of strays are stored in the
+same array row as the pool's four within-key sums, after them.
 """
 
 from stream_bayes.families.credibility import KEYS, MASS, MEAN, SQUARES

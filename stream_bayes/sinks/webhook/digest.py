@@ -120,7 +120,7 @@ class Digest:
 
     @property
     def firing(self) -> list[Episode]:
-        """As far as the receiver knows."""
+        """The alerts that the receiver was told of, and takes to be still firing."""
         return [episode for episode in self._episodes.values() if episode.incident]
 
     def follows(self, event: Event) -> bool:

@@ -49,7 +49,7 @@ class Reader:
         self._retry_at: float | None = None
 
     def place(self, mark: Mark, entry: Entry) -> None:
-        """It has been found under this name, perhaps as a copy."""
+        """Note that the file is now at `entry`, since a rotation may have renamed or copied it."""
         if entry.inode != self.mark.inode:
             self.close()
             mark = replace(mark, version=None)

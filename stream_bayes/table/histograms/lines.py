@@ -40,7 +40,7 @@ class _FromCounts(Odds):
 
 @dataclass(frozen=True)
 class TracedOdds(_FromCounts):
-    """For states that hold the tallies at these buckets."""
+    """Odds from traced states, which hold tallies only at the buckets in `lines`."""
 
     lines: list[int]
 

@@ -129,7 +129,7 @@ def merged(ours: Floats, theirs: Floats) -> Floats:
 
 @functools.cache
 def tally(algebra: Algebra, width: int) -> Kernel[..., None]:
-    """For units that have so many of the four terms."""
+    """The loop that tallies units, each of which keeps the first `width` of the four terms."""
     lift, merge, load, store = algebra.lift, algebra.merge, algebra.load, algebra.store
 
     def tally(
