@@ -28,6 +28,20 @@ def wobbling(strength, rates=(0.05, 0.05)):
     return lambda g, shape: (g.binomial(1000, g.beta(yes, no, (*shape, 2))), 1000)
 
 
+def daily(spread, rates, trend=0.0, first_share=0.5):
+    """Totals of about 2,000 trials, on days that are good or bad for both arms. The second arm
+    has `first_share` of the trials until halfway, and then half."""
+
+    def draw(g, shape):
+        time = np.linspace(-0.5, 0.5, shape[0])[:, None, None]
+        share = np.where(time < 0, first_share, 0.5)
+        sizes = g.poisson(2000 * np.dstack([1 - share, share]), (*shape, 2))
+        days = g.lognormal(0, spread, (*shape, 1)) * (1 + trend * time)
+        return g.binomial(sizes, days * rates), sizes
+
+    return draw
+
+
 def autoregressive(g, shape, correlation):
     """With a variance of 1 from the first row on."""
     shocks = g.normal(size=shape)
@@ -70,6 +84,12 @@ CASES = {
     "5% against 6%, 100 trials a look": (RATE, binomial([0.05, 0.06], 100)),
     "Means 0.4 sd apart": (MEAN, drawn("normal", 0, 1, shift=np.array([0, 0.4]))),
     "5% against 5.5%, wobbling by 0.7 points": (RATE, wobbling(1000, (0.05, 0.055))),
+    "Equal rates of 5%, with a shared day effect of 30%": (RATE, daily(0.3, [0.05] * 2)),
+    "The same, with a trend, and a split that goes from 10% to 50%": (
+        RATE,
+        daily(0.3, [0.05] * 2, trend=0.4, first_share=0.1),
+    ),
+    "5% against 5.3%, with a shared day effect of 30%": (RATE, daily(0.3, [0.05, 0.053])),
     "Equal rates of 5% that wobble by 2 points": (RATE, wobbling(110)),
     "Equal rates of 1%, and of 40% in spells of 50 rows": (RATE, long(outbreaks)),
 }

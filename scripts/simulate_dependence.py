@@ -165,7 +165,7 @@ def track(stream, columns, shards, **memory):
         shard.update(slots, *(column[:, part].ravel() for column in columns), report=False)
         if shards == 1:
             return shard.read(np.arange(keys))
-        merged.merge(np.arange(keys), shard.slots.used)
+        merged.merge(np.arange(keys), shard)
     return merged.read(np.arange(keys))
 
 

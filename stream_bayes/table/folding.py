@@ -13,7 +13,8 @@ from stream_bayes.families.algebra import Algebra
 from stream_bayes.families.base import Family
 from stream_bayes.support.compiled import Kernel, jitable, unrolled
 from stream_bayes.support.types import Floats, Ids, Stats
-from stream_bayes.table.dependence.state import LENGTH, OPEN_ROWS, add_run, start
+from stream_bayes.table.dependence.layout import LENGTH, OPEN_ROWS
+from stream_bayes.table.dependence.state import add_run, start
 from stream_bayes.table.dependence.steps import close
 from stream_bayes.table.memory import LAST_SIZE, STEP
 

@@ -105,6 +105,7 @@ class Store(ABC):
                 window=model.span if model.memory == "window" else None,
                 timed=model.timed,
                 survey=model.survey,
+                courses=isinstance(family, Averages),
             )
 
     def trace(self, rows: int, measures: Collection[str] = ()) -> Trace:
@@ -144,8 +145,7 @@ class Store(ABC):
         """Merge in a store of the same model, whose slot i belongs in `slots[i]`."""
         self._absorb(other, slots)
         if self.dependence and other.dependence:
-            series = self._series(slots)
-            self.dependence.merge(series, other.dependence.slots.grow(len(series))[: len(series)])
+            self.dependence.merge(self._series(slots), other.dependence)
 
     def extract(self, slots: Ids) -> Self:
         """A new store with a copy of each of these slots, in order. One may come several times."""
@@ -159,7 +159,7 @@ class Store(ABC):
     @property
     def slot_bytes(self) -> int:
         """The least memory that a slot with a row takes."""
-        tracking = self._dependence.slots.row_bytes if self._dependence else 0
+        tracking = self._dependence.slot_bytes if self._dependence else 0
         return self._slot_bytes() + self.model.rows_each * tracking
 
     def state(self) -> State:

@@ -169,8 +169,8 @@ def test_summaries_are_declined_for_few_rows_and_under_forgetting():
 def test_merging_with_an_empty_slot_changes_nothing(memory):
     full, empty = tracked(*awkward_rows(), **memory), Dependence(None, **memory)
     expected = full.slots.used.copy()
-    full.merge(one_key(1), np.zeros_like(expected))
-    empty.merge(one_key(1), expected)
+    full.merge(one_key(1), empty)
+    empty.merge(one_key(1), full)
     assert (
         effect_of(full, 0)
         == effect_of(empty, 0)
@@ -183,7 +183,7 @@ def test_shards_cut_between_blocks_merge_into_the_whole():
     values = correlated(1536)
     merged, other = tracked(values[:1024]), tracked(values[1024:])
     untouched = other.slots.used.copy()
-    merged.merge(one_key(1), other.slots.used)
+    merged.merge(one_key(1), other)
     row, whole = merged.slots.used[0], tracked(values).slots.used[0]
     assert row[state.SCATTER] == pytest.approx(values.var() * 1536)
     assert row[state.CONTRASTS :] == pytest.approx(whole[state.CONTRASTS :])
@@ -195,7 +195,7 @@ def test_a_merge_forgets_the_shard_that_is_long_past(memory):
     times = np.arange(300.0)
     old = tracked(100 * correlated(300, 2), None, None, times, **memory)
     new = tracked(correlated(300), None, None, times + 1e6, **memory)
-    old.merge(one_key(1), new.slots.used)
+    old.merge(one_key(1), new)
     assert effect_of(old, 0) == effect_of(new, 0)
 
 

@@ -54,7 +54,7 @@ from stream_bayes.errors import InputError
 from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.table.arrays import KeyedArray
-from stream_bayes.table.dependence.state import WIDTH
+from stream_bayes.table.dependence.layout import WIDTH
 from stream_bayes.table.rows import Layout, Rows
 
 _GROWTH = 1.25

@@ -28,7 +28,7 @@ MARK_MEAN, MARK_VARIANCE, LIFT_STALE, JOINED, NEXT = range(len(FIGURES), len(FIG
 # off its variance; and the table's summary of its units.
 JUDGED_AMONG, ALLOTTED, LATEST, SHIFT, CUT, SUMMARY = range(NEXT + 1, NEXT + 7)
 # Then comes what its latest row gave: the exact posterior's mean and variance, the number of rows,
-# the robust interval's widening, the widened parameters and, last, the statistics.
+# the robust interval's widening, the exact parameters and, last, the statistics.
 MEAN, VARIANCE, STEP, WIDENING, PARAMS = range(SUMMARY + SUMMARY_WIDTH, SUMMARY + SUMMARY_WIDTH + 5)
 
 # A group is a row of integers: three links, its number of arms, and their moves since a look.

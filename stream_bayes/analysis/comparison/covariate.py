@@ -14,7 +14,6 @@ from stream_bayes.analysis.comparison.arms import (
     PARAMS,
     SHIFT,
     SUMMARY,
-    WIDENING,
     statistics_place,
 )
 from stream_bayes.families.algebra import algebra
@@ -98,7 +97,7 @@ def adjuster(family: Any) -> Callable[[Params, Floats, int], None]:
 
     @jitable
     def adjust(prior: Params, arms: Floats, slot: int) -> None:
-        summary, factor = summarise(arms, slot), (1.0 - arms[slot, CUT]) * arms[slot, WIDENING] ** 2
+        summary, factor = summarise(arms, slot), 1.0 - arms[slot, CUT]
         arms[slot, MEAN] = moments(posterior_of(prior, summary, 1.0))[0]
         for place, param in enumerate(posterior_of(prior, summary, factor)):
             arms[slot, PARAMS + place] = param

@@ -9,7 +9,7 @@ import math
 
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
-from stream_bayes.table.dependence.state import (
+from stream_bayes.table.dependence.layout import (
     CONTRASTS,
     JUMPS,
     LENGTH,
@@ -36,7 +36,7 @@ _FEW_ROWS, _FEW_COUNTS, _FEW_TOTALS = 25.0, 4.0, 0.7
 
 
 @jitable
-def _ramp(value: float, ends: tuple[float, float]) -> float:
+def ramp(value: float, ends: tuple[float, float]) -> float:
     return min(max((value - ends[0]) / (ends[1] - ends[0]), 0.0), 1.0)
 
 
@@ -69,28 +69,40 @@ def _echo(trackers: Floats, at: int) -> tuple[float, float]:
     jumps = trackers[at, JUMPS] / trackers[at, SCATTER]
     correlation = min(max(1.0 - 0.5 * jumps, 0.0), 1.0 - 0.5 / rows)
     factor = (1.0 + correlation) / (1.0 - correlation) * (1.0 + _ECHO_ROWS / rows)
-    return _ramp(correlation * math.sqrt(rows), _ECHOING), factor
+    return ramp(correlation * math.sqrt(rows), _ECHOING), factor
 
 
 @jitable
-def roughness(trackers: Floats, at: int, variance: float, survey: bool, known: float) -> float:
-    """The factor on a unit's `variance`, which is NaN where the rows' own stands for it. It is at
-    least `known`, what the robust interval allows for."""
+def assumed_variance(trackers: Floats, at: int, variance: float, survey: bool) -> float:
+    """Of the arm's mean, from the family's `variance` of a unit of size, which is NaN where the
+    rows' own stands for it. It is 0 where the rows can show no roughness."""
     rows, size = trackers[at, ROWS], trackers[at, SIZE]
     if rows < 2.0 or not trackers[at, SCATTER] > 0.0:
-        return known
+        return 0.0
     if not survey and rows < _TALLY_ROWS and trackers[at, SURVEY_SIZE] > size:
-        return known  # a tally of each value's frequency, whose order says nothing
+        return 0.0  # a tally of each value's frequency, whose order says nothing
     if math.isnan(variance):
         variance = trackers[at, NOISE] / size * rows / (rows - 1.0)
-    variance *= trackers[at, SURVEY_SIZE] / size if survey else 1.0
-    if not variance > 0.0:
+    return float(variance / size * (trackers[at, SURVEY_SIZE] / size if survey else 1.0))
+
+
+@jitable
+def allowing_for_drift(known: float, drift: float) -> float:
+    """Both are factors on the assumed variance."""
+    return max(known, ramp(drift / known, _DRIFTING) * _DRIFT_MARGIN * drift)
+
+
+@jitable
+def roughness(trackers: Floats, at: int, assumed: float, known: float) -> float:
+    """The factor on the `assumed` variance. It is at least `known`, what the robust interval
+    allows for."""
+    size = trackers[at, SIZE]
+    if not assumed * size > 0.0:
         return known
     belief, factor = _echo(trackers, at)
-    dispersion = max(trackers[at, SCATTER] / size / variance, 1.0)
-    drift = _drift(trackers, at) / variance
+    dispersion = max(trackers[at, SCATTER] / size / (assumed * size), 1.0)
     echoing = 1.0 + belief * (dispersion * factor - 1.0)
-    return max(known, echoing, _ramp(drift / known, _DRIFTING) * _DRIFT_MARGIN * drift)
+    return max(echoing, allowing_for_drift(known, _drift(trackers, at) / (assumed * size)))
 
 
 @jitable

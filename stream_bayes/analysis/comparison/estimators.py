@@ -11,7 +11,7 @@ import polars as pl
 
 from stream_bayes.analysis.comparison.arms import FIGURES, GROUP_WIDTH, Terms, arm_width
 from stream_bayes.analysis.comparison.integrals import ranker
-from stream_bayes.analysis.comparison.loop import figure_columns, follower, smooth_shape
+from stream_bayes.analysis.comparison.loop import figure_columns, follower
 from stream_bayes.analysis.comparison.readout import Readout, readouts
 from stream_bayes.analysis.comparison.roster import intended_shares
 from stream_bayes.analysis.comparison.stage import CompareSettings, Comparison
@@ -21,7 +21,7 @@ from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, State
 from stream_bayes.table.arrays import frozen
-from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
+from stream_bayes.table.dependence.course import WIDTH_WITH_COURSE
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.rows import Rows
 from stream_bayes.table.units.store import Units
@@ -180,9 +180,10 @@ def _dependence(arms: Sequence[Any]) -> tuple[Floats, Floats]:
     """Each arm's tracker, and the summary of its units if the arms are from a table with those."""
     if len({arm.model.design for arm in arms}) > 1:
         raise ConfigError("the arms differ in their `unit`, `aggregate` or `covariate`")
-    stores, trackers = [arm.store for arm in arms], np.zeros((len(arms), TRACKER_WIDTH))
-    for tracker, store in zip(trackers, stores, strict=True):
-        tracker[:] = store.dependence.trackers(1)[0] if store.dependence else 0.0
+    stores, trackers = [arm.store for arm in arms], np.zeros((len(arms), WIDTH_WITH_COURSE))
+    for place, store in enumerate(stores):
+        if store.dependence and store.model.memory == "all":
+            store.dependence.copy_to(trackers[place : place + 1])
     units = [store.summaries(np.zeros(1, int)) for store in stores if isinstance(store, Units)]
     return trackers, np.vstack(units) if units else np.empty((0, 0))
 
@@ -195,8 +196,7 @@ def _inputs(arms: Sequence[Any]) -> Floats:
     # The data of different families cannot be weighed against each other.
     alike = all(arm.model.family.name == family.name for arm in arms)
     stats = [arm.stats if alike else np.zeros(len(family.statistics)) for arm in arms]
-    widened = smooth_shape(family).widened(params.T, facts[:, -1])
-    return np.ascontiguousarray(np.vstack([facts.T, widened, np.transpose(stats)]))
+    return np.ascontiguousarray(np.vstack([facts.T, params.T, np.transpose(stats)]))
 
 
 def _common_shape(arms: Sequence[Any]) -> type[Smooth]:

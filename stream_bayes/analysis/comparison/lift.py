@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from stream_bayes.analysis.comparison.arms import LIFT, PARAMS
 from stream_bayes.analysis.comparison.integrals import CHANCE, WORK_WIDTH, integrator
 from stream_bayes.families.algebra import loader
 from stream_bayes.special.shapes.base import TAIL
@@ -111,20 +110,21 @@ def lift_bounder(shape: type[Smooth]) -> Callable[[Floats, Floats, Floats], None
 
 
 @functools.cache
-def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, float]]:
+def other_bounder(family: Any) -> Callable[[Floats, float], tuple[float, float]]:
+    """Takes an arm's and the control's parameters, and the width of the interval of `lift`."""
     load, moments, spread = loader(len(family.defaults)), family.moments, family.shape.spread
     high = family.shape.support[1]
 
     @jitable
-    def outline(arms: Floats, slot: int) -> tuple[float, float, float]:
+    def outline(pair: Floats, place: int) -> tuple[float, float, float]:
         """The mean, deviation and skewness. A Gamma's are those of a Beta with no upper end."""
-        mean, variance, _ = moments(load(arms[:, PARAMS:], slot))
+        mean, variance, _ = moments(load(pair, place))
         sd, share = math.sqrt(variance), mean / high
         return mean, sd, 2.0 * sd * (1.0 - 2.0 * share) / (mean * (1.0 - share) + variance / high)
 
     @jitable
-    def difference_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
-        (a, a_sd, a_skew), (b, b_sd, b_skew) = outline(arms, slot), outline(arms, control)
+    def difference_bounds(pair: Floats, width: float) -> tuple[float, float]:
+        (a, a_sd, a_skew), (b, b_sd, b_skew) = outline(pair, 0), outline(pair, 1)
         sd = max(hypot(a_sd, b_sd), 1e-300)
         a_share, b_share = a_sd / sd, b_sd / sd
         skew = a_skew * a_share**3.0 - b_skew * b_share**3.0
@@ -133,10 +133,10 @@ def other_bounder(family: Any) -> Callable[[Floats, int, int], tuple[float, floa
         return max(a - b + sd * lower, -high), min(a - b + sd * upper, high)
 
     @jitable
-    def relative_bounds(arms: Floats, slot: int, control: int) -> tuple[float, float]:
+    def relative_bounds(pair: Floats, width: float) -> tuple[float, float]:
         """Each mean reaches as many deviations as the difference does, so both agree about 0."""
-        a, b = spread(arms[slot, PARAMS:]), spread(arms[control, PARAMS:])
-        z = 0.5 * (arms[slot, LIFT + 2] - arms[slot, LIFT + 1]) / hypot(a[1], b[1])
+        a, b = spread(pair[0]), spread(pair[1])
+        z = 0.5 * width / hypot(a[1], b[1])
         if not b[0] > z * b[1]:
             return -math.inf, math.inf
         lower, upper = ratio_bounds((a[0], z * a[1], z * a[1]), (b[0], z * b[1], z * b[1]))

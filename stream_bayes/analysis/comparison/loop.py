@@ -33,6 +33,7 @@ from stream_bayes.analysis.comparison.arms import (
     STEP,
     SUMMARY,
     VERDICT,
+    WIDENING,
     WINNER,
     Terms,
     has_moved,
@@ -44,15 +45,17 @@ from stream_bayes.analysis.comparison.covariate import adjuster, fit_covariate, 
 from stream_bayes.analysis.comparison.evidence import anytime_bounder
 from stream_bayes.analysis.comparison.integrals import ranker
 from stream_bayes.analysis.comparison.lift import lift_bounder, other_bounder
+from stream_bayes.analysis.comparison.sharing import lessened
 from stream_bayes.analysis.comparison.split import FALSE_ALARMS, split_evidence
-from stream_bayes.analysis.comparison.verdicts import inflater, judger, needed_factor
+from stream_bayes.analysis.comparison.verdicts import inflater, judger, needed_factor, sharer
 from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel, allocating_nothing, jitable
 from stream_bayes.support.types import Floats, Ids
-from stream_bayes.table.dependence.state import LENGTH, NO_SIZE, add_row, close_block
+from stream_bayes.table.dependence.layout import LENGTH
+from stream_bayes.table.dependence.state import NO_SIZE, add_row, close_block
 from stream_bayes.table.dependence.state import start as start_tracker
 from stream_bayes.table.model import Model
 from stream_bayes.table.units.sums import UNITS
@@ -70,28 +73,54 @@ def smooth_shape(family: Family) -> Smooth:
     return family.shape
 
 
+@functools.cache
+def _widener(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], Floats]:
+    widened, shared, end = family.shape.widened, sharer(family), statistics_place(family)
+
+    @jitable
+    def robust_params(
+        terms: Terms, arms: Floats, trackers: Floats, slots: Ids, base: int
+    ) -> Floats:
+        """Each arm's parameters, widened as its robust interval is but for the roughness that it
+        shares with the arm at place `base`. That one keeps the most that any other leaves it."""
+        params, factors = np.empty((len(slots), end - PARAMS)), np.ones(len(slots))
+        base_shown = arms[slots[base], WIDENING] ** 2.0
+        for k, slot in enumerate(slots):
+            shown = arms[slot, WIDENING] ** 2.0
+            if k != base and max(shown, base_shown) > 1.0:
+                both = shared(terms, arms, trackers, slot, slots[base])
+                factors[k] = lessened(shown, both)
+                factors[base] = max(factors[base], lessened(base_shown, both))
+        for k, slot in enumerate(slots):
+            own = arms[slot, PARAMS:end]
+            for place, param in enumerate(widened(own, math.sqrt(factors[k]))):
+                params[k, place] = param
+        return params
+
+    return robust_params
+
+
 def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Floats], None]:
     shape: Smooth = family.shape
     rank, judge, adjust = ranker(type(shape)), judger(family), adjuster(family)
-    is_proper, width = shape.is_proper, len(family.defaults)
+    is_proper, robust_params = shape.is_proper, _widener(family)
 
     @jitable
     def look(terms: Terms, arms: Floats, trackers: Floats, group: Ids, shares: Floats) -> None:
         slots = members(arms, group)
         if terms.has_covariate:
             fit_covariate(arms, slots)
-        ranked, params, count = np.empty_like(slots), np.empty((len(slots), width)), 0
+        ranked, count, base = np.empty_like(slots), 0, 0
         for slot in slots:
             if terms.has_covariate:
                 adjust(terms.prior, arms, slot)
             arms[slot, PROB_BEST], arms[slot, LOSS], arms[slot, LIFT_STALE] = math.nan, math.nan, 1
             if is_proper(arms[slot, PARAMS:]):
-                for place in range(width):
-                    params[count, place] = arms[slot, PARAMS + place]
+                base = count if slot == group[CONTROL] - 1 else base
                 ranked[count], count = slot, count + 1
         group[MOVES], leader = 0, 0
         if count > 1:
-            figures = rank(terms.sign, params[:count])
+            figures = rank(terms.sign, robust_params(terms, arms, trackers, ranked[:count], base))
             for k in range(count):
                 arms[ranked[k], PROB_BEST], arms[ranked[k], LOSS] = figures[k, 0], figures[k, 1]
                 leader = k if figures[k, 0] > figures[leader, 0] else leader
@@ -110,7 +139,7 @@ def _lift_refresher(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], 
     shape: Smooth = family.shape
     lift_bounds, other_bounds = lift_bounder(type(shape)), other_bounder(family)
     anytime_bounds, inflation = anytime_bounder(family), inflater(family)
-    summarise, end = summariser(family), statistics_place(family)
+    summarise, robust_params = summariser(family), _widener(family)
     is_proper, adjust = shape.is_proper, adjuster(family)
     relative, absolute = (LIFT, OTHER_LIFT) if shape.relative else (OTHER_LIFT, LIFT)
 
@@ -121,15 +150,16 @@ def _lift_refresher(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], 
         for each in (slot, control):  # a row since the last look has left it unadjusted
             if terms.has_covariate and each >= 0:
                 adjust(terms.prior, arms, each)
-        own, theirs = arms[slot, PARAMS:end], arms[control, PARAMS:end]
+        own, theirs = arms[slot, PARAMS:], arms[control, PARAMS:]
         if control < 0 or control == slot or not (is_proper(own) and is_proper(theirs)):
             return
         mean, base = arms[slot, MEAN], arms[control, MEAN]
         arms[slot, absolute] = mean - base
-        lift_bounds(own, theirs, arms[slot, LIFT + 1 : OTHER_LIFT])
+        pair = robust_params(terms, arms, trackers, np.array([slot, control]), 1)
+        lift_bounds(pair[0], pair[1], arms[slot, LIFT + 1 : OTHER_LIFT])
         if base > 0.0:
             arms[slot, relative] = mean / base - 1.0
-            lower, upper = other_bounds(arms, slot, control)
+            lower, upper = other_bounds(pair, arms[slot, LIFT + 2] - arms[slot, LIFT + 1])
             arms[slot, OTHER_LIFT + 1], arms[slot, OTHER_LIFT + 2] = lower, upper
         rougher, needed = (
             inflation(terms, arms, trackers, slot, control),

@@ -38,7 +38,7 @@ from stream_bayes.families.capabilities import Averages
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
-from stream_bayes.table.dependence.state import WIDTH as TRACKER_WIDTH
+from stream_bayes.table.dependence.course import WIDTH_WITH_COURSE
 from stream_bayes.table.memory import STEP
 from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
@@ -93,7 +93,7 @@ class Comparison(Stage):
         return {
             "arms": KeyedArray(sources, arm_width(self._family)),
             # A decision needs each as of its own row, and the table's are a batch ahead.
-            "trackers": KeyedArray(sources, TRACKER_WIDTH),
+            "trackers": KeyedArray(sources, WIDTH_WITH_COURSE),
             "groups": KeyedArray(sources, GROUP_WIDTH, dtype=np.int64),
         }
 
@@ -105,7 +105,7 @@ class Comparison(Stage):
     def _catch_up(self, final: Rows, kept: list[Any]) -> None:
         """Bring the arms to where the table stands."""
         if self.decides and (dependence := self._posteriors.store.dependence):
-            kept[1][:] = dependence.trackers(len(kept[1]))[: len(kept[1])]
+            dependence.copy_to(kept[1])
         self._follow(final, kept, looks=False)
 
     def prepare(self, placed: Rows) -> None:
@@ -302,6 +302,4 @@ def _inputs(rows: Rows) -> Floats:
     step[:] = rows.states[:, STEP]
     # A state that was saved with no design effect can only be taken at its word.
     widening[:] = 1.0 if rows.effects is None else rows.widening()
-    if len(rough := np.flatnonzero(widening > 1.0)):
-        params[:, rough] = family.shape.widened(params[:, rough], widening[rough])
     return inputs

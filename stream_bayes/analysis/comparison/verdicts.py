@@ -19,8 +19,9 @@ from stream_bayes.analysis.comparison.arms import (
     statistics_place,
 )
 from stream_bayes.analysis.comparison.covariate import summariser
-from stream_bayes.analysis.comparison.doubt import caution, roughness
+from stream_bayes.analysis.comparison.doubt import assumed_variance, caution, roughness
 from stream_bayes.analysis.comparison.evidence import weigher
+from stream_bayes.analysis.comparison.sharing import Sharing, lessened, sharing
 from stream_bayes.families.algebra import loader
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Ids
@@ -34,8 +35,34 @@ def needed_factor(terms: Terms, group: Ids) -> float:
 
 
 @functools.cache
-def inflater(family: Any) -> Callable[[Terms, Floats, Floats, int, int], float]:
+def assumer(family: Any) -> Callable[[Terms, Floats, Floats, int], float]:
     summary, unit_variance, known_noise = family.summary, family.unit_variance, family.known_noise
+    load, start = loader(len(family.statistics)), statistics_place(family)
+
+    @jitable
+    def assumed(terms: Terms, arms: Floats, trackers: Floats, slot: int) -> float:
+        average = summary(load(arms[:, start:], slot))[1]
+        variance = unit_variance(average) if known_noise else math.nan
+        return assumed_variance(trackers, slot, variance, terms.survey)
+
+    return assumed
+
+
+@functools.cache
+def sharer(family: Any) -> Callable[[Terms, Floats, Floats, int, int], Sharing]:
+    assumed = assumer(family)
+
+    @jitable
+    def shared(terms: Terms, arms: Floats, trackers: Floats, first: int, second: int) -> Sharing:
+        variances = assumed(terms, arms, trackers, first), assumed(terms, arms, trackers, second)
+        return sharing(trackers, first, second, variances)
+
+    return shared
+
+
+@functools.cache
+def inflater(family: Any) -> Callable[[Terms, Floats, Floats, int, int], float]:
+    summary, assumed, shared = family.summary, assumer(family), sharer(family)
     load, start = loader(len(family.statistics)), statistics_place(family)
 
     @jitable
@@ -45,14 +72,14 @@ def inflater(family: Any) -> Callable[[Terms, Floats, Floats, int, int], float]:
         rougher = 0.0
         for slot in (first, second):
             stats, shown = load(arms[:, start:], slot), arms[slot, WIDENING] ** 2
-            size, average, _ = summary(stats)
             if terms.has_unit:
                 units = arms[slot, SUMMARY + EFFECTIVE]
                 shown *= caution(units, units, units, False)
             else:
-                variance = unit_variance(average) if known_noise else math.nan
-                shown = roughness(trackers, slot, variance, terms.survey, shown)
-                shown *= caution(arms[slot, STEP], stats[0], size, terms.live)
+                shown = roughness(trackers, slot, assumed(terms, arms, trackers, slot), shown)
+                if shown > 1.0:
+                    shown = lessened(shown, shared(terms, arms, trackers, first, second))
+                shown *= caution(arms[slot, STEP], stats[0], summary(stats)[0], terms.live)
             rougher = max(rougher, shown * (1.0 - arms[slot, CUT]))
         return rougher
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stream_bayes.errors import ConfigError
+from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats, Params
 
 TAIL = 0.025  # on each side of a 95% range
@@ -48,8 +49,9 @@ class Shape(ABC):
     def past(self, params: Floats, line: float, *, above: bool) -> Floats:
         """The probability beyond a line. Each side is worked out apart, to keep a tiny tail."""
 
+    @staticmethod
     @abstractmethod
-    def widened(self, params: Floats, factor: Floats) -> Floats:
+    def widened(params: Floats, factor: Floats) -> Floats:
         """The parameters of a posterior that is about `factor` times as wide."""
 
     @abstractmethod
@@ -72,6 +74,7 @@ class Shape(ABC):
         """An improper posterior gives draws up to `WIDEST_DRAW`."""
 
 
+@jitable
 def fewer_events(events: Floats, factor: Floats) -> Floats:
     """Scale the events down to widen a posterior by `factor`, but not below half an event, where
     its mass would pile up at 0 and not spread out."""

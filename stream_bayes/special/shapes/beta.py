@@ -64,7 +64,9 @@ class Beta(Smooth):
         a, b = (params[1], params[0]) if above else (params[0], params[1])
         return np.asarray(betainc(a, b, 1 - line if above else line), np.float64)
 
-    def widened(self, params: Floats, factor: Floats) -> Floats:
+    @staticmethod
+    @jitable
+    def widened(params: Floats, factor: Floats) -> Floats:
         return fewer_events(params, factor)
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:

@@ -57,7 +57,8 @@ class Bracket(Shape):
         curve = self.frozen(params)
         return np.asarray(curve.sf(line) if above else curve.cdf(line))
 
-    def widened(self, params: Floats, factor: Floats) -> Floats:
+    @staticmethod
+    def widened(params: Floats, factor: Floats) -> Floats:
         return np.asarray(params[0] + factor * (params - params[0]))
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:

@@ -62,7 +62,9 @@ class Gamma(Smooth):
         tail = gammaincc if above else gammainc
         return np.asarray(tail(alpha, proper_beta(params) * max(line, 0.0)), np.float64)
 
-    def widened(self, params: Floats, factor: Floats) -> Floats:
+    @staticmethod
+    @jitable
+    def widened(params: Floats, factor: Floats) -> Floats:
         return np.array([fewer_events(params[0], factor), params[1] / (factor * factor)])
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:

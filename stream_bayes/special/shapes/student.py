@@ -70,8 +70,10 @@ class Student(Smooth):
             lead = (centre - line) / scale
         return np.asarray(stdtr(freedom, lead if above else -lead), np.float64)
 
-    def widened(self, params: Floats, factor: Floats) -> Floats:
-        return np.array([*params[:3], params[3] * factor * factor])
+    @staticmethod
+    @jitable
+    def widened(params: Floats, factor: Floats) -> Floats:
+        return np.array([params[0], params[1], params[2], params[3] * factor * factor])
 
     def with_moments(self, mean: Floats, variance: Floats, freedom: Floats) -> Floats:
         alpha = np.minimum(freedom, 1e15) / 2

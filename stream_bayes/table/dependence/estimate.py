@@ -14,7 +14,7 @@ import math
 
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
-from stream_bayes.table.dependence.state import (
+from stream_bayes.table.dependence.layout import (
     CONTRASTS,
     JUMPS,
     LARGEST,

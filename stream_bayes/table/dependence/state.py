@@ -9,24 +9,30 @@ import math
 
 from stream_bayes.support.compiled import jitable
 from stream_bayes.support.types import Floats
-
-# A tracker is one row of floats, all 0 until it is started. A size here includes its weight.
-ROWS, SIZE, MEAN = 0, 1, 2
-SURVEY_SIZE, SQUARED_SIZES = 3, 4  # the sums of weight × size and of size²
-NOISE = 5  # the sum of size × deviation², from which a normal model takes its noise
-SCATTER = 6  # the sum of residual², where a residual is size × deviation
-JUMPS, LAST = 7, 8  # the sum of squared changes in the residual, and the latest residual
-OPEN_ROWS, OPEN_SIZE, OPEN_RESIDUAL, LENGTH = 9, 10, 11, 12  # the block that is being filled
-SERIAL = 13  # the factor by which serial dependence multiplies the variance
-SERIAL_DOUBT, TAIL_DOUBT = 14, 15  # 1 / degrees of freedom: of that factor, and from outliers
-CLOCK = 16
-# By level: the contrasts' sum and the largest, then the block that waits for its neighbour.
-LEVELS = 6
-CONTRASTS = 17
-LARGEST = CONTRASTS + LEVELS
-WAITING_MEAN = LARGEST + LEVELS
-WAITING_SIZE = WAITING_MEAN + LEVELS + 1
-WIDTH = WAITING_SIZE + LEVELS + 1
+from stream_bayes.table.dependence.course import add_mark, extend_course
+from stream_bayes.table.dependence.layout import (
+    CLOCK,
+    CONTRASTS,
+    JUMPS,
+    LARGEST,
+    LAST,
+    LENGTH,
+    LEVELS,
+    MEAN,
+    NOISE,
+    OPEN_RESIDUAL,
+    OPEN_ROWS,
+    OPEN_SIZE,
+    ROWS,
+    SCATTER,
+    SERIAL,
+    SIZE,
+    SQUARED_SIZES,
+    SURVEY_SIZE,
+    WAITING_MEAN,
+    WAITING_SIZE,
+    WIDTH,
+)
 
 MOST_BLOCKS = 2.0 ** (LEVELS + 1)
 NO_SIZE = 1e-300  # the reciprocal of a size much below this overflows
@@ -35,7 +41,7 @@ _REVIEW_LEVEL = 3  # a review is due every 2³ blocks
 
 @jitable
 def clear(states: Floats, at: int) -> None:
-    for place in range(WIDTH):
+    for place in range(states.shape[1]):
         states[at, place] = 0.0
 
 
@@ -48,7 +54,7 @@ def start(states: Floats, at: int, clock: float) -> None:
 
 @jitable
 def copy_tracker(states: Floats, at: int, others: Floats, other: int) -> None:
-    for place in range(WIDTH):
+    for place in range(states.shape[1]):
         states[at, place] = others[other, place]
 
 
@@ -188,6 +194,7 @@ def close_block(states: Floats, at: int) -> float:
     mean = states[at, MEAN] + states[at, OPEN_RESIDUAL] / size
     latest = _latest_mean(states, at, mean, size)
     _carry(states, at, 0, mean, size)
+    add_mark(states, at, states[at, ROWS], states[at, SIZE], states[at, MEAN])
     # A merge can overfill a block. The next is then shorter, so that rows still count blocks.
     states[at, OPEN_ROWS] -= states[at, LENGTH]
     states[at, OPEN_SIZE] = states[at, OPEN_RESIDUAL] = 0.0
@@ -220,6 +227,7 @@ def join(states: Floats, at: int, others: Floats, other: int) -> None:
     lengthen(states, at, room)
     lengthen(others, other, room)
     row_size = size / rows if rows <= own_rows else states[at, SIZE] / own_rows
+    extend_course(states, at, others, other)
     noise = _pool(states, at, rows, size, others[other, MEAN])
     states[at, NOISE] += others[other, NOISE] + noise
     states[at, SCATTER] += others[other, SCATTER] + noise * row_size

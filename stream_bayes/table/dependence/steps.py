@@ -12,17 +12,19 @@ from typing import NamedTuple, TypeAlias
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.dependence.estimate import design_effect, review
-from stream_bayes.table.dependence.state import (
+from stream_bayes.table.dependence.layout import (
     CLOCK,
     JUMPS,
     LENGTH,
     MEAN,
-    NO_SIZE,
     NOISE,
     ROWS,
     SCATTER,
     SIZE,
     SURVEY_SIZE,
+)
+from stream_bayes.table.dependence.state import (
+    NO_SIZE,
     add_row,
     add_summary,
     clear,

@@ -30,16 +30,10 @@ from stream_bayes.special import t_quantile
 from stream_bayes.support.compiled import Kernel, jitable
 from stream_bayes.support.types import Flags, Floats, Ids
 from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.dependence.course import WIDTH_WITH_COURSE
 from stream_bayes.table.dependence.estimate import SHORT_BLOCK
-from stream_bayes.table.dependence.state import (
-    LENGTH,
-    MOST_BLOCKS,
-    OPEN_ROWS,
-    ROWS,
-    WIDTH,
-    lengthen,
-    start,
-)
+from stream_bayes.table.dependence.layout import LENGTH, OPEN_ROWS, ROWS, WIDTH
+from stream_bayes.table.dependence.state import MOST_BLOCKS, lengthen, start
 from stream_bayes.table.dependence.steps import (
     Variance,
     merge_slots,
@@ -48,6 +42,7 @@ from stream_bayes.table.dependence.steps import (
 )
 
 _POINTS = 2048
+_MOST_COURSES = 128  # a table with more slots is no experiment's, and each course takes 1.5 kB
 
 
 class Effects(NamedTuple):
@@ -96,7 +91,8 @@ def widening(design_effect: Floats, freedom: Floats, level: float = 0.95) -> Flo
 class Dependence:
     """`variance(mean)` is the model's variance per unit of size, as a jitable function with a name
     of its own, or None where the model estimates it from the rows. The half-life or window is in
-    time if `timed`, and otherwise in rows. Weights are frequencies unless `survey`.
+    time if `timed`, and otherwise in rows. Weights are frequencies unless `survey`. With `courses`,
+    slots that forget nothing also keep those, for as long as they are few.
 
     All state is in `slots`, whose rows may be copied, retained and stored. Zeros are an empty slot.
     """
@@ -109,6 +105,7 @@ class Dependence:
         window: float | None = None,
         timed: bool = False,
         survey: bool = False,
+        courses: bool = False,
     ) -> None:
         if half_life is not None and window is not None:
             raise ValueError("give a half-life or a window, not both")
@@ -116,11 +113,16 @@ class Dependence:
         self._each = 1 if window is None else 2
         self.span = float(half_life or window or math.inf)
         self.timed, self.survey = timed and self.span < math.inf, survey
-        self.slots = KeyedArray(self._each * WIDTH)
+        self.slot_bytes = 8 * self._each * WIDTH
+        has_courses = courses and self.span == math.inf
+        self.slots = KeyedArray(WIDTH_WITH_COURSE if has_courses else self._each * WIDTH)
 
     def trackers(self, slots: int) -> Floats:
         """The array that `steps.steps` work on, with room for this many slots."""
-        return self.slots.grow(slots).reshape(-1, WIDTH)
+        if slots > _MOST_COURSES and self.slots.rows.shape[1] == WIDTH_WITH_COURSE:
+            self.slots.restore(self.slots.used[:, :WIDTH])
+        rows = self.slots.grow(slots)
+        return rows.reshape(-1, rows.shape[1] // self._each)
 
     def update(
         self,
@@ -151,12 +153,19 @@ class Dependence:
         return self.update(slots, None)
 
     def restart(self, slot: int) -> None:
-        self.slots.grow(slot + 1)[slot] = 0.0
+        self.trackers(slot + 1)[slot * self._each : (slot + 1) * self._each] = 0.0
 
-    def merge(self, slots: Ids, others: Floats) -> None:
-        """Merge into each of `slots` a row from the `slots` of a tracker with the same settings."""
-        theirs = np.array(others, np.float64, order="C").reshape(len(slots) * self._each, WIDTH)
+    def copy_to(self, trackers: Floats) -> None:
+        """The first so many, with their courses if both sides have room for those."""
+        own = self.trackers(len(trackers) // self._each)
+        width = min(own.shape[1], trackers.shape[1])
+        trackers[:, :width] = own[: len(trackers), :width]
+
+    def merge(self, slots: Ids, other: "Dependence") -> None:
+        """Merge in a tracker with the same settings, whose slot i belongs in `slots[i]`."""
         trackers = self.trackers(int(slots.max(initial=-1)) + 1)
+        theirs = np.zeros((len(slots) * self._each, trackers.shape[1]))
+        other.copy_to(theirs)
         loop = merge_slots.for_rows(len(slots))
         with np.errstate(all="ignore"):
             loop(trackers, frozen(slots, np.int64), theirs, self._each, self.span, self.timed)
