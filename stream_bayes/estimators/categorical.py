@@ -83,11 +83,11 @@ class DirichletCategorical(Estimator):
             self.show_as(column.filter(pl.Series(new)))
         else:
             try:
-                by_label = {
-                    label: store.value_of(self._name(label)) for label in dict.fromkeys(column)
-                }
+                names = {label: self._name(label) for label in dict.fromkeys(column)}
             except TypeError as error:
                 raise InputError(f"a value cannot be a category ({error})") from None
+            own = store.values_of(pl.Series(list(names.values()), dtype=pl.String))
+            by_label = dict(zip(names, own.tolist(), strict=True))
             ids = np.fromiter(map(by_label.__getitem__, column), np.float64, len(column))
         rows = self.reader.rows(ids, details)
         rows = rows.part(~np.isnan(rows.values))

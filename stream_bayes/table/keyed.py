@@ -146,7 +146,7 @@ class KeyedPosteriors:
         if model.design and not measures:
             self._note_times(self._update(rows, store.trace(0)))
             return rows
-        whole = isinstance(store, Histograms) or model.design
+        whole = isinstance(store, Histograms | Options) or model.design
         if measures and (whole or not set(measures) <= CHEAP):
             return self.take(rows, measures)
         if self.in_bulk and not measures:

@@ -6,6 +6,7 @@ also of those who came before it was first chosen.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ import polars as pl
 
 from stream_bayes.errors import ConfigError
 from stream_bayes.rules.keys import tidy_keys, to_keys
-from stream_bayes.rules.rows import Observed
+from stream_bayes.rules.rows import Observed, Row
 from stream_bayes.support.forks import fork_safe
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.categories import Categories, are_missing
@@ -26,14 +27,18 @@ from stream_bayes.table.store import Trace
 class Options(Categories):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        # A row's value is the id of its whole text. It lasts only until the row is taken in, as
-        # the combinations of options are countless.
+        # A row's value is the id of its whole text. It lasts for one column of values, or until
+        # single rows are taken in, as the combinations of options are countless.
         self._texts = KeyIndex(to_keys)
 
     def value_of(self, name: str | None) -> float:
         return math.nan if name is None else float(self._texts.id_of(name, admit=True))
 
     def values_of(self, categories: pl.Series) -> Floats:
+        self._texts = KeyIndex(to_keys)
+        return self._text_ids(categories)
+
+    def _text_ids(self, categories: pl.Series) -> Floats:
         ids = self._texts.ids(categories.to_frame("text"))
         if not len(ids):
             return np.empty(0)
@@ -44,7 +49,7 @@ class Options(Categories):
         places, options, sizes = self._split(rows.observed)
         rows = replace(rows, states=np.empty((len(rows), 0)))  # none yet, but one for each row
         rows, names = rows.take(places), self.names_of(options)
-        return replace(rows, categories=names, values=self.values_of(names), sizes=sizes)
+        return replace(rows, categories=names, values=self._text_ids(names), sizes=sizes)
 
     def update(
         self, slots: Ids, rows: Observed, trace: Trace | None = None, restarts: Floats | None = None
@@ -53,6 +58,9 @@ class Options(Categories):
         places, options, sizes = self._split(rows)
         rows = rows.part(places)._replace(values=options.astype(float), sizes=sizes)
         super().update(slots[places], rows, trace)
+
+    def take(self, slots: Sequence[int], rows: Sequence[Row]) -> None:
+        super().take(slots, rows)
         self._texts = KeyIndex(to_keys)
 
     def _split(self, rows: Observed) -> tuple[Ids, Ids, Floats]:

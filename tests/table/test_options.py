@@ -130,3 +130,23 @@ def test_what_needs_one_answer_a_row_is_refused():
     ):
         with pytest.raises(ConfigError, match="split_on"):
             refused()
+
+
+def test_a_frame_of_several_chunks():
+    frame = answers(3000).sample(600_000, with_replacement=True, seed=0)
+    table = PosteriorTable(DirichletCategorical(split_on=";"), by="team")
+    table.update_many(frame, "drinks")
+    own = frame.drop_nulls("drinks").filter(team="a")
+    assert table["a"].params == {option: 1 + own[option].sum() for option in OPTIONS}
+
+
+def test_a_run_that_writes_only_moments(tmp_path):
+    answers(3000).sample(40_000, with_replacement=True, seed=0).write_csv(tmp_path / "in.csv")
+    for name, more in (("few", []), ("more", ["lower"])):
+        sink = {"type": "file", "path": tmp_path / f"{name}.csv", "columns": ["n", "mean", *more]}
+        model = {"type": "dirichlet_categorical", "value": "drinks", "split_on": ";"}
+        source = {"type": "file", "path": tmp_path / "in.csv"}
+        run({"sources": {"data": source}, "model": model, "sinks": [sink]})
+    assert_frame_equal(
+        pl.read_csv(tmp_path / "few.csv"), pl.read_csv(tmp_path / "more.csv").drop("lower")
+    )
