@@ -71,9 +71,17 @@ def labelled_total(separator: str) -> str:
     return f"{total}|{scoped}|{later}|(?:{doubtful}){end}[^A-Za-z0-9\\n]*[0-9][^A-Za-z\\n]*$"
 
 
+_SUM_LABEL = re.compile(labelled_total("\t"))
+
+
 def is_average(row: str) -> bool:
     """Whether a totals row is of the kind that other statistics follow."""
     return bool(_AVERAGE.match(row))
+
+
+def names_a_total(cell: str) -> bool:
+    """Whether a cell is the label of a sum."""
+    return bool(_SUM_LABEL.match(f"{cell}\t0")) and not is_average(cell)
 
 
 def is_further_statistic(row: str) -> bool:

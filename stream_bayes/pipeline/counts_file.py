@@ -15,9 +15,10 @@ from stream_bayes.support.types import Floats
 
 
 def read_counts(by: tuple[str, ...], path: Path, count: str) -> tuple[pl.DataFrame, Floats]:
-    """The keys as they were typed, and their counts. A row labelled Total is passed over."""
+    """The keys as they were typed, and their counts. Totals are the caller's to find: a cell
+    may well be called Average."""
     extractor = Extractor(Roles(count, lambda n, _: n >= 0, lambda *_: "is negative", by=by))
-    settings, parts = FileSourceSettings(path=path, totals="skip"), []
+    settings, parts = FileSourceSettings(path=path, totals="keep"), []
     with contextlib.closing(settings.open(extractor.needs, checkpointed=False)) as source:
         for part in extractor.extract_all(source.batches(None, threading.Event())):
             if part.refusals:

@@ -137,6 +137,8 @@ def test_sources_count_as_one_sample(tmp_path, kind):
         "age,area,people\nold,town,30%\nold,land,30%\nyoung,town,30%\nyoung,land,10%\n",
         CENSUS.replace("young,land,100", "young,land,70\nyoung,land,30"),
         CENSUS + "Total,,1000\n",
+        CENSUS + "young,,400\nold,,600\n,,1000\n",
+        CENSUS + "All,town,600\nAll,land,400\nyoung,All,400\nold,All,600\nAll,All,1000\n",
         CENSUS + "ancient,land,0\n",
     ],
 )
@@ -256,3 +258,23 @@ def test_a_cell_with_no_answers_has_a_final_row_that_borrows(tmp_path, kind, sou
     assert empty["robust_upper"] == pytest.approx(empty["upper"])
     stored, _ = final_rows(archive.models_in(archive.load_saved(tmp_path / "end.state"))[""])
     assert stored.measure("mean").tolist() == final["mean"].to_list()
+
+
+@pytest.mark.parametrize("totals", ["Total,,1000", "young,Total,400", "All,All,1000", ",,1000"])
+def test_a_frames_totals_row_is_no_cell(totals):
+    table = PosteriorTable(BetaBinomial(), by=["age", "area"])
+    table.update_many(panel(), "x")
+    plain, summed = (pl.read_csv(text.encode()) for text in (CENSUS, CENSUS + totals))
+    assert_frame_equal(poststratify(table, summed, "people"), poststratify(table, plain, "people"))
+
+
+def test_a_cell_may_be_called_average(tmp_path):
+    frame = panel().with_columns(pl.col("age").replace({"young": "Average", "old": "Good"}))
+    census = "age,people\nGood,500\nAverage,300\nPoor,200\n"
+    table = PosteriorTable(BetaBinomial(), by="age")
+    table.update_many(frame, "x")
+    for found in (
+        population(config(tmp_path, frame, census, by=["age"])),
+        poststratify(table, pl.read_csv(census.encode()), "people"),
+    ):
+        assert found.select("left_out", "unanswered").row(0) == pytest.approx((0, 0.2))
