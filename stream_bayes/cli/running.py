@@ -38,6 +38,10 @@ def _execute(config: "Config") -> None:
         pass  # the reader has seen enough, as `head` does
     else:
         summarise(result.counts, result.rejects, result.model_counts)
+        printed = not config.live and any(sink.type == "console" for sink in config.sinks)
+        if not printed and any(model.compare for model in config.each_model.values()):
+            for readout in result.readouts():
+                say(readout.text)
 
 
 def run(config: ConfigFile) -> None:

@@ -199,3 +199,83 @@ def test_a_metrics_own_direction_keeps_the_control_from_the_top():
     settings = {"sources": config()["sources"], "models": models, "compare": {"control": "b"}}
     (found,) = run(settings).readouts()
     assert found.sentence == "Stop, and keep b: a is worse on errors, though better on sales."
+
+
+def values(**arms):
+    table = PosteriorTable(NormalGamma(), by="arm")
+    for arm, own in arms.items():
+        table.update_many(pl.DataFrame({"x": own}).with_columns(arm=pl.lit(arm)), "x")
+    return table
+
+
+SOME, NONE = np.random.default_rng(0).poisson(0.3, 500), np.zeros(500)
+
+
+@pytest.mark.parametrize("control", [None, "old"])
+@pytest.mark.parametrize("arms", [{"old": NONE, "new": SOME}, {"old": SOME}, {"new": SOME}, {}])
+def test_nothing_ships_past_a_metric_that_cannot_be_compared(arms, control):
+    metrics = {"sales": UP, "crashes": values(**arms)}
+    found = one(metrics, best={"crashes": "lowest"}, control=control)
+    assert (found.decision, found.control) == ("go on", "old")
+    assert "better on sales, but cannot be compared on crashes" in found.sentence
+
+
+@pytest.mark.parametrize("own", [NONE, np.arange(4.0)])
+def test_a_metric_with_no_worst_case_is_named(own):
+    found = one({"sales": UP, "crashes": values(old=own, new=own)})
+    assert found.sentence == "Ship new: it is better on sales, with no bound yet on crashes."
+
+
+def test_each_group_has_all_metrics_in_whatever_order_their_groups_came():
+    def shops(order, new):
+        table = PosteriorTable(BetaBinomial(), by=["shop", "arm"])
+        for shop in order:
+            table.update((shop, "old"), 1000, trials=10_000)
+            table.update((shop, "new"), new, trials=10_000)
+        return table
+
+    metrics = {"sales": shops(range(50), 1500), "errors": shops(reversed(range(50)), 2000)}
+    found = read_out(metrics, arms="arm", best={"errors": "lowest"})
+    assert [(each.group, each.decision) for each in found] == [
+        (f"shop {shop}", "stop") for shop in range(20)
+    ]
+
+
+def test_a_metric_that_only_buyers_have_does_not_spoil_a_right_split():
+    g = np.random.default_rng(0)
+    basket = values(old=g.normal(30, 5, 1000), new=g.normal(40, 5, 1500))
+    sales = PosteriorTable(BetaBinomial(), by="arm")
+    sales.update_many(
+        long_form(g.random((10_000, 2)) < [0.1, 0.15], "arm").with_columns(
+            pl.col("arm").cast(pl.String).replace({"0": "old", "1": "new"})
+        ),
+        "x",
+    )
+    found = one({"sales": sales, "basket": basket}, split="equal")
+    assert [effect.verdict for effect in found.effects] == ["better", "open"]
+    assert found.decision == "ship"
+    assert found.warnings[0].startswith("The split is as intended, but basket is blank")
+    # Fewer rows cannot vouch for the split of more.
+    few = values(old=SOME, new=SOME)
+    assert one({"few": few, "basket": basket}, split="equal").decision == "mismatch"
+
+
+def test_a_mistyped_control_is_refused():
+    with pytest.raises(ConfigError, match=r"no arm is 'Old'.*old"):
+        read_out(UP, control="Old")
+
+
+@pytest.mark.parametrize("sinks", [[{"type": "file", "path": "out.csv"}], [{"type": "console"}]])
+def test_a_run_says_the_readout_once_with_any_sink(sinks):
+    append("in.csv", pl.DataFrame({"key": ["old", "new"], "x": [100, 300]}))
+    settings = config({"type": "beta_binomial", "trials": 1000}, compare=True, sinks=sinks)
+    assert CliRunner().invoke(app, ["run", as_file(settings)]).output.count("Ship new") == 1
+
+
+def test_a_covariate_that_is_always_blank_is_pointed_out(caplog):
+    frame = long_form(np.random.default_rng(0).normal(size=(50, 2)), "arm")
+    for past, warnings in ((pl.col("x") ** 2, 0), (pl.lit(None, pl.Float64), 1)):
+        table = PosteriorTable(NormalGamma(), by="arm", covariate="past")
+        table.update_many(frame.with_columns(past=past), "x")
+        one(table)
+        assert caplog.text.count("blank in every row") == warnings

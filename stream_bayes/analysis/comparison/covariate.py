@@ -30,7 +30,7 @@ from stream_bayes.table.units.sums import (
     UNITS,
 )
 
-_FEWEST_UNITS = 20.0  # for a slope
+FEWEST_UNITS = 20.0  # for a slope
 _LEAST_LEFT = 1e-6  # of the variance, so that a perfect covariate leaves a posterior
 
 
@@ -42,7 +42,7 @@ def _slope(units: Floats, slots: Ids) -> tuple[float, float, float]:
         known, size = known + units[slot, KNOWN], size + units[slot, SIZE]
         centre += units[slot, KNOWN] * units[slot, COVARIATE]
         average += units[slot, SIZE] * units[slot, AVERAGE]
-    if known < _FEWEST_UNITS:
+    if known < FEWEST_UNITS:
         return 0.0, 0.0, known
     centre, average = centre / known, average / size
     for slot in slots:

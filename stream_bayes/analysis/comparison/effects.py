@@ -35,6 +35,11 @@ class Effect:
         return self.lower if self.best == "highest" else self.upper
 
     @property
+    def is_unknown(self) -> bool:
+        """There is no lift, and not merely because all values in both arms are the same."""
+        return math.isnan(self.lift) and self.mean != self.control_mean
+
+    @property
     def largest(self) -> str:
         """The largest difference that the data leave possible."""
         return self.spell(max(-self.lower, self.upper)).lstrip("+")
@@ -96,6 +101,12 @@ def effect_of(
         margin,
         verdict,
     )
+
+
+def unmeasured(metric: str, settings: CompareOptions, arm: str) -> Effect:
+    """Where the arm or the control has no value of this metric."""
+    nan = math.nan
+    return Effect(metric, arm, settings.best, nan, nan, False, nan, nan, nan, nan, "open")
 
 
 def _margin(stated: float | str | None, shape: Smooth, control: State) -> float:

@@ -17,6 +17,7 @@ from stream_bayes.analysis.comparison.roster import intended_shares
 from stream_bayes.analysis.comparison.stage import CompareSettings, Comparison
 from stream_bayes.errors import ConfigError, suggestion
 from stream_bayes.families.base import Family
+from stream_bayes.rules.values import to_key
 from stream_bayes.special.shapes.smooth import Smooth
 from stream_bayes.support.compiled import Kernel
 from stream_bayes.support.types import Floats, State
@@ -164,6 +165,11 @@ def read_out(
     for name, table in tables.items():
         rows, stages = _compared(table, settings | {k: v.get(name) for k, v in by_metric.items()})
         models.append((replace(rows, layout=replace(rows.layout, name=name)), stages))
+    compared = [own["compare"] for _, own in models]
+    arms = dict.fromkeys(name for stage in compared for name in stage.arm_names())
+    for control in (stage.settings.control for stage in compared if len(arms) > 1):
+        if control is not None and to_key(control) not in arms:
+            raise ConfigError(f"no arm is {control!r}. {suggestion(control, arms)}")
     return readouts(models)
 
 

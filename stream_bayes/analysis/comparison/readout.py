@@ -1,12 +1,12 @@
 """One conclusion from the comparisons of all of a run's metrics: ship, stop, or go on."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from stream_bayes.analysis.base import Stage
-from stream_bayes.analysis.comparison.effects import Effect, effect_of, rounded
+from stream_bayes.analysis.comparison.effects import Effect, effect_of, rounded, unmeasured
 from stream_bayes.analysis.comparison.loop import smooth_shape
 from stream_bayes.analysis.comparison.roster import intended_shares
 from stream_bayes.analysis.comparison.stage import Comparison
@@ -60,6 +60,22 @@ class _Metric(NamedTuple):
     def total(self, column: str) -> float:
         return float(sum(arm[column] for arm in self.arms))
 
+    def effects(self, peers: Sequence["_Metric"]) -> list[Effect]:
+        """An arm that has no value here, but has in a metric like it, is not passed over."""
+        settings, shape = self.stage.settings, smooth_shape(self.final.model.family)
+        own = {arm["arm"]: arm for arm in self.arms}
+        alike = (peer for peer in (self, *peers) if peer.stage.grouping == self.stage.grouping)
+        names = (arm["arm"] for peer in alike for arm in peer.arms if not arm["is_control"])
+        return [
+            effect_of(self.name, settings, shape, own[name], self.control)
+            if name in own
+            else unmeasured(self.name, settings, name)
+            for name in dict.fromkeys(names)
+        ]
+
+    def lacks_rows_of(self, other: "_Metric") -> bool:
+        return all(self.total(column) < other.total(column) for column in ("step", "allotted"))
+
 
 def readouts(
     models: Iterable[tuple[Rows, Mapping[str, Stage]]], most: int = MOST_GROUPS
@@ -71,25 +87,54 @@ def readouts(
         for stage in stages.values()
         if isinstance(stage, Comparison) and stage.decides
     ]
-    groups: dict[tuple[str, str], list[_Metric]] = {}  # by label and control
-    for final, stage in compared:
-        name = final.layout.name or final.layout.observed or f"the {final.model.family.quantity}"
-        for group, arms in stage.standings(final, len(compared), most).items():
-            metric = _Metric(name, stage, final, arms)
-            groups.setdefault((group, metric.control["arm"]), []).append(metric)
-    found = (_readout(group, metrics) for (group, _), metrics in groups.items())
+    labels = [label for final, stage in compared for label in stage.first_groups(final, most)]
+    standings = [stage.standings(final, len(compared), labels) for final, stage in compared]
+    found: list[Readout] = []
+    for label in dict.fromkeys(labels):
+        metrics = [
+            _Metric(_name_of(final), stage, final, own.get(label, []))
+            for (final, stage), own in zip(compared, standings, strict=True)
+        ]
+        found += (_readout(label, *parts) for parts in _by_control(metrics))
     return [readout for readout in found if readout.effects or readout.warnings][:most]
 
 
-def _readout(group: str, metrics: Sequence[_Metric]) -> Readout:
-    effects = tuple(
-        effect_of(m.name, m.stage.settings, smooth_shape(m.final.model.family), arm, m.control)
-        for m in metrics
-        for arm in m.arms
-        if not arm["is_control"]
-    )
-    mismatched = [metric for metric in metrics if metric.control.get("split_mismatch")]
-    warnings = [_mismatch(metric) for metric in mismatched[:1]]
+def _name_of(final: Rows) -> str:
+    return final.layout.name or final.layout.observed or f"the {final.model.family.quantity}"
+
+
+def _by_control(metrics: Sequence[_Metric]) -> Iterator[tuple[list[_Metric], list[_Metric]]]:
+    """For each control: its metrics, and those like them of which it has no value."""
+    controls: dict[str, list[_Metric]] = {}
+    for metric in filter(lambda metric: metric.arms, metrics):
+        controls.setdefault(metric.control["arm"], []).append(metric)
+    lacking = {
+        control: [
+            metric
+            for metric in metrics
+            if any(metric.stage.grouping == peer.stage.grouping for peer in own)
+            and all(arm["arm"] != control for arm in metric.arms)
+        ]
+        for control, own in controls.items()
+    }
+    # A metric that lacks the others' control has made do with another, and is no test of its own.
+    strays = {metric.stage for others in lacking.values() for metric in others}
+    for control, own in controls.items():
+        if all(metric.stage in strays for metric in own) and not lacking[control]:
+            continue
+        yield own, [metric._replace(arms=[]) for metric in lacking[control]]
+
+
+def _readout(group: str, metrics: Sequence[_Metric], lacking: Sequence[_Metric]) -> Readout:
+    effects = tuple(effect for m in (*metrics, *lacking) for effect in m.effects(metrics))
+    uneven = [metric for metric in metrics if metric.control.get("split_mismatch")]
+    even = [metric for metric in metrics if metric.control.get("split_mismatch") is False]
+    mismatched = [metric for metric in uneven if not any(map(metric.lacks_rows_of, even))]
+    warnings = [f"Split mismatch in {m.name}: {_sizes(m)}." for m in mismatched[:1]] or [
+        f"The split is as intended, but {m.name} is blank more often in some arms, so it gets no "
+        f"verdict: {_sizes(m)}."
+        for m in uneven
+    ]
     if crossed := max(metric.control["crossed"] for metric in metrics):
         units = "1 unit is" if crossed == 1 else f"{crossed:,} units are"
         warnings.append(f"{units} in more than one arm, and counted in each.")
@@ -106,7 +151,7 @@ def _readout(group: str, metrics: Sequence[_Metric]) -> Readout:
     return replace(readout, effects=withheld, decision="mismatch", sentence=sentence)
 
 
-def _mismatch(metric: _Metric) -> str:
+def _sizes(metric: _Metric) -> str:
     split, total = metric.stage.settings.split, metric.total("allotted") or 1.0
     sizes = {arm["arm"]: arm["allotted"] for arm in metric.arms}
     sizes |= {name: 0.0 for name in split if name not in sizes} if isinstance(split, dict) else {}
@@ -115,7 +160,7 @@ def _mismatch(metric: _Metric) -> str:
         f"{name} has {size:,.0f} ({size / total:.1%}, not {share:.1%})"
         for (name, size), share in zip(sizes.items(), shares / shares.sum(), strict=True)
     ]
-    return f"Split mismatch in {metric.name}: {_listed(parts)}."
+    return _listed(parts)
 
 
 def _concluded(readout: Readout, metrics: Sequence[_Metric]) -> Readout:
@@ -124,8 +169,7 @@ def _concluded(readout: Readout, metrics: Sequence[_Metric]) -> Readout:
         by_arm.setdefault(effect.arm, []).append(effect)
     harmless = {arm: own for arm, own in by_arm.items() if not _with(own, "worse")}
     if better := {arm: own for arm, own in harmless.items() if _with(own, "better")}:
-        arm = max(better, key=lambda arm: _merit(better[arm]))
-        return replace(readout, decision="ship", arm=arm, sentence=_ship(arm, better))
+        return _shipping(readout, better)
     if undecided := [own for own in harmless.values() if _with(own, "open")]:
         return _going_on(readout, undecided, metrics)
     reasons = _listed([_why_not(arm, own) for arm, own in by_arm.items()], "; ", "; ")
@@ -144,11 +188,26 @@ def _merit(effects: Sequence[Effect]) -> tuple[int, list[float]]:
     return len(_with(effects, "better")), gains
 
 
+def _shipping(readout: Readout, better: Mapping[str, Sequence[Effect]]) -> Readout:
+    """Harm cannot be ruled out on a metric that has no lift."""
+    unknown = {arm: [e.metric for e in own if e.is_unknown] for arm, own in better.items()}
+    arm = max(better, key=lambda arm: (not unknown[arm], _merit(better[arm])))
+    if not unknown[arm]:
+        return replace(readout, decision="ship", arm=arm, sentence=_ship(arm, better))
+    sentence = (
+        f"Go on: {arm} is better on {_metrics(better[arm], 'better')}, but cannot be compared on "
+        f"{_listed(unknown[arm])}, where it or the control has no values, or only equal ones."
+    )
+    return replace(readout, sentence=sentence)
+
+
 def _ship(arm: str, better: Mapping[str, Sequence[Effect]]) -> str:
     sentence = f"Ship {arm}: it is better on {_metrics(better[arm], 'better')}"
     if unsettled := [e for e in _with(better[arm], "open") if math.isfinite(e.worst)]:
         risks = _listed([f"{e.spell(e.worst)} on {e.metric}" for e in unsettled])
         sentence += f", and at worst {risks}"
+    if unbounded := [e.metric for e in _with(better[arm], "open") if not math.isfinite(e.worst)]:
+        sentence += f", with no bound yet on {_listed(unbounded)}"
     if others := [other for other in better if other != arm]:
         sentence += f"; {_listed(others)} also beat{'s' * (len(others) == 1)} the control"
     return sentence + "."

@@ -1,6 +1,7 @@
 """Which arms are compared with each other, and which of them is the control."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -74,15 +75,17 @@ class Roster:
         key, source = divmod(slot, len(self._sources))
         return str(self.names[source if self._arm_column is None else int(self._name_ids[key])])
 
-    def group_label(self, slot: int) -> str:
+    def group_labels(self, slots: Ids) -> pl.Series:
         """Such as "country NL", or nothing if there is only one group."""
-        key, source = divmod(slot, len(self._sources))
+        keys, sources = np.divmod(slots, len(self._sources))
         by = self._table.layout.by
-        values = dict(zip(by, self._table.index.keys.row(key) if by else (), strict=True))
+        values = dict(zip(by, self._table.index.keys[keys] if by else (), strict=False))
         if self._arm_column is not None:
-            del values[by[self._arm_column]]
-            values |= {"source": self._sources[source]} if len(self._sources) > 1 else {}
-        return ", ".join(f"{name} {value}" for name, value in sorted(values.items()))
+            values.pop(by[self._arm_column], None)
+            if len(self._sources) > 1:
+                values["source"] = pl.Series(self._sources)[sources]
+        parts = [f"{name} " + values[name].cast(pl.String) for name in sorted(values)]
+        return reduce(lambda a, b: a + ", " + b, parts or [pl.repeat("", len(slots), eager=True)])
 
     def admit_keys(self) -> None:
         known, count = len(self.group_of) // len(self._sources), self._table.key_count

@@ -23,6 +23,7 @@ from stream_bayes.analysis.comparison.arms import (
     Terms,
     arm_width,
 )
+from stream_bayes.analysis.comparison.covariate import FEWEST_UNITS
 from stream_bayes.analysis.comparison.loop import (
     ANYTIME_BOUNDS,
     BOUNDS,
@@ -44,7 +45,7 @@ from stream_bayes.table.posteriors import PosteriorTable
 from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
 from stream_bayes.table.units.store import Units
-from stream_bayes.table.units.sums import UNITS
+from stream_bayes.table.units.sums import KNOWN, UNITS
 
 log = logging.getLogger(__name__)
 _MOST_NAMED = 5  # arms in one kind of message
@@ -154,7 +155,15 @@ class Comparison(Stage):
         if metrics > 1:  # what stands was found at the whole error rate
             arms[:, VERDICT] = groups[:, WINNER] = 0
         self._catch_up(rows, kept)
+        self._check_covariate(rows)
         return kept, self._follow(rows, kept, inputs=False, metrics=metrics)
+
+    def _check_covariate(self, rows: Rows) -> None:
+        if rows.model.design.covariate and rows.summaries is not None:
+            units, known = rows.summaries[:, [UNITS, KNOWN]].sum(axis=0)
+            if units >= FEWEST_UNITS and not known:
+                message = "The `covariate` is blank in every row, so nothing is adjusted."
+                self._say_once(logging.WARNING, message)
 
     def _crossings(self) -> pl.DataFrame:
         """Each `unit` that is in several arms of a `group`, with each `slot` that it is in."""
@@ -166,9 +175,26 @@ class Comparison(Stage):
         shared = shared.with_columns(group=self._roster.group_of[slots])
         return shared.filter(~self._roster.blank[slots]).filter(pl.len().over("unit", "group") > 1)
 
-    def standings(self, final: Rows, metrics: int, most: int) -> dict[str, list[State]]:
-        """The arms of the first so many groups, by the group's label, for the readout. The error
-        rate is shared between this many metrics."""
+    @property
+    def grouping(self) -> tuple[Any, ...]:
+        """Equal for comparisons that have the same groups and arms, wherever both have rows."""
+        by = self._posteriors.layout.by
+        return frozenset(by), None if self._arm_column is None else by[self._arm_column]
+
+    def arm_names(self) -> list[str]:
+        self._roster.admit_keys()
+        return self._roster.names.to_list() if self._posteriors.key_count else []
+
+    def first_groups(self, final: Rows, most: int) -> list[str]:
+        self._roster.admit_keys()
+        slots = final.slots[final.source_ids < len(final.layout.sources)]
+        slots = slots[~self._roster.blank[slots]]
+        firsts = np.unique(self._roster.group_of[slots], return_index=True)[1]
+        return self._roster.group_labels(slots[firsts[:most]]).to_list() if len(slots) else []
+
+    def standings(self, final: Rows, metrics: int, wanted: list[str]) -> dict[str, list[State]]:
+        """The arms of these groups, by the group's label, for the readout. The error rate is
+        shared between this many metrics."""
         rows = final.take(np.flatnonzero(final.source_ids < len(final.layout.sources)))
         (arms, _, groups), found = self._look_last(rows, metrics)
         verdicts = (found if metrics == 1 else self._look_last(rows)[1])[0][VERDICT]
@@ -180,14 +206,15 @@ class Comparison(Stage):
         roster, slots = self._roster, rows.slots
         group_of = roster.group_of[slots]
         in_an_arm = ~roster.blank[slots] & (groups[group_of, CONTROL] > 0)
-        chosen = in_an_arm & np.isin(group_of, np.unique(group_of[in_an_arm])[:most])
+        labels = roster.group_labels(slots)
+        chosen = in_an_arm & labels.is_in(wanted).to_numpy()
         standings: dict[str, list[State]] = {}
         for at in np.flatnonzero(chosen).tolist():
             row, slot, group = frame.row(at, named=True), slots.item(at), group_of[at]
             row |= {"arm": roster.name_of(slot), "is_control": groups[group, CONTROL] == slot + 1}
             row |= {"mean": arms.item(slot, MEAN), "allotted": arms.item(slot, ALLOTTED)}
             row |= {"crossed": crossed.item(group), "flagged": abs(verdicts[at]) > 0}
-            standings.setdefault(roster.group_label(slot), []).append(row)
+            standings.setdefault(labels[at], []).append(row)
         return standings
 
     def _name_controls(self, groups: Ids) -> None:
