@@ -26,7 +26,7 @@ def table(title, definition, leave_out=()):
         if isinstance(default, float) and field.get("type") == "string":
             default = f"{default:g}s"
         written = default if isinstance(default, str) else json.dumps(default)
-        shown = "" if default in (None, [], {}) else f"`{written}`"
+        shown = "" if default in (None, "", [], {}) else f"`{written}`"
         shown = "required" if key in definition.get("required", ()) else shown
         options = field.get("anyOf", [field])
         choices = dict.fromkeys(str(c) for option in options for c in option.get("enum", ()))
