@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -17,8 +16,9 @@ from stream_bayes.rules.rows import Observed, Row, RowReader, checked_rows
 from stream_bayes.rules.times import TimeKind
 from stream_bayes.rules.values import shown, to_category, to_series
 from stream_bayes.support.forks import fork_safe
-from stream_bayes.support.types import Flags, Floats, Ids, State
+from stream_bayes.support.types import Flags, Floats, State
 from stream_bayes.table.categories import Categories
+from stream_bayes.table.chunks import in_chunks
 from stream_bayes.table.keys import KeyIndex, rows_at
 from stream_bayes.table.measures import check_columns, measure_names
 from stream_bayes.table.model import Model
@@ -27,7 +27,6 @@ from stream_bayes.table.store import Store
 from stream_bayes.table.units.store import Units
 
 BUFFERED_ROWS = 4096
-_CHUNK_ROWS = 1 << 18
 
 
 class Template(Protocol):
@@ -126,7 +125,8 @@ class Entry:
         else:
             if (missing := np.isnan(rows.values)).any():
                 rows, keys = rows.part(~missing), rows_at(keys, np.flatnonzero(~missing))
-            _take_chunks(index, store, keys, rows)
+            for part, slots in in_chunks(index, keys, len(rows.values), lambda *both: both):
+                store.update_in_bulk(slots, rows.part(part))
         self.reader = reader
         self._note_types([*keys, frame.categories(parts.value)] if model.categorical else [*keys])
 
@@ -169,23 +169,6 @@ class Entry:
         pairs = zip(self._types, types, strict=True)
         self._types = [new if known == pl.Null else known for known, new in pairs]
         self._untyped = pl.Null in self._types
-
-
-def _take_chunks(index: KeyIndex, store: Store, keys: pl.DataFrame, rows: Observed) -> None:
-    """A second thread finds the keys of the chunks ahead."""
-
-    def placed(start: int) -> tuple[Ids, Observed]:
-        part = rows.part(slice(start, start + _CHUNK_ROWS))
-        return index.ids_of_rows(keys.slice(start, _CHUNK_ROWS), len(part.values)), part
-
-    count = len(rows.values)
-    # A frame that may pass the limit on keys has to be refused before any row goes in.
-    if count <= _CHUNK_ROWS or len(index) + count > index.limit:
-        store.update_in_bulk(index.ids_of_rows(keys, count), rows)
-        return
-    with ThreadPoolExecutor(1) as pool:
-        for chunk in pool.map(placed, range(0, count, _CHUNK_ROWS)):
-            store.update_in_bulk(*chunk)
 
 
 def _in_fitting_type(keys: pl.Series, first: pl.DataType) -> pl.Series:

@@ -14,7 +14,7 @@ from stream_bayes import (
     compare,
 )
 from stream_bayes.errors import InputError
-from stream_bayes.table import entry
+from stream_bayes.table import chunks
 from stream_bayes.table.slots import Slots
 
 ROWS = 120_000
@@ -37,7 +37,7 @@ def echoing(kind, seed):
 @pytest.mark.parametrize("kind", [BetaBinomial, GammaPoisson, GammaExponential, NormalGamma])
 @pytest.mark.parametrize("first", [0, 1, 777, 30_001])
 def test_pieces_give_what_rows_give(kind, first, monkeypatch):
-    monkeypatch.setattr(entry, "_CHUNK_ROWS", 40_000)
+    monkeypatch.setattr(chunks, "_CHUNK_ROWS", 40_000)
     frame, folds, fold = echoing(kind, first), [], Slots._fold
     monkeypatch.setattr(Slots, "_fold", lambda *given: folds.append(1) or fold(*given))
     by_row, by_piece = PosteriorTable(kind(), "arm"), PosteriorTable(kind(), "arm")
@@ -67,3 +67,18 @@ def test_a_long_column_with_a_late_bad_value_changes_nothing():
         model.update_many(np.r_[np.zeros(20_000), 2.0])
     assert model.params == {"alpha": 10_001, "beta": 1}
     assert np.array_equal(model.store.dependence.slots.used, before)
+
+
+@pytest.mark.parametrize("aggregate", [None, "sum", "max"])
+def test_units_give_the_same_in_chunks(aggregate, monkeypatch):
+    user = pl.Series(np.random.default_rng(0).integers(0, 9000, ROWS))
+    frame = echoing(NormalGamma, 0).with_columns(user=user.set(user < 50, None), past=user % 7)
+    frames = []
+    for length in (ROWS, 7000):
+        monkeypatch.setattr(chunks, "_CHUNK_ROWS", length)
+        table = PosteriorTable(
+            NormalGamma(), "arm", unit="user", aggregate=aggregate, covariate="past"
+        )
+        table.update_many(frame, "x")
+        frames.append(table.to_frame().with_columns(lift=compare(table)["b"].lift))
+    assert_frame_equal(*frames, check_exact=True)

@@ -14,6 +14,7 @@ from stream_bayes.rules.units import NO_UNIT_ID, unit_ids
 from stream_bayes.rules.values import to_category, to_number, to_numbers, to_series
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
+from stream_bayes.table.chunks import in_chunks
 from stream_bayes.table.keys import KeyIndex, rows_at
 from stream_bayes.table.model import Model
 from stream_bayes.table.slots import Slots
@@ -22,6 +23,10 @@ from stream_bayes.table.units import sums
 from stream_bayes.table.units.totals import UnitTotals
 
 _NO_ROWS = np.empty((0, 0))
+
+
+def _parts(rows: Any, *columns: Any) -> list[Any]:
+    return [None if column is None else column[rows] for column in columns]
 
 
 class Units(Slots):
@@ -67,10 +72,20 @@ class Units(Slots):
         trace: Trace | None = None,
     ) -> Floats:
         """As `update`, for rows with no missing value. Returns a summary for each traced row."""
-        aggregate, trace = self._design.aggregate, trace or self.trace(0)
+        return self._add(*self._located(slots, rows, units, covariates), trace or self.trace(0))
+
+    def _located(
+        self, slots: Ids, rows: Observed, units: Ids | None, covariates: Floats | None
+    ) -> tuple[Ids, Observed, Ids | None, Floats]:
+        entries = None if units is None else self.totals.entries(units, frozen(slots, np.int64))
+        return slots, rows, entries, self._totals_of(rows, covariates)
+
+    def _add(
+        self, slots: Ids, rows: Observed, entries: Ids | None, totals: Floats, trace: Trace
+    ) -> Floats:
+        aggregate = self._design.aggregate
         restarts = np.empty((len(slots) if aggregate else 0, self._width))
-        totals = self._totals_of(rows, covariates)
-        summaries = self._tally(slots, units, totals, restarts, len(trace.after))
+        summaries = self._tally(slots, entries, totals, restarts, len(trace.after))
         super().update(slots, rows, trace, restarts if aggregate else None)
         self._raise_effects(trace.after, summaries, trace.effects)
         return summaries
@@ -87,13 +102,15 @@ class Units(Slots):
         return totals
 
     def _tally(
-        self, slots: Ids, units: Ids | None, totals: Floats, restarts: Floats, summarised: int
+        self, slots: Ids, entries: Ids | None, totals: Floats, restarts: Floats, summarised: int
     ) -> Floats:
         count, slots = int(slots.max(initial=-1)) + 1, frozen(slots, np.int64)
-        entries = None if units is None else self.totals.entries(units, slots)
+        by_entry = self.totals.array.grow(
+            0 if entries is None else int(entries.max(initial=-1)) + 1
+        )
         summaries = np.zeros((summarised, self.summary_width))
         sums.tally(self.model.algebra, self.totals.array.rows.shape[1]).for_rows(len(slots))(
-            *(self._sums.grow(count), self._aggregates.grow(count), self.totals.array.rows),
+            *(self._sums.grow(count), self._aggregates.grow(count), by_entry),
             sums.AGGREGATES.index(self._design.aggregate),
             *(slots, frozen(entries, np.int64), frozen(totals), restarts, summaries),
         )
@@ -128,7 +145,8 @@ class Units(Slots):
             ours[slots] = sums.merged(ours[slots], theirs)
             return
         units, their_slots, totals = other.totals.contents()
-        self._tally(slots[their_slots], units, totals, _NO_ROWS, 0)
+        entries = self.totals.entries(units, slots[their_slots])
+        self._tally(slots[their_slots], entries, totals, _NO_ROWS, 0)
         if self._design.aggregate:
             self.progress(count)[slots, : self._width] = self._aggregates.grow(count)[slots]
 
@@ -175,10 +193,16 @@ class Units(Slots):
         units = unit_ids(to_series(frame.column(unit))) if unit else None
         covariates = to_numbers(frame.column(covariate)) if covariate else None
         self._check(rows.sizes is not None, rows.weights is not None, covariates)
-        usable = np.flatnonzero(~np.isnan(rows.values) & (units is None or units != NO_UNIT_ID))
-        slots = index.ids_of_rows(rows_at(keys, usable), len(usable))
-        more: list[Any] = [None if part is None else part[usable] for part in (units, covariates)]
-        self.update_units(slots, rows.part(usable), *more)
+        usable = ~np.isnan(rows.values) & (units is None or units != NO_UNIT_ID)
+        if not usable.all():
+            rows, keys = rows.part(usable), rows_at(keys, np.flatnonzero(usable))
+            units, covariates = _parts(usable, units, covariates)
+
+        def located(part: slice, slots: Ids) -> tuple[Ids, Observed, Ids | None, Floats]:
+            return self._located(slots, rows.part(part), *_parts(part, units, covariates))
+
+        for chunk in in_chunks(index, keys, len(rows.values), located):
+            self._add(*chunk, self.trace(0))
 
     def _check(self, sized: bool, weighted: bool, covariates: Any) -> None:
         self._design.check_rows(sized=sized, repeated=weighted and not self.model.survey)

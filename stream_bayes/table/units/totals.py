@@ -17,12 +17,11 @@ class UnitTotals(Numbering):
         self.array, self._slots = KeyedArray(width), KeyedArray(dtype=np.uint32)
 
     def entries(self, units: Ids, slots: Ids) -> Ids:
-        """The number of each row's entry. A new one has totals of 0."""
+        """The number of each row's entry. It leaves the totals alone, so it may run ahead."""
         entries = self._admit((units, units), slots)
         if len(elsewhere := np.flatnonzero(self._slots.rows[entries] != slots)):
             others = slots[elsewhere]
             entries[elsewhere] = self._admit(hash_pairs(others, units[elsewhere]), others)
-        self.array.grow(self.count)
         return entries
 
     def _admit(self, hashes: tuple[Ids, Ids], slots: Ids) -> Ids:
@@ -32,12 +31,13 @@ class UnitTotals(Numbering):
 
     def contents(self) -> tuple[Ids, Ids, Floats]:
         """The unit, the slot and the totals of each entry."""
-        return self._hashes[: self.count, 1], self._slots.used, self.array.used
+        totals = self.array.grow(self.count)[: self.count]
+        return self._hashes[: self.count, 1], self._slots.used, totals
 
     def add(self, units: Ids, slots: Ids, totals: Floats) -> None:
         """Entries that it doesn't have yet."""
         entries = self.entries(units, slots)
-        self.array.rows[entries] = totals
+        self.array.grow(self.count)[entries] = totals
 
     def shared(self) -> pl.DataFrame:
         """Each `unit` that is in several slots, with each `slot` that it is in."""
