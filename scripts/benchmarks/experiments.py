@@ -1,10 +1,14 @@
 """The readout of an experiment. Its peer is not pinned: pip install tea-tasting."""
 
 import importlib.util
+import json
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
 
+from benchmarks._replays import STREAM_BAYES
 from stream_bayes import BetaBinomial, GammaPoisson, NormalGamma, PosteriorTable, read_out, run
 
 KINDS = {"bought": BetaBinomial, "spent": NormalGamma, "pages": GammaPoisson}
@@ -13,6 +17,15 @@ BY_USER = {
     "spent": {"unit": "user", "aggregate": "sum", "covariate": "past"},
     "pages": {"unit": "user", "aggregate": "sum"},
 }
+PEER_SCRIPT = """
+import sys
+import polars as pl
+from tea_tasting import Experiment, Mean, SampleRatio
+
+metrics = {name: Mean(name) for name in ("bought", "spent", "pages")}
+result = Experiment(**metrics, split=SampleRatio()).analyze(pl.scan_parquet(sys.argv[1]))
+print(result["spent"].effect_size)
+"""
 
 
 def visits(rows, users):
@@ -34,13 +47,34 @@ def at_the_end(frame, designs):
     return read_out(tables, split="equal")[0]
 
 
-def on_every_row(path):
+def config_for(path):
     models = {
         m: {"type": kind.family.name, "value": m, "by": "variant"} for m, kind in KINDS.items()
     }
-    sources = {"visits": {"type": "file", "path": path}}
-    config = {"sources": sources, "models": models, "compare": {"split": "equal"}, "sinks": []}
-    return run(config).readouts()[0]
+    sources = {"visits": {"type": "file", "path": str(path)}}
+    return {"sources": sources, "models": models, "compare": {"split": "equal"}, "sinks": []}
+
+
+def printed_by(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def as_processes(bench, path, work):
+    config, results = path.with_suffix(".yaml"), path.with_suffix(".out.csv")
+    config.write_text(json.dumps(config_for(path)))
+
+    def same_lift(_, theirs):
+        ours = pl.read_csv(results).filter(model="spent", variant=1)["lift"].item()
+        np.testing.assert_allclose(ours, float(theirs), 0.01)
+
+    return bench.race(
+        f"{work} of Parquet, as whole processes",
+        lambda: printed_by(STREAM_BAYES, "compare", config, "--output", results),
+        "tea-tasting on Polars",
+        lambda: printed_by(sys.executable, "-c", PEER_SCRIPT, path),
+        same_lift,
+        "2x",
+    )
 
 
 def peer(frame, by_user=False):
@@ -82,9 +116,10 @@ def cases(bench):
         agree,
         "2x",
     )
+    yield as_processes(bench, path, work)
     yield bench.race(
         f"{work} of Parquet, judged after every row",
-        lambda: on_every_row(path),
+        lambda: run(config_for(path)).readouts()[0],
         f"{name}, once",
         lambda: peer(pl.read_parquet(path)),
         agree,
