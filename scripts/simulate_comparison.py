@@ -42,6 +42,13 @@ def daily(spread, rates, trend=0.0, first_share=0.5):
     return draw
 
 
+def fortnight(g, shape):
+    """Daily totals of 100,000 trials at a rate of 5%, with better weekends."""
+    weekends = 1 + 0.25 * (np.arange(14) % 7 > 4)[:, None, None]
+    days = weekends * g.lognormal(0, 0.05, (14, shape[1], 1))
+    return g.binomial(100_000, days * [0.05, 0.05]), 100_000
+
+
 def autoregressive(g, shape, correlation):
     """With a variance of 1 from the first row on."""
     shocks = g.normal(size=shape)
@@ -90,6 +97,7 @@ CASES = {
         daily(0.3, [0.05] * 2, trend=0.4, first_share=0.1),
     ),
     "5% against 5.3%, with a shared day effect of 30%": (RATE, daily(0.3, [0.05, 0.053])),
+    "Equal rates of 5%, in 14 large daily totals with better weekends": (RATE, fortnight),
     "Equal rates of 5% that wobble by 2 points": (RATE, wobbling(110)),
     "Equal rates of 1%, and of 40% in spells of 50 rows": (RATE, long(outbreaks)),
 }

@@ -134,8 +134,8 @@ def test_lifts_against_gbstats(shared_data):
 )
 def test_the_split_against_savvis_multinomial(shares, counts, odds):
     rows = np.zeros((len(counts), arms.PARAMS))
-    rows[:, arms.ALLOTTED] = counts
-    evidence = split.split_evidence(rows, np.arange(len(counts)), np.array(shares))
+    rows[:, arms.ALLOTTED] = rows[:, arms.STEP] = counts
+    evidence = split.split_evidence(rows, rows[:, :0], np.arange(len(counts)), np.array(shares))
     assert math.exp(evidence) == pytest.approx(odds, rel=1e-7)
     found = compare(dict(enumerate(counted(1, n) for n in counts)), split=dict(enumerate(shares)))
     assert found[0].split_mismatch == (odds > 100)

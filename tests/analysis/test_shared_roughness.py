@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from scripts import simulate_comparison
-from scripts.simulation import replay
+from scripts.simulation import long_form, replay
 from stream_bayes import BetaBinomial, NormalGamma, PosteriorTable, compare, load
 from stream_bayes.table.dependence.course import mark_count, read_mark
 from stream_bayes.table.dependence.tracker import Dependence
@@ -118,3 +118,37 @@ def test_a_large_table_keeps_no_courses():
 )
 def test_how_often_tests_are_decided(case, least, most):
     assert least <= simulate_comparison.simulate(case, 80)[0] <= most
+
+
+def share_decided(values, size, without=False):
+    """Of the tests along the second axis, at their last rows."""
+    frame = long_form(values, "test", "arm", size=size)
+    frame = frame.with_columns(day=pl.int_range(pl.len()).over("test", "arm")).remove(without)
+    model = RATE | {"trials": "size", "by": ["test", "arm"]}
+    return replay(frame, model, ["decided"], "final", compare={"arms": "arm"})["decided"].mean()
+
+
+@pytest.mark.parametrize("day", [0, 6, 12, 13])
+def test_a_day_that_one_arm_lacks_makes_no_winner(day):
+    values, size = simulate_comparison.fortnight(np.random.default_rng(0), (14, 200))
+    assert share_decided(values, size, (pl.col("arm") == 1) & (pl.col("day") == day)) <= 0.05
+
+
+def test_days_that_are_sorted_by_their_totals_are_not_shared():
+    g = np.random.default_rng(0)
+    winners = 0
+    for values in g.binomial(20_000, g.normal(0.05, 0.008, (200, 14, 2))):
+        table = PosteriorTable(BetaBinomial(), by="arm")
+        table.update_many(long_form(np.sort(values, axis=0), "arm"), "x", trials=20_000)
+        winners += compare(table)[0].decided
+    assert winners <= 10
+
+
+@pytest.mark.parametrize("days", [7, 30, 150])
+def test_a_last_day_that_has_half_arrived_is_no_mismatch(days):
+    sizes = np.r_[np.full(days - 1, 100_000), 160_000].repeat(2)
+    frame = pl.DataFrame({"arm": ["a", "b"] * days, "size": sizes, "x": sizes // 20})[:-1]
+    for rows, expected in ((frame, False), (frame.remove(pl.int_range(pl.len()) % 4 == 1), True)):
+        table = PosteriorTable(BetaBinomial(), by="arm")
+        table.update_many(rows, "x", trials="size")
+        assert compare(table, split="equal")["b"].split_mismatch == expected

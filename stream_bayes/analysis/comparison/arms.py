@@ -24,9 +24,9 @@ PROB_BEST, LOSS, LIFT, OTHER_LIFT, ANYTIME, VERDICT = 0, 1, 2, 5, 8, 10
 # A group's arms form a list. A link is a slot plus 1, or 0 for none.
 MARK_MEAN, MARK_VARIANCE, LIFT_STALE, JOINED, NEXT = range(len(FIGURES), len(FIGURES) + 5)
 # The number of arms that its verdict allowed for; the units or observations that it has been
-# allotted, and those of its latest row; what a covariate takes off its average, and which share
-# off its variance; and the table's summary of its units.
-JUDGED_AMONG, ALLOTTED, LATEST, SHIFT, CUT, SUMMARY = range(NEXT + 1, NEXT + 7)
+# allotted; what a covariate takes off its average, and which share off its variance; and the
+# table's summary of its units.
+JUDGED_AMONG, ALLOTTED, SHIFT, CUT, SUMMARY = range(NEXT + 1, NEXT + 6)
 # Then comes what its latest row gave: the exact posterior's mean and variance, the number of rows,
 # the robust interval's widening, the exact parameters and, last, the statistics.
 MEAN, VARIANCE, STEP, WIDENING, PARAMS = range(SUMMARY + SUMMARY_WIDTH, SUMMARY + SUMMARY_WIDTH + 5)

@@ -20,7 +20,6 @@ from stream_bayes.analysis.comparison.arms import (
     COUNT,
     FIGURES,
     JOINED,
-    LATEST,
     LIFT,
     LIFT_STALE,
     LOSS,
@@ -124,7 +123,8 @@ def _looker(family: Any) -> Callable[[Terms, Floats, Floats, Ids, Floats], None]
             for k in range(count):
                 arms[ranked[k], PROB_BEST], arms[ranked[k], LOSS] = figures[k, 0], figures[k, 1]
                 leader = k if figures[k, 0] > figures[leader, 0] else leader
-        mismatch = len(shares) and split_evidence(arms, slots, shares) > -math.log(FALSE_ALARMS)
+        evidence = split_evidence(arms, trackers, slots, shares) if len(shares) else 0.0
+        mismatch = evidence > -math.log(FALSE_ALARMS)
         if count > 1 and not mismatch:
             judge(terms, arms, trackers, group, slots, ranked[leader])
             return
@@ -191,12 +191,10 @@ def _write(arms: Floats, slot: int, winner: int, found: tuple[Floats, Ids], i: i
 
 
 @jitable
-def _note(arms: Floats, slot: int, inputs: Floats, i: int, counted: int, live: bool) -> None:
+def _note(arms: Floats, slot: int, inputs: Floats, i: int, counted: int) -> None:
     """`counted` is the place of what the split counts."""
     for place in range(len(inputs)):
         arms[slot, MEAN + place] = inputs[place, i]
-    if live:
-        arms[slot, LATEST] = arms[slot, counted] - arms[slot, ALLOTTED]
     arms[slot, ALLOTTED] = arms[slot, counted]
 
 
@@ -221,7 +219,7 @@ def follower(family: type[Family]) -> Kernel[..., None]:
         for place in range(units.shape[1]):
             arms[slot, SUMMARY + place] = units[i, place]
         counted = SUMMARY + UNITS if terms.has_unit else STEP if terms.survey else n_place
-        _note(arms, slot, inputs, i, counted, terms.live)
+        _note(arms, slot, inputs, i, counted)
         groups[at, MOVES] += has_moved(arms, slot, terms.refresh_sd)
         count = int(groups[at, COUNT])
         return min((count // _MANY_ARMS) ** 2, count) if terms.refresh_sd else 0

@@ -23,16 +23,20 @@ _WIDEST_GAP = 1.0 / 12.0  # between two marks, as a share of the arm's rows
 _SHARED = (1.25, 2.75)  # the standard errors of evidence at which it starts to count, and in full
 _FEW_PIECES = 4.0  # a variance with so few degrees of freedom is doubled
 _BIAS_MARGIN = 2.0  # a bias stays within half a standard deviation
+_ROUNDING = 1e-9
 
 Sharing = tuple[float, float]  # how far to believe in it, and the roughness of the difference
 _UNSHARED = (0.0, 1.0)
 
 
 @jitable
-def _cut(trackers: Floats, at: int, rows: float, pieces: int) -> tuple[Floats, Floats, float]:
+def _cut(
+    trackers: Floats, at: int, rows: float, pieces: int
+) -> tuple[Floats, Floats, float, float]:
     """Cuts an arm's first so many rows evenly. At each cut: the share of the size so far, and how
     far the running total has strayed from a straight line, in units of the mean. Then the share
-    of the noise that interpolation has smoothed away, or NaN if the marks are too far apart."""
+    of the noise that interpolation has smoothed away, or NaN if the marks are too far apart. Last,
+    what any later rows add to the arm's mean."""
     sizes, strayed, smoothed, mark = np.zeros(pieces + 1), np.zeros(pieces + 1), 0.0, 0
     centre, widest = trackers[at, MEAN], max(_WIDEST_GAP * trackers[at, ROWS], 1.0)
     for cut in range(1, pieces + 1):
@@ -42,15 +46,31 @@ def _cut(trackers: Floats, at: int, rows: float, pieces: int) -> tuple[Floats, F
         first, size, mean = read_mark(trackers, at, mark - 1)
         last, next_size, next_mean = read_mark(trackers, at, mark)
         if not 0.0 < last - first <= widest:
-            return sizes, strayed, math.nan
+            return sizes, strayed, math.nan, math.nan
         past = (place - first) / (last - first)
         sizes[cut] = size + past * (next_size - size)
         strayed[cut] = (1.0 - past) * size * (mean - centre) + past * next_size * (
             next_mean - centre
         )
         smoothed += 2.0 * past * (1.0 - past) * (next_size - size)
-    shares = sizes / sizes[-1]
-    return shares, (strayed - shares * strayed[-1]) / sizes[-1], smoothed / sizes[-1]
+    shares, later = sizes / sizes[-1], -strayed[-1] / sizes[-1]
+    return shares, strayed / sizes[-1] + shares * later, smoothed / sizes[-1], later
+
+
+@jitable
+def _is_sorted(shares: Floats, strayed: Floats, mean: float) -> bool:
+    """Whether the pieces are in the order of their means, or of their totals."""
+    for of_totals in (False, True):
+        rises, falls, before = False, False, math.nan
+        for cut in range(1, len(shares)):
+            share, excess = shares[cut] - shares[cut - 1], strayed[cut] - strayed[cut - 1]
+            piece = excess + share * mean if of_totals else excess / max(share, _ROUNDING)
+            if abs(piece - before) > _ROUNDING * abs(piece):
+                rises, falls = rises or piece > before, falls or piece < before
+            before = piece
+        if not (rises and falls):
+            return True
+    return False
 
 
 @jitable
@@ -89,8 +109,8 @@ def sharing(trackers: Floats, a: int, b: int, variances: tuple[float, float]) ->
         return _UNSHARED
     if abs(a_rows - b_rows) <= 1.0:  # totals, of which only one arm has had the latest
         a_rows = b_rows = min(a_rows, b_rows)
-    a_shares, a_strayed, a_smoothed = _cut(trackers, a, a_rows, pieces)
-    b_shares, b_strayed, b_smoothed = _cut(trackers, b, b_rows, pieces)
+    a_shares, a_strayed, a_smoothed, a_later = _cut(trackers, a, a_rows, pieces)
+    b_shares, b_strayed, b_smoothed, b_later = _cut(trackers, b, b_rows, pieces)
     gaps, scatter, drift, room, concentration = a_strayed - b_strayed, 0.0, 0.0, 0.0, 0.0
     for cut in range(1, pieces + 1):
         scatter += (gaps[cut] - gaps[cut - 1]) ** 2.0
@@ -100,10 +120,14 @@ def sharing(trackers: Floats, a: int, b: int, variances: tuple[float, float]) ->
     expected = assumed * (1.0 - concentration) - smoothed
     if not (expected > 0.0 and room * assumed > 0.0):
         return _UNSHARED
+    a_sorted = _is_sorted(a_shares, a_strayed, trackers[a, MEAN] - a_later)
+    if a_sorted and _is_sorted(b_shares, b_strayed, trackers[b, MEAN] - b_later):
+        return _UNSHARED  # they rise together, whatever their days were like
     freedom = 1.0 / concentration - 1.0
     own = max(scatter / expected * (1.0 + _FEW_PIECES / freedom), 1.0)
     own = allowing_for_drift(own, drift / (room * assumed))
-    own += (_BIAS_MARGIN * _bias(a_shares, b_shares, a_strayed + b_strayed)) ** 2.0 / assumed
+    bias = _bias(a_shares, b_shares, a_strayed + b_strayed) + a_later - b_later
+    own += (_BIAS_MARGIN * bias) ** 2.0 / assumed
     return ramp(_evidence(a_strayed, b_strayed, freedom), _SHARED), own
 
 

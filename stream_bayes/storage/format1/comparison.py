@@ -6,7 +6,7 @@ from stream_bayes.support.types import Floats, State
 
 _PARAMS, _STATISTICS, _MOMENTS = slice(4), slice(4, 7), slice(7, 9)
 _FIGURES, _MARKS_AND_LINKS, _LIFT_STALE = slice(9, 14), slice(14, 19), 16
-_NEW_FIGURES, _NEW_FACTS = 6, 14  # the places that an arm has gained after each of those
+_NEW_FIGURES, _NEW_FACTS = 6, 13  # the places that an arm has gained after each of those
 _STEP = 5  # in the table's states
 
 

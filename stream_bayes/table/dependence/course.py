@@ -30,6 +30,19 @@ def read_mark(states: Floats, at: int, mark: int) -> tuple[float, float, float]:
 
 
 @jitable
+def latest_share(states: Floats, at: int) -> float:
+    """The latest row's share of the size. Where that row has no mark before it, twice the average
+    since the last mark stands in, as a figure that it will seldom exceed."""
+    mark = mark_count(states, at) - 1
+    if read_mark(states, at, mark)[0] == states[at, ROWS]:
+        mark -= 1
+    rows, size, _ = read_mark(states, at, mark)
+    if not states[at, SIZE] > size:
+        return 0.0
+    return float((1.0 - size / states[at, SIZE]) * min(2.0 / (states[at, ROWS] - rows), 1.0))
+
+
+@jitable
 def add_mark(states: Floats, at: int, rows: float, size: float, mean: float) -> None:
     """If the tracker has a course, and a mark is due. When it is full, every second mark goes."""
     count = mark_count(states, at)
