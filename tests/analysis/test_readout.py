@@ -279,3 +279,40 @@ def test_a_covariate_that_is_always_blank_is_pointed_out(caplog):
         table.update_many(frame.with_columns(past=past), "x")
         one(table)
         assert caplog.text.count("blank in every row") == warnings
+
+
+def test_nothing_ships_past_harm_whose_verdict_is_withheld():
+    g = np.random.default_rng(0)
+    sales = PosteriorTable(BetaBinomial(), by="arm")
+    for arm, rate in (("old", 0.1), ("new", 0.15)):
+        sales.update_many(pl.DataFrame({"arm": arm, "x": g.random(10_000) < rate}), "x")
+    wait = values(old=g.normal(2, 1, 9000), new=g.normal(3, 1, 7000))
+    found = one({"sales": sales, "wait": wait}, split="equal", best={"wait": "lowest"})
+    assert (found.decision, found.effects[1].verdict) == ("go on", "open")
+    assert "better on sales, but looks worse on wait" in found.sentence
+
+
+@pytest.mark.parametrize("crashes", [rates(1e6, old=0, new=0), values(old=NONE, new=NONE)])
+def test_a_metric_with_no_events_does_not_keep_equal_arms_going(crashes):
+    found = one({"sales": FLAT, "crashes": crashes})
+    assert found.decision == "stop"
+    assert found.sentence.endswith("in sales, and neither arm has varied in crashes.")
+    assert one(crashes).decision == one({"sales": UNSURE, "crashes": crashes}).decision == "go on"
+
+
+def test_a_metric_that_is_left_out_is_named():
+    fading = PosteriorTable(BetaBinomial(half_life=50), by="arm")
+    by_shop = PosteriorTable(BetaBinomial(), by=["shop", "arm"])
+    for arm in ("old", "new"):
+        fading.update(arm, 10, trials=100)
+        by_shop.update((1, arm), 10, trials=100)
+    whole, shop = read_out({"sales": UP, "recent": fading, "errors": by_shop}, arms="arm")
+    assert [warning.split(":")[0] for warning in (*whole.warnings, *shop.warnings)] == [
+        f"This leaves out {name}" for name in ("errors", "recent", "sales", "recent")
+    ]
+
+
+def test_a_metric_may_have_its_own_name_for_the_arms_column():
+    errors = PosteriorTable(BetaBinomial(), by="variant")
+    errors.update("old", 10, trials=1000)
+    assert "cannot be compared on errors" in one({"sales": UP, "errors": errors}).sentence

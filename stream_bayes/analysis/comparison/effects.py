@@ -24,6 +24,8 @@ class Effect:
     upper: float
     margin: float
     verdict: Literal["better", "worse", "same", "open"]
+    # Both arms have had one and the same value, such as no crashes. That can go on for ever.
+    is_constant: bool = False
 
     @property
     def gain(self) -> float:
@@ -36,8 +38,12 @@ class Effect:
 
     @property
     def is_unknown(self) -> bool:
-        """There is no lift, and not merely because all values in both arms are the same."""
-        return math.isnan(self.lift) and self.mean != self.control_mean
+        return math.isnan(self.lift) and not self.is_constant
+
+    @property
+    def looks_worse(self) -> bool:
+        """By its interval, even if the verdict is withheld."""
+        return self.upper < 0.0 if self.best == "highest" else self.lower > 0.0
 
     @property
     def largest(self) -> str:
@@ -46,6 +52,8 @@ class Effect:
 
     @property
     def change(self) -> str:
+        if self.is_constant:
+            return "as neither arm's values have varied"
         if math.isnan(self.lift):
             return "no lift yet"
         bounded = math.isfinite(self.upper)
@@ -88,7 +96,8 @@ def effect_of(
         verdict = "better" if arm["beats_control"] else "worse"
     elif -margin < lower and upper < margin and not arm.get("split_mismatch"):
         verdict = "same"
-    means = control["mean"], arm["mean"]
+    means, average = (control["mean"], arm["mean"]), arm["average"]
+    is_constant = average == control["average"] and (math.isnan(lift) or average in shape.support)
     return Effect(
         metric,
         arm["arm"],
@@ -100,6 +109,7 @@ def effect_of(
         upper,
         margin,
         verdict,
+        is_constant and verdict == "open",
     )
 
 

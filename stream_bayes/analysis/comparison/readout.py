@@ -16,6 +16,10 @@ from stream_bayes.table.rows import Rows
 
 MOST_GROUPS = 20
 _MOST_LISTED = 12  # arms in a sentence, and lines for each metric
+_LEFT_OUT = {  # by whether the metric can decide
+    True: "a metric with other groups or another control has a readout of its own",
+    False: "a model that forgets cannot decide",
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class _Metric(NamedTuple):
         """An arm that has no value here, but has in a metric like it, is not passed over."""
         settings, shape = self.stage.settings, smooth_shape(self.final.model.family)
         own = {arm["arm"]: arm for arm in self.arms}
-        alike = (peer for peer in (self, *peers) if peer.stage.grouping == self.stage.grouping)
+        alike = (peer for peer in (self, *peers) if peer.stage.is_like(self.stage))
         names = (arm["arm"] for peer in alike for arm in peer.arms if not arm["is_control"])
         return [
             effect_of(self.name, settings, shape, own[name], self.control)
@@ -81,12 +85,13 @@ def readouts(
     models: Iterable[tuple[Rows, Mapping[str, Stage]]], most: int = MOST_GROUPS
 ) -> list[Readout]:
     """From each model's final rows and stages: a readout for each group of arms, up to `most`."""
-    compared = [
+    every = [
         (final, stage)
         for final, stages in models
         for stage in stages.values()
-        if isinstance(stage, Comparison) and stage.decides
+        if isinstance(stage, Comparison)
     ]
+    compared = [(final, stage) for final, stage in every if stage.decides]
     labels = [label for final, stage in compared for label in stage.first_groups(final, most)]
     standings = [stage.standings(final, len(compared), labels) for final, stage in compared]
     found: list[Readout] = []
@@ -96,7 +101,18 @@ def readouts(
             for (final, stage), own in zip(compared, standings, strict=True)
         ]
         found += (_readout(label, *parts) for parts in _by_control(metrics))
-    return [readout for readout in found if readout.effects or readout.warnings][:most]
+    found = [readout for readout in found if readout.effects or readout.warnings][:most]
+    return [_naming_the_rest(readout, every) for readout in found]
+
+
+def _naming_the_rest(readout: Readout, every: Sequence[tuple[Rows, Comparison]]) -> Readout:
+    """Its sentence must not seem to vouch for a metric that it has not weighed."""
+    weighed, warnings = {effect.metric for effect in readout.effects}, list(readout.warnings)
+    for decides, reason in _LEFT_OUT.items():
+        names = (_name_of(final) for final, stage in every if stage.decides == decides)
+        if weighed and (left_out := [name for name in names if name not in weighed]):
+            warnings.append(f"This leaves out {_listed(left_out)}: {reason}.")
+    return replace(readout, warnings=tuple(warnings))
 
 
 def _name_of(final: Rows) -> str:
@@ -112,7 +128,7 @@ def _by_control(metrics: Sequence[_Metric]) -> Iterator[tuple[list[_Metric], lis
         control: [
             metric
             for metric in metrics
-            if any(metric.stage.grouping == peer.stage.grouping for peer in own)
+            if any(metric.stage.is_like(peer.stage) for peer in own)
             and all(arm["arm"] != control for arm in metric.arms)
         ]
         for control, own in controls.items()
@@ -170,7 +186,8 @@ def _concluded(readout: Readout, metrics: Sequence[_Metric]) -> Readout:
     harmless = {arm: own for arm, own in by_arm.items() if not _with(own, "worse")}
     if better := {arm: own for arm, own in harmless.items() if _with(own, "better")}:
         return _shipping(readout, better)
-    if undecided := [own for own in harmless.values() if _with(own, "open")]:
+    awaited = ([e for e in own if not e.is_constant] or own for own in harmless.values())
+    if undecided := [own for own in awaited if _with(own, "open")]:
         return _going_on(readout, undecided, metrics)
     reasons = _listed([_why_not(arm, own) for arm, own in by_arm.items()], "; ", "; ")
     return replace(
@@ -189,16 +206,21 @@ def _merit(effects: Sequence[Effect]) -> tuple[int, list[float]]:
 
 
 def _shipping(readout: Readout, better: Mapping[str, Sequence[Effect]]) -> Readout:
-    """Harm cannot be ruled out on a metric that has no lift."""
-    unknown = {arm: [e.metric for e in own if e.is_unknown] for arm, own in better.items()}
-    arm = max(better, key=lambda arm: (not unknown[arm], _merit(better[arm])))
-    if not unknown[arm]:
-        return replace(readout, decision="ship", arm=arm, sentence=_ship(arm, better))
-    sentence = (
-        f"Go on: {arm} is better on {_metrics(better[arm], 'better')}, but cannot be compared on "
-        f"{_listed(unknown[arm])}, where it or the control has no values, or only equal ones."
-    )
-    return replace(readout, sentence=sentence)
+    arm = max(better, key=lambda arm: (not _doubt(better[arm]), _merit(better[arm])))
+    if doubt := _doubt(better[arm]):
+        sentence = f"Go on: {arm} is better on {_metrics(better[arm], 'better')}, but {doubt}."
+        return replace(readout, sentence=sentence)
+    return replace(readout, decision="ship", arm=arm, sentence=_ship(arm, better))
+
+
+def _doubt(effects: Sequence[Effect]) -> str:
+    """Why an arm that is worse on no metric may still do harm."""
+    if names := _listed([e.metric for e in _with(effects, "open") if e.looks_worse]):
+        return f"looks worse on {names}, with no verdict. Judge that yourself before you ship"
+    if names := _listed([e.metric for e in effects if e.is_unknown]):
+        cause = "it or the control has no values, or only equal ones"
+        return f"cannot be compared on {names}, where {cause}"
+    return ""
 
 
 def _ship(arm: str, better: Mapping[str, Sequence[Effect]]) -> str:
@@ -217,8 +239,10 @@ def _why_not(arm: str, effects: Sequence[Effect]) -> str:
     if worse := _metrics(effects, "worse"):
         better = _metrics(effects, "better")
         return f"{arm} is worse on {worse}" + f", though better on {better}" * bool(better)
-    limits = [f"{effect.largest} in {effect.metric}" for effect in effects]
-    return f"{arm} makes no difference larger than {_listed(limits, last=' or ')}"
+    limits = [f"{effect.largest} in {effect.metric}" for effect in _with(effects, "same")]
+    constant = _metrics(effects, "open")
+    rest = f", and neither arm has varied in {constant}" * bool(constant)
+    return f"{arm} makes no difference larger than {_listed(limits, last=' or ')}{rest}"
 
 
 def _going_on(

@@ -22,6 +22,7 @@ from stream_bayes.analysis.comparison.arms import (
     WINNER,
     Terms,
     arm_width,
+    statistics_place,
 )
 from stream_bayes.analysis.comparison.covariate import FEWEST_UNITS
 from stream_bayes.analysis.comparison.loop import (
@@ -35,7 +36,7 @@ from stream_bayes.analysis.comparison.loop import (
 from stream_bayes.analysis.comparison.roster import Roster
 from stream_bayes.analysis.comparison.settings import CompareOptions
 from stream_bayes.errors import ConfigError, suggestion
-from stream_bayes.families.capabilities import Averages
+from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.support.text import printable
 from stream_bayes.support.types import Floats, Ids, State
 from stream_bayes.table.arrays import KeyedArray, frozen
@@ -132,7 +133,8 @@ class Comparison(Stage):
         self._name_controls(groups)
         self._explain_gaps(rows, arms, found[0])
         if (found[1] == MISMATCH).any():
-            self._say_once(logging.WARNING, "The split is not as intended, so nothing is decided.")
+            message = "The arms' counts don't fit the `split`, so this metric gets no verdict."
+            self._say_once(logging.WARNING, message)
         control = self.settings.control
         if control is not None and len(rows) and not groups[:, CONTROL].any() and not self._warned:
             self._warned = True
@@ -175,11 +177,20 @@ class Comparison(Stage):
         shared = shared.with_columns(group=self._roster.group_of[slots])
         return shared.filter(~self._roster.blank[slots]).filter(pl.len().over("unit", "group") > 1)
 
-    @property
-    def grouping(self) -> tuple[Any, ...]:
-        """Equal for comparisons that have the same groups and arms, wherever both have rows."""
+    def is_like(self, other: "Comparison") -> bool:
+        """Whether both have the same groups and arms, wherever both have rows. Two sources may
+        each have their own name for the column of arms."""
+        (groups, arms), (their_groups, their_arms) = self._columns(), other._columns()
+        if groups != their_groups or arms == their_arms:
+            return groups == their_groups
+        own, theirs = set(self.arm_names()), set(other.arm_names())
+        return own <= theirs or theirs <= own
+
+    def _columns(self) -> tuple[set[str], str | None]:
+        """Those that make the groups, and that of the arms."""
         by = self._posteriors.layout.by
-        return frozenset(by), None if self._arm_column is None else by[self._arm_column]
+        arms = None if self._arm_column is None else by[self._arm_column]
+        return {name for name in by if name != arms}, arms
 
     def arm_names(self) -> list[str]:
         self._roster.admit_keys()
@@ -203,16 +214,18 @@ class Comparison(Stage):
         )
         crossings = self._crossings().unique(["unit", "group"])["group"].to_numpy()
         crossed, frame = np.bincount(crossings, minlength=len(groups)), pl.DataFrame(shown)
-        roster, slots = self._roster, rows.slots
+        roster, slots, statistics = self._roster, rows.slots, statistics_place(self._family)
         group_of = roster.group_of[slots]
         in_an_arm = ~roster.blank[slots] & (groups[group_of, CONTROL] > 0)
         labels = roster.group_labels(slots)
         chosen = in_an_arm & labels.is_in(wanted).to_numpy()
+        family = needing(Averages, rows.model.family, "a comparison")
         standings: dict[str, list[State]] = {}
         for at in np.flatnonzero(chosen).tolist():
             row, slot, group = frame.row(at, named=True), slots.item(at), group_of[at]
             row |= {"arm": roster.name_of(slot), "is_control": groups[group, CONTROL] == slot + 1}
             row |= {"mean": arms.item(slot, MEAN), "allotted": arms.item(slot, ALLOTTED)}
+            row |= {"average": family.summary(tuple(arms[slot, statistics:]))[1]}
             row |= {"crossed": crossed.item(group), "flagged": abs(verdicts[at]) > 0}
             standings.setdefault(labels[at], []).append(row)
         return standings
