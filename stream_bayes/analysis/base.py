@@ -19,7 +19,7 @@ from stream_bayes.table.regrouping import EarlierSources
 from stream_bayes.table.rows import Rows
 
 # Given a file and its column of counts: the model's key columns in it, and the counts.
-CountReader = Callable[[Path, str], tuple[pl.DataFrame, Floats]]
+CountReader = Callable[[Path, str], tuple[pl.DataFrame, Floats, pl.Series]]
 
 
 class Stage(ABC):

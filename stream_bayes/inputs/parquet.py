@@ -45,6 +45,11 @@ def read_parquet(path: Path, needs: Needs) -> Iterator[tuple[Batch, float]]:
         raise InputError(f"{printable(origin)}: only {done:,} of its {total:,} rows can be read.")
 
 
+def read_whole(path: Path) -> pl.DataFrame:
+    with _allowing_more_types():
+        return pl.read_parquet(path, glob=False, hive_partitioning=False)
+
+
 @contextlib.contextmanager
 def _allowing_more_types() -> Iterator[None]:
     """Otherwise one column with a zone such as +05:30, or of intervals, fails the whole file.

@@ -268,6 +268,56 @@ def test_a_frames_totals_row_is_no_cell(totals):
     assert_frame_equal(poststratify(table, summed, "people"), poststratify(table, plain, "people"))
 
 
+def by_age(folder, census, suffix="csv"):
+    """The population's mean from a file and from each kind of frame, which must agree."""
+    table, frame = PosteriorTable(BetaBinomial(), by="age"), pl.read_csv(census.encode())
+    table.update_many(panel(), "x")
+    settings, path = config(folder, panel(), by=["age"]), folder / f"population.{suffix}"
+    getattr(frame, f"write_{ {'jsonl': 'ndjson', 'xlsx': 'excel'}.get(suffix, suffix) }")(path)
+    settings["poststratify"]["population"] = path
+    mean = population(settings)["mean"].item()
+    for kind in (frame, frame.to_arrow(), frame.to_pandas()):
+        assert poststratify(table, kind, "people")["mean"].item() == pytest.approx(mean)
+    return mean
+
+
+FINER = "age,district,people\nold,East,350\nold,All Saints,250\nyoung,East,400\n"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+@pytest.mark.parametrize(
+    "totals", ["old,Total,600", "young,Subtotal,400\nTotal,,1000", "young,All districts,400"]
+)
+def test_a_total_in_a_column_that_is_no_key_is_not_added(tmp_path, totals, suffix):
+    assert by_age(tmp_path, FINER + totals, suffix) == pytest.approx(by_age(tmp_path, CENSUS))
+
+
+@pytest.mark.parametrize(
+    "census",
+    [
+        "age,sex,people\nold,Total,600\nyoung,Total,400",
+        "age,people\nold,600\nyoung,400\nPersons,1000",
+        "age,people\nold,600\nyoung,400\nT,1000",
+        "age,people\nold,60.3\nyoung,40.2\nAll,100.4",
+        FINER + "old,,600\nyoung,,400\n,,1000",
+    ],
+)
+def test_totals_as_statistical_offices_write_them(tmp_path, census):
+    assert by_age(tmp_path, census) == pytest.approx(by_age(tmp_path, CENSUS))
+
+
+def test_a_total_with_only_some_of_its_parts_is_refused(tmp_path):
+    with pytest.raises(InputError, match="young has a total of 900, but its other rows add up to"):
+        by_age(tmp_path, FINER + "young,Total,900")
+
+
+def test_a_total_under_another_name_is_pointed_out(tmp_path, caplog):
+    by_age(tmp_path, "age,people\nold,500\nyoung,400\nchild,100")
+    assert "half of" not in caplog.text
+    by_age(tmp_path, "age,people\nold,600\nyoung,400\nCanada,1000")
+    assert "'Canada' has no answers, and holds half of the population" in caplog.text
+
+
 def test_a_cell_may_be_called_average(tmp_path):
     frame = panel().with_columns(pl.col("age").replace({"young": "Average", "old": "Good"}))
     census = "age,people\nGood,500\nAverage,300\nPoor,200\n"

@@ -1,17 +1,16 @@
 """The cells of a population, and the share of it that each holds."""
 
 import logging
-import math
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from stream_bayes.analysis.poststratify.totals import total_cells, totals_within_cells
 from stream_bayes.errors import InputError
-from stream_bayes.inputs.totals import TOLERANCE, Label, label_of, names_a_total
 from stream_bayes.rules.keys import to_keys
 from stream_bayes.support.text import printable
-from stream_bayes.support.types import Flags, Floats, Ids
+from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.keys import KeyIndex
 
 log = logging.getLogger(__name__)
@@ -21,22 +20,20 @@ def cell_name(keys: pl.DataFrame, row: int) -> str:
     return printable(" / ".join(part or "(blank)" for part in keys.row(row)), 100)
 
 
-def _are_totals(keys: pl.DataFrame, counts: Floats) -> Flags:
-    """Rows that are labelled so in any key column, and those of a label such as All, or of none,
-    that add up to the other rows. They may do so more than once, as subtotals and a total."""
-    columns, found = [to_keys(column) for column in keys], np.zeros(len(counts), bool)
-    labels = [column.unique(maintain_order=True) for column in columns]
-    for column, own in zip(columns, labels, strict=True):
-        found |= column.is_in([label for label in own if names_a_total(label)]).to_numpy()
-    for column, own in zip(columns, labels, strict=True):
-        for label in (label for label in own if label_of([label], {0}) is not Label.DATA):
-            rows = (column == label).to_numpy()
-            summed, rest = counts[rows & ~found].sum(), counts[~rows & ~found].sum()
-            if len(own) > 2 and any(
-                math.isclose(summed, times * rest, rel_tol=TOLERANCE) for times in (1, 2, 3)
-            ):
-                found |= rows
-    return found
+def _without_totals(
+    keys: pl.DataFrame, counts: Floats, texts: pl.Series, origin: str
+) -> tuple[pl.DataFrame, Floats]:
+    index = KeyIndex(to_keys)
+    ids = index.ids(keys)
+    totals = totals_within_cells(
+        ids, counts, texts, lambda cell: f"{origin}: {cell_name(index.keys, cell)}"
+    )
+    keys = index.keys[ids]
+    totals[~totals] = total_cells(keys.filter(~totals), counts[~totals])
+    if totals.any():
+        first = cell_name(keys, int(totals.argmax()))
+        log.info("%s has totals rows, which are skipped. The first is in %s.", origin, first)
+    return keys.filter(~totals), counts[~totals]
 
 
 class Census:
@@ -46,14 +43,14 @@ class Census:
         self._index.restore(cells)
 
     @classmethod
-    def of(cls, keys: pl.DataFrame, counts: Floats, origin: str) -> Self:
-        """From rows of keys and counts. A cell's rows add up, as the table may be finer."""
-        if (totals := _are_totals(keys, counts)).any():
-            log.info("%s has totals rows, which are skipped.", origin)
-            keys, counts = keys.filter(~totals), counts[~totals]
-        if not len(keys) or not counts.any():
+    def of(cls, keys: pl.DataFrame, counts: Floats, texts: pl.Series, origin: str) -> Self:
+        """From rows of keys and counts. A cell's rows add up, as the table may be finer. `texts`
+        has each row's other columns."""
+        if len(keys):
+            keys, counts = _without_totals(keys, counts, texts, origin)
+        if not counts.any():
             raise InputError(f"{origin} has no cell with a count above 0")
-        index = KeyIndex(to_keys)
+        index = KeyIndex()
         ids = index.ids(keys)
         for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
             raise InputError(

@@ -13,6 +13,7 @@ from pydantic import Field, field_serializer
 from stream_bayes.analysis.base import CountReader, Stage, StageSettings
 from stream_bayes.analysis.poststratify.cells import Measures, after_each, by_category, cells_of
 from stream_bayes.analysis.poststratify.census import Census, cell_name
+from stream_bayes.analysis.poststratify.totals import unanswered_halves
 from stream_bayes.errors import ConfigError, InputError, suggestion
 from stream_bayes.families.capabilities import Averages, Pools
 from stream_bayes.inputs.frames import Frame, Parts
@@ -31,6 +32,10 @@ _MOST_SUGGESTED = 2_000  # cells, among which to look for a misspelt one
 _UNKNOWN = (
     "The population has no cell %s.%s Answers in such cells play no part in its estimate, and "
     "`left_out` counts them."
+)
+_HALF = (
+    "'%s' has no answers, and holds half of the population. If it is the total of the other rows, "
+    "delete it or call it Total: until then the estimate is wrong."
 )
 _EMPTY = (
     "Some cells of the population have no answers, which widens its interval. `learn_prior` "
@@ -57,7 +62,9 @@ def poststratify(table: PosteriorTable, population: Any, count: str) -> pl.DataF
     given, stage = Frame(population), Poststratified(table, count)
     with given.naming_rows(Parts(count)):
         counts = given.numbers(count)
-    stage.census = Census.of(given.keys(table.layout.own_by), counts, "the population")
+    stage.census = Census.of(
+        given.keys(table.layout.own_by), counts, given.texts(), "the population"
+    )
     rows = stage.annotate_final(replace(table.final(), model=table.model_to_read()))
     if not len(found := np.flatnonzero(rows.source_ids == len(table.layout.sources))):
         raise InputError("the table has no answer in any cell of the population")
@@ -138,32 +145,21 @@ class Poststratified(Stage):
         return _with_population(rows, known, measures, left_out)
 
     def annotate_final(self, rows: Rows) -> Rows:
-        is_listed = self.census and rows and not rows.model.categorical
-        result = self._after_last(self._with_empty_cells(rows) if is_listed else rows)
+        listed = rows
+        if (census := self.census) and rows:
+            is_empty = census.shares > 0
+            is_empty[cells_of(census, rows)[self._known(rows)]] = False
+            for label in unanswered_halves(census.cells, census.shares, is_empty):
+                self._say_once(_HALF, printable(label, 100))
+            if not rows.model.categorical:
+                listed = _with_empty_cells(rows, census.cells.filter(is_empty))
+        result = self._after_last(listed)
         if rows.times is not None and result.times is not None and len(result) > len(rows):
             newest, added = int(rows.times.argmax()), np.arange(len(rows), len(result))
             result.times[added] = rows.times[newest]
             if result.time_text is not None:
                 result.time_text = result.time_text.scatter(added, result.time_text[newest])
         return result
-
-    def _with_empty_cells(self, rows: Rows) -> Rows:
-        """Each follows as a key of the first source that has had no row, and so has the prior."""
-        assert self.census
-        is_empty = self.census.shares > 0
-        is_empty[cells_of(self.census, rows)[self._known(rows)]] = False
-        keys, count = self.census.cells.filter(is_empty), len(rows)
-        keys.columns = list(rows.layout.own_by)
-        if rows.layout.source_is_key:
-            keys = keys.with_columns(pl.lit(rows.layout.sources[0]).alias(SOURCE))
-        every = rows.take(np.r_[np.arange(count), np.zeros(len(keys), np.int64)])
-        every.keys, added = pl.concat([rows.keys, keys]), np.arange(count, len(every))
-        every.key_ids[added] = added - count + len(rows.keys)
-        every.source_ids[added], every.states[added] = 0, 0.0
-        if every.effects is not None:
-            every.effects[added] = 1.0, np.inf  # no design effect, and no doubt of that
-        own = (name for name in every.extras if not name.startswith("prior_"))
-        return every.with_extras(**{name: every.extras[name].scatter(added, None) for name in own})
 
     def conclude(self) -> None:
         final = self._table.final()
@@ -215,6 +211,22 @@ class Poststratified(Stage):
 
     def carry(self, state: State, earlier: EarlierSources) -> bool:
         return True
+
+
+def _with_empty_cells(rows: Rows, keys: pl.DataFrame) -> Rows:
+    """Each follows as a key of the first source that has had no row, and so has the prior."""
+    count = len(rows)
+    keys.columns = list(rows.layout.own_by)
+    if rows.layout.source_is_key:
+        keys = keys.with_columns(pl.lit(rows.layout.sources[0]).alias(SOURCE))
+    every = rows.take(np.r_[np.arange(count), np.zeros(len(keys), np.int64)])
+    every.keys, added = pl.concat([rows.keys, keys]), np.arange(count, len(every))
+    every.key_ids[added] = added - count + len(rows.keys)
+    every.source_ids[added], every.states[added] = 0, 0.0
+    if every.effects is not None:
+        every.effects[added] = 1.0, np.inf  # no design effect, and no doubt of that
+    own = (name for name in every.extras if not name.startswith("prior_"))
+    return every.with_extras(**{name: every.extras[name].scatter(added, None) for name in own})
 
 
 def _steps_outside(final: Rows, known: Ids) -> float:
