@@ -82,11 +82,11 @@ class Frame:
         return pl.DataFrame({str(at): to_series(self.column(name)) for at, name in enumerate(by)})
 
     def texts(self) -> pl.Series:
-        """Each row's cells of text, with tabs between them."""
+        """Each row's cells, with tabs between them. Those that are no text are left blank."""
         columns = (self._frame[name] for name in self.names if self.names.count(name) == 1)
         lists = (column.to_pylist() if self._arrow else column.to_list() for column in columns)
-        rows = ([cell for cell in row if isinstance(cell, str)] for row in zip(*lists, strict=True))
-        return pl.Series(map("\t".join, rows), dtype=pl.String)
+        texts = ([cell if isinstance(cell, str) else "" for cell in cells] for cells in lists)
+        return pl.Series(map("\t".join, zip(*texts, strict=True)), dtype=pl.String)
 
     def numbers(self, value: Any) -> Floats:
         """A column, or 1 where a condition holds and 0 where it doesn't."""

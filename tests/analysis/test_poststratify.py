@@ -286,7 +286,8 @@ FINER = "age,district,people\nold,East,350\nold,All Saints,250\nyoung,East,400\n
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
 @pytest.mark.parametrize(
-    "totals", ["old,Total,600", "young,Subtotal,400\nTotal,,1000", "young,All districts,400"]
+    "totals",
+    ["old,Total,600", "young,Subtotal,400\nTotal,,1000", "young,All districts,400", "old,,600"],
 )
 def test_a_total_in_a_column_that_is_no_key_is_not_added(tmp_path, totals, suffix):
     assert by_age(tmp_path, FINER + totals, suffix) == pytest.approx(by_age(tmp_path, CENSUS))
@@ -300,15 +301,43 @@ def test_a_total_in_a_column_that_is_no_key_is_not_added(tmp_path, totals, suffi
         "age,people\nold,600\nyoung,400\nT,1000",
         "age,people\nold,60.3\nyoung,40.2\nAll,100.4",
         FINER + "old,,600\nyoung,,400\n,,1000",
+        "age,sex,people\nold,Total,600\nold,M,300\nold,F,300\nyoung,F,400",
+        "age,sex,people\nold,All,3000\nold,M,1445\nold,F,1550\n"
+        "young,All,2000\nyoung,M,1005\nyoung,F,995",
     ],
 )
 def test_totals_as_statistical_offices_write_them(tmp_path, census):
-    assert by_age(tmp_path, census) == pytest.approx(by_age(tmp_path, CENSUS))
+    assert by_age(tmp_path, census) == pytest.approx(by_age(tmp_path, CENSUS), abs=5e-4)
 
 
-def test_a_total_with_only_some_of_its_parts_is_refused(tmp_path):
-    with pytest.raises(InputError, match="young has a total of 900, but its other rows add up to"):
-        by_age(tmp_path, FINER + "young,Total,900")
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "old,White,300\nold,All other races,300\nyoung,White,399\nyoung,Other,1",
+        "old,Daily,100\nold,Weekly,200\nold,Not at all,300\nyoung,Daily,400",
+        "old,S,300\nold,T,300\nyoung,S,300\nyoung,T,100",
+        "old,,300\nold,an estimate,300\nyoung,,399\nyoung,,1",
+    ],
+)
+def test_a_part_that_equals_the_rest_by_chance_is_kept(tmp_path, rows):
+    found = by_age(tmp_path, "age,part,people\n" + rows)
+    assert found == pytest.approx(by_age(tmp_path, CENSUS))
+
+
+@pytest.mark.parametrize("label", ["Not at all", "All the time", ""])
+def test_a_cell_of_twice_the_rest_is_kept(label):
+    table = PosteriorTable(BetaBinomial(), by="smokes")
+    table.update("Daily", 5, trials=10)
+    census = pl.DataFrame({"smokes": ["Daily", "Sometimes", label], "people": [20, 13, 67]})
+    assert poststratify(table, census, "people")["unanswered"].item() == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("totals", ["young,Total,900", "young,Total,400\nyoung,Total,500"])
+def test_a_total_with_only_some_of_its_parts_is_refused(tmp_path, totals):
+    with pytest.raises(
+        InputError, match="young has 900 in rows that are labelled as totals, and 400"
+    ):
+        by_age(tmp_path, FINER + totals)
 
 
 def test_a_total_under_another_name_is_pointed_out(tmp_path, caplog):

@@ -46,7 +46,7 @@ class Census:
     def of(cls, keys: pl.DataFrame, counts: Floats, texts: pl.Series, origin: str) -> Self:
         """From rows of keys and counts. A cell's rows add up, as the table may be finer. `texts`
         has each row's other columns."""
-        if len(keys):
+        if listed := len(keys):
             keys, counts = _without_totals(keys, counts, texts, origin)
         if not counts.any():
             raise InputError(f"{origin} has no cell with a count above 0")
@@ -59,7 +59,9 @@ class Census:
             )
         rows, sums = np.bincount(ids), np.bincount(ids, counts)
         # Where every cell has as many rows, adding them gives the same shares as taking one.
-        if rows.min() < rows.max() and np.allclose(counts * rows[ids], sums[ids], 1e-12, 0):
+        # And a table with totals has shown its rows to be parts.
+        is_uneven = rows.min() < rows.max() and len(keys) == listed
+        if is_uneven and np.allclose(counts * rows[ids], sums[ids], 1e-12, 0):
             raise InputError(
                 f"{origin} repeats the cell {cell_name(index.keys, int(rows.argmax()))} with the "
                 "same count. List each cell once, with its whole count."
