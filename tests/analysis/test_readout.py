@@ -292,12 +292,38 @@ def test_nothing_ships_past_harm_whose_verdict_is_withheld():
     assert "better on sales, but looks worse on wait" in found.sentence
 
 
-@pytest.mark.parametrize("crashes", [rates(1e6, old=0, new=0), values(old=NONE, new=NONE)])
+@pytest.mark.parametrize(
+    "crashes", [rates(1e6, old=0, new=0), values(old=NONE.repeat(20), new=NONE.repeat(20))]
+)
 def test_a_metric_with_no_events_does_not_keep_equal_arms_going(crashes):
     found = one({"sales": FLAT, "crashes": crashes})
     assert found.decision == "stop"
     assert found.sentence.endswith("in sales, and neither arm has varied in crashes.")
     assert one(crashes).decision == one({"sales": UNSURE, "crashes": crashes}).decision == "go on"
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        rates(200, old=0, new=0),
+        values(old=[1.0, 3.0], new=[2.0]),
+        values(old=np.full(20_000, 3.0), new=[1.0, 5.0] * 10_000),
+    ],
+)
+def test_few_rows_or_equal_averages_are_no_ground_to_stop(second):
+    assert one({"sales": FLAT, "second": second}).decision == "go on"
+
+
+def test_a_rate_that_never_failed_has_no_worst_case():
+    found = one({"sales": UP, "loaded": rates(1e5, old=1, new=1)})
+    assert found.sentence.endswith("with no bound yet on loaded.")
+
+
+def test_a_day_that_one_arm_lacks_is_pointed_out():
+    table = rates(1000, old=0.1, new=0.1)
+    assert not one(table).warnings
+    table.update("old", 100, trials=1000)
+    assert "old has 2 and new has 1" in one(table).warnings[0]
 
 
 def test_a_metric_that_is_left_out_is_named():

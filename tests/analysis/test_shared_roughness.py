@@ -134,12 +134,24 @@ def test_a_day_that_one_arm_lacks_makes_no_winner(day):
     assert share_decided(values, size, (pl.col("arm") == 1) & (pl.col("day") == day)) <= 0.05
 
 
-def test_days_that_are_sorted_by_their_totals_are_not_shared():
+@pytest.mark.parametrize("growth", [0.8, 1.3])
+def test_growing_traffic_is_no_sorted_file(growth):
+    g = np.random.default_rng(0)
+    sizes = (300_000 * growth ** np.arange(-7.0, 7.0)).astype(int)[:, None]
+    values = g.binomial(sizes, g.lognormal(0, 0.05, (14, 1)) * [0.05, 0.052])
+    table = PosteriorTable(BetaBinomial(), by="arm")
+    table.update_many(long_form(values, "arm", size=sizes), "x", trials="size")
+    assert compare(table)[1].winner
+
+
+@pytest.mark.parametrize("unevenness", [1, 2000])
+def test_days_that_are_sorted_by_their_totals_are_not_shared(unevenness):
     g = np.random.default_rng(0)
     winners = 0
-    for values in g.binomial(20_000, g.normal(0.05, 0.008, (200, 14, 2))):
+    for sizes in 20_000 + g.integers(0, unevenness, (200, 14, 2)):
+        values = g.binomial(sizes, g.normal(0.05, 0.008, (14, 2)))
         table = PosteriorTable(BetaBinomial(), by="arm")
-        table.update_many(long_form(np.sort(values, axis=0), "arm"), "x", trials=20_000)
+        table.update_many(long_form(values, "arm", size=sizes).sort("x"), "x", trials="size")
         winners += compare(table)[0].decided
     assert winners <= 10
 

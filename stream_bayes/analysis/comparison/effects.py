@@ -24,8 +24,8 @@ class Effect:
     upper: float
     margin: float
     verdict: Literal["better", "worse", "same", "open"]
-    # Both arms have had one and the same value, such as no crashes. That can go on for ever.
-    is_constant: bool = False
+    # If both arms have only had one value, such as no crashes: the smaller one's observations.
+    constant_for: float = 0.0
 
     @property
     def gain(self) -> float:
@@ -34,11 +34,12 @@ class Effect:
 
     @property
     def worst(self) -> float:
-        return self.lower if self.best == "highest" else self.upper
+        bound = self.lower if self.best == "highest" else self.upper
+        return math.nan if self.constant_for else bound
 
     @property
     def is_unknown(self) -> bool:
-        return math.isnan(self.lift) and not self.is_constant
+        return math.isnan(self.lift) and not self.constant_for
 
     @property
     def looks_worse(self) -> bool:
@@ -52,7 +53,7 @@ class Effect:
 
     @property
     def change(self) -> str:
-        if self.is_constant:
+        if self.constant_for:
             return "as neither arm's values have varied"
         if math.isnan(self.lift):
             return "no lift yet"
@@ -97,7 +98,8 @@ def effect_of(
     elif -margin < lower and upper < margin and not arm.get("split_mismatch"):
         verdict = "same"
     means, average = (control["mean"], arm["mean"]), arm["average"]
-    is_constant = average == control["average"] and (math.isnan(lift) or average in shape.support)
+    has_spread = (arm["is_proper"] or control["is_proper"]) and average not in shape.support
+    is_constant = average == control["average"] and not has_spread and verdict == "open"
     return Effect(
         metric,
         arm["arm"],
@@ -109,7 +111,7 @@ def effect_of(
         upper,
         margin,
         verdict,
-        is_constant and verdict == "open",
+        min(arm["n"], control["n"]) if is_constant else 0.0,
     )
 
 

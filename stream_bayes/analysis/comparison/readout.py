@@ -16,6 +16,8 @@ from stream_bayes.table.rows import Rows
 
 MOST_GROUPS = 20
 _MOST_LISTED = 12  # arms in a sentence, and lines for each metric
+_LONG_CONSTANT = 10_000  # observations in each arm, after which a first event isn't waited for
+_LARGE_TOTAL = 100  # observations in a row
 _LEFT_OUT = {  # by whether the metric can decide
     True: "a metric with other groups or another control has a readout of its own",
     False: "a model that forgets cannot decide",
@@ -154,6 +156,7 @@ def _readout(group: str, metrics: Sequence[_Metric], lacking: Sequence[_Metric])
     if crossed := max(metric.control["crossed"] for metric in metrics):
         units = "1 unit is" if crossed == 1 else f"{crossed:,} units are"
         warnings.append(f"{units} in more than one arm, and counted in each.")
+    warnings += filter(None, map(_unmatched_totals, metrics))
     flagged = {(m.name, arm["arm"]) for m in metrics for arm in m.arms if arm["flagged"]}
     unmoved = (e for e in effects if e.verdict in ("open", "same"))
     if names := list(dict.fromkeys(e.metric for e in unmoved if (e.metric, e.arm) in flagged)):
@@ -165,6 +168,17 @@ def _readout(group: str, metrics: Sequence[_Metric], lacking: Sequence[_Metric])
     sentence = "Stop and find out why the split is off. Until then, no result can be trusted."
     withheld = tuple(replace(effect, verdict="open") for effect in effects)
     return replace(readout, effects=withheld, decision="mismatch", sentence=sentence)
+
+
+def _unmatched_totals(metric: _Metric) -> str:
+    counts = [f"{arm['arm']} has {arm['step']:,}" for arm in metric.arms]
+    are_totals = metric.total("allotted") >= _LARGE_TOTAL * metric.total("step")
+    if not are_totals or len({arm["step"] for arm in metric.arms}) == 1:
+        return ""
+    return (
+        f"The arms differ in their rows of totals for {metric.name}: {_listed(counts)}. A day that "
+        "one arm lacks widens the intervals, and can look like a split mismatch."
+    )
 
 
 def _sizes(metric: _Metric) -> str:
@@ -186,7 +200,9 @@ def _concluded(readout: Readout, metrics: Sequence[_Metric]) -> Readout:
     harmless = {arm: own for arm, own in by_arm.items() if not _with(own, "worse")}
     if better := {arm: own for arm, own in harmless.items() if _with(own, "better")}:
         return _shipping(readout, better)
-    awaited = ([e for e in own if not e.is_constant] or own for own in harmless.values())
+    awaited = (
+        [e for e in own if e.constant_for < _LONG_CONSTANT] or own for own in harmless.values()
+    )
     if undecided := [own for own in awaited if _with(own, "open")]:
         return _going_on(readout, undecided, metrics)
     reasons = _listed([_why_not(arm, own) for arm, own in by_arm.items()], "; ", "; ")

@@ -58,19 +58,23 @@ def _cut(
 
 
 @jitable
+def _is_ordered(values: Floats) -> bool:
+    rises = falls = False
+    for at in range(1, len(values)):
+        if abs(values[at] - values[at - 1]) > _ROUNDING * abs(values[at]):
+            rises, falls = (
+                rises or values[at] > values[at - 1],
+                falls or values[at] < values[at - 1],
+            )
+    return not (rises and falls)
+
+
+@jitable
 def _is_sorted(shares: Floats, strayed: Floats, mean: float) -> bool:
-    """Whether the pieces are in the order of their means, or of their totals."""
-    for of_totals in (False, True):
-        rises, falls, before = False, False, math.nan
-        for cut in range(1, len(shares)):
-            share, excess = shares[cut] - shares[cut - 1], strayed[cut] - strayed[cut - 1]
-            piece = excess + share * mean if of_totals else excess / max(share, _ROUNDING)
-            if abs(piece - before) > _ROUNDING * abs(piece):
-                rises, falls = rises or piece > before, falls or piece < before
-            before = piece
-        if not (rises and falls):
-            return True
-    return False
+    """By the pieces' means, or by their totals unless a trend in the traffic explains that."""
+    sizes, excesses = shares[1:] - shares[:-1], strayed[1:] - strayed[:-1]
+    by_totals = _is_ordered(excesses + sizes * mean) and not _is_ordered(sizes)
+    return by_totals or _is_ordered(excesses / np.maximum(sizes, _ROUNDING))
 
 
 @jitable

@@ -226,6 +226,7 @@ class Comparison(Stage):
             row |= {"arm": roster.name_of(slot), "is_control": groups[group, CONTROL] == slot + 1}
             row |= {"mean": arms.item(slot, MEAN), "allotted": arms.item(slot, ALLOTTED)}
             row |= {"average": family.summary(tuple(arms[slot, statistics:]))[1]}
+            row |= {"is_proper": self._shape.is_proper(arms[slot, PARAMS:])}
             row |= {"crossed": crossed.item(group), "flagged": abs(verdicts[at]) > 0}
             standings.setdefault(labels[at], []).append(row)
         return standings
