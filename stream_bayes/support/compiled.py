@@ -49,6 +49,12 @@ def allocating_nothing(function: F) -> F:
     return jitable(function)
 
 
+def not_inlined(function: F) -> F:
+    """As `jitable`, for a long function with several callers. Each copy is slow to compile."""
+    function.__dict__["options"] = {"forceinline": False}
+    return jitable(function)
+
+
 @jitable
 def hypot(x: float, y: float) -> float:
     """By the C library both ways, unlike `math.hypot`."""
@@ -149,9 +155,9 @@ def _register(callees: list[FunctionType]) -> None:
     from numba.extending import register_jitable
 
     for callee in set(callees) - _registered:
-        options = _OPTIONS | getattr(callee, "options", {})
+        options = _OPTIONS | {"forceinline": True} | getattr(callee, "options", {})
         # A function of `simd` brings its own machine code.
-        getattr(callee, "register", register_jitable(forceinline=True, **options))(callee)
+        getattr(callee, "register", register_jitable(**options))(callee)
         _registered.add(callee)
 
 

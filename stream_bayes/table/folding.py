@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_bayes.families.algebra import Algebra
 from stream_bayes.families.base import Family
-from stream_bayes.support.compiled import Kernel, jitable, unrolled
+from stream_bayes.support.compiled import Kernel, jitable, not_inlined, unrolled
 from stream_bayes.support.types import Floats, Ids, Stats
 from stream_bayes.table.dependence.layout import LENGTH, OPEN_ROWS
 from stream_bayes.table.dependence.state import add_run, start
@@ -79,7 +79,7 @@ def fold(family: type[Family], algebra: Algebra) -> Kernel[[Floats, Floats, Ids,
             total = merge(total, load_lane(lanes, j))
         return total, unusable
 
-    @jitable
+    @not_inlined
     def take(states: Floats, trackers: Floats, slot: int, piece: Floats) -> bool:
         stats, unusable = statistics_of(piece)
         if len(piece) and not unusable:

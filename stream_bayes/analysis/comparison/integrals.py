@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from stream_bayes.special.shapes.smooth import CENTRE, HIGH, LOW, OUTLINE_WIDTH, SCALE, Smooth
-from stream_bayes.support.compiled import hypot, jitable
+from stream_bayes.support.compiled import hypot, jitable, not_inlined
 from stream_bayes.support.types import Floats
 
 _NODES = 8
@@ -63,7 +63,7 @@ def _credit(work: Floats, last: int, node: int, y: float) -> float:
 def integrator(shape: type[Smooth]) -> Callable[..., float]:
     outline, log_density, offset = shape.outline, shape.log_density, shape.offset
 
-    @jitable
+    @not_inlined
     def integrate(
         sign: float, params: Floats, origin: float, shift: float, stride: float, work: Floats
     ) -> float:

@@ -51,7 +51,7 @@ from stream_bayes.errors import ConfigError
 from stream_bayes.families.base import Family
 from stream_bayes.families.capabilities import Averages, needing
 from stream_bayes.special.shapes.smooth import Smooth
-from stream_bayes.support.compiled import Kernel, allocating_nothing, jitable
+from stream_bayes.support.compiled import Kernel, allocating_nothing, jitable, not_inlined
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.dependence.layout import LENGTH
 from stream_bayes.table.dependence.state import NO_SIZE, add_row, close_block
@@ -76,7 +76,7 @@ def smooth_shape(family: Family) -> Smooth:
 def _widener(family: Any) -> Callable[[Terms, Floats, Floats, Ids, int], Floats]:
     widened, shared, end = family.shape.widened, sharer(family), statistics_place(family)
 
-    @jitable
+    @not_inlined
     def robust_params(
         terms: Terms, arms: Floats, trackers: Floats, slots: Ids, base: int
     ) -> Floats:
@@ -249,15 +249,17 @@ def follower(family: type[Family]) -> Kernel[..., None]:
         winners unless nothing is to be looked at.
         """
         (arms, trackers, groups), (group_of, _, shares), slots = kept, roster, rows[0]
-        i, has_moved_on = until_stale(terms, kept, roster, rows, found, 0)
-        while i < len(slots):
+        i = -1
+        while True:
+            i, has_moved_on = until_stale(terms, kept, roster, rows, found, i + 1)
+            if i == len(slots):
+                return
             slot, group = slots[i], groups[group_of[slots[i]]]
             if has_moved_on:
                 look(terms, arms, trackers, group, shares)
             if arms[slot, LIFT_STALE]:
                 refresh_lift(terms, arms, trackers, group, slot)
             _write(arms, slot, group[WINNER], found, i)
-            i, has_moved_on = until_stale(terms, kept, roster, rows, found, i + 1)
 
     return Kernel(follow, interpreted_rows=400)
 

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from stream_bayes.analysis.comparison.doubt import allowing_for_drift, ramp
-from stream_bayes.support.compiled import jitable
+from stream_bayes.support.compiled import jitable, not_inlined
 from stream_bayes.support.types import Floats
 from stream_bayes.table.dependence.course import mark_count, read_mark
 from stream_bayes.table.dependence.layout import MEAN, ROWS
@@ -29,7 +29,7 @@ Sharing = tuple[float, float]  # how far to believe in it, and the roughness of 
 _UNSHARED = (0.0, 1.0)
 
 
-@jitable
+@not_inlined
 def _cut(
     trackers: Floats, at: int, rows: float, pieces: int
 ) -> tuple[Floats, Floats, float, float]:
@@ -69,7 +69,7 @@ def _is_ordered(values: Floats) -> bool:
     return not (rises and falls)
 
 
-@jitable
+@not_inlined
 def _is_sorted(shares: Floats, strayed: Floats, mean: float) -> bool:
     """By the pieces' means, or by their totals unless a trend in the traffic explains that."""
     sizes, excesses = shares[1:] - shares[:-1], strayed[1:] - strayed[:-1]

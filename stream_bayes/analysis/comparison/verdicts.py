@@ -23,7 +23,7 @@ from stream_bayes.analysis.comparison.doubt import assumed_variance, caution, ro
 from stream_bayes.analysis.comparison.evidence import weigher
 from stream_bayes.analysis.comparison.sharing import Sharing, lessened, sharing
 from stream_bayes.families.algebra import loader
-from stream_bayes.support.compiled import jitable
+from stream_bayes.support.compiled import jitable, not_inlined
 from stream_bayes.support.types import Floats, Ids
 from stream_bayes.table.units.sums import EFFECTIVE
 
@@ -52,7 +52,7 @@ def assumer(family: Any) -> Callable[[Terms, Floats, Floats, int], float]:
 def sharer(family: Any) -> Callable[[Terms, Floats, Floats, int, int], Sharing]:
     assumed = assumer(family)
 
-    @jitable
+    @not_inlined
     def shared(terms: Terms, arms: Floats, trackers: Floats, first: int, second: int) -> Sharing:
         variances = assumed(terms, arms, trackers, first), assumed(terms, arms, trackers, second)
         return sharing(trackers, first, second, variances)
@@ -65,7 +65,7 @@ def inflater(family: Any) -> Callable[[Terms, Floats, Floats, int, int], float]:
     summary, assumed, shared = family.summary, assumer(family), sharer(family)
     load, start = loader(len(family.statistics)), statistics_place(family)
 
-    @jitable
+    @not_inlined
     def inflation(terms: Terms, arms: Floats, trackers: Floats, first: int, second: int) -> float:
         """The factor on the family's variance for a pair of arms, which is the rougher one's: an
         arm that has had no burst or outlier yet looks calmer than it is."""
