@@ -6,4 +6,4 @@ cd "$(dirname "$0")/.."
 .venv/bin/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 # Many tests start the command line, which is slow without bytecode.
 .venv/bin/python -m compileall -q stream_bayes
-.venv/bin/python -m pytest --quiet --numprocesses 2 --dist loadfile "$@"
+.venv/bin/python -m pytest --quiet --numprocesses 2 --dist loadgroup --no-loadscope-reorder "$@"

@@ -17,9 +17,9 @@ from stream_bayes.api import run
 CLUSTER = "local-cluster[2,1,1024]"
 CONF = {
     "spark.sql.shuffle.partitions": "2",
-    # Jobs this short are over before the optimising compiler pays.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+    # Jobs this short are over before the optimising compiler or a parallel collector pays.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
 }
 ON_SPARK = {"engine": {"type": "spark"}}
 
