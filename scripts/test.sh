@@ -6,4 +6,6 @@ cd "$(dirname "$0")/.."
 .venv/bin/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 # Many tests start the command line, which is slow without bytecode.
 .venv/bin/python -m compileall -q stream_bayes
-.venv/bin/python -m pytest --quiet --numprocesses 2 --dist loadgroup --no-loadscope-reorder "$@"
+# A third worker keeps two cores busy while a test waits for a server, and idle BLAS threads spin.
+export OPENBLAS_NUM_THREADS=1
+.venv/bin/python -m pytest --quiet --numprocesses 3 --dist loadgroup --no-loadscope-reorder "$@"
