@@ -1,6 +1,7 @@
 """Running one config on both engines, and comparing what they wrote."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -51,6 +52,12 @@ def assert_same_rows(ours, expected):
     assert_frame_equal(ours, expected, rel_tol=1e-9, abs_tol=0)
 
 
+def rejects_by_source(result):
+    """Sources are read side by side, so only each one's own rows have an order."""
+    lines = result.rejects.read_text().splitlines()
+    return sorted(lines, key=lambda line: json.loads(line)["source"])
+
+
 def writing_to(folder, config):
     sinks = [sink | {"type": "file", "path": folder / sink["path"]} for sink in config["sinks"]]
     return config | {"sinks": sinks}
@@ -68,7 +75,7 @@ def assert_same_as_embedded(folder, config, result):
     for sink in config["sinks"]:
         assert_same_rows(*(read(folder / side / sink["path"]) for side in ("spark", "embedded")))
     if expected.rejects:
-        assert result.rejects.read_text() == expected.rejects.read_text()
+        assert rejects_by_source(result) == rejects_by_source(expected)
     assert not list((folder / "spark").glob(".*"))
 
 
