@@ -10,6 +10,8 @@ from tests.support import unavailable
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "Agg"
+gc.set_threshold(500_000)  # compiling makes many objects, and little garbage
+STARTED_FIRST = ["analysis", "views", "live", "pipeline", "spark"]  # so that none ends up alone
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -17,12 +19,12 @@ def pytest_collection_modifyitems(items):
     """A folder's tests share compiled loops and servers, so one worker takes them all."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+    places = {folder: place for place, folder in enumerate(STARTED_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
 
 
 def pytest_collection_finish():
-    """Compiling makes many objects, and each collection would walk over every test."""
-    gc.freeze()
-    gc.set_threshold(50_000)
+    gc.freeze()  # or each collection would walk over every test
 
 
 @pytest.fixture(scope="session")
