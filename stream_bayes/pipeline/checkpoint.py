@@ -83,10 +83,11 @@ class Checkpoint:
                 ) from None
             self._lock, self._locked = lock, (self._folder / _LOCK).stat()
 
-    @property
-    def _is_locked(self) -> bool:
+    def _keep_lock(self) -> None:
         found = status_of(self._folder / _LOCK)
-        return found is not None and os.path.samestat(found, self._locked)
+        if found is None or not os.path.samestat(found, self._locked):
+            self.close()
+            self._take_lock()
 
     @property
     def is_gone(self) -> bool:
@@ -112,9 +113,10 @@ class Checkpoint:
 
     def save(self, state: State, since: float) -> None:
         """`since` is when the work of gathering the state began."""
-        if self.is_gone:
-            warn_of_rewriting(self._folder)
+        was_gone, lock = self.is_gone, self._lock
         despite_removal(lambda: self._write(state))
+        if was_gone or self._lock is not lock:
+            warn_of_rewriting(self._folder)
         self._saved_at, self._has_saved = time.monotonic(), True
         self._cost = self._saved_at - since
 
@@ -128,11 +130,10 @@ class Checkpoint:
 
     def _write(self, state: State) -> None:
         with writing(self._folder):
-            if not self._is_locked:
-                self.close()
-                self._take_lock()
+            self._keep_lock()
             archive.save(state, "checkpoint", self._file)
             (self._folder / _BEGUN).touch()
+            self._keep_lock()  # saving makes the folder again, if it went just before
 
     def close(self) -> None:
         self._lock.release()

@@ -16,9 +16,12 @@ import polars as pl
 import pytest
 
 from stream_bayes import run
+from stream_bayes.config.run import load_config
 from stream_bayes.errors import OutputError, StateError
+from stream_bayes.pipeline.checkpoint import Checkpoint, read_checkpoint
 from stream_bayes.pipeline.runner import Runner
 from stream_bayes.sinks.outputs import open_output, parquet
+from stream_bayes.storage import archive
 from stream_bayes.support.growing import GrowingFile
 from tests.live.rotation import logrotate
 from tests.live.servers import wait_until
@@ -211,7 +214,7 @@ def test_files_that_are_written_whole_come_back_with_their_folder(caplog, monkey
     sinks.append({"type": "report", "path": "out/report.html", "refresh": "10ms"})
     with running(config() | {"sinks": sinks}):
         send(1)
-        for moved in ("old", "older"):
+        for moved in "abcd":  # a move just before a rewrite that was due anyway goes unremarked
             wait_until(lambda: all(Path(sink["path"]).exists() for sink in sinks))
             Path("out").rename(moved)
     assert steps("out/rows.csv") == pl.read_parquet("out/rows.parquet")["step"].to_list() == [1]
@@ -243,6 +246,26 @@ def test_a_removed_checkpoint_is_written_and_locked_again_while_idle(caplog):
         wait_until(lambda: state.exists() and "state was moved or removed" in caplog.text)
         with pytest.raises(StateError, match="another process"):
             run(config(checkpoint="state"))
+
+
+@pytest.mark.parametrize("during", ["save", "dump"])
+def test_a_checkpoint_that_is_moved_while_it_is_saved_is_locked_again(during, caplog, monkeypatch):
+    original = getattr(archive, during)
+
+    def move_first(*given):
+        monkeypatch.setattr(archive, during, original)
+        Path("state").rename("trash")
+        original(*given)
+
+    settings = load_config(config(checkpoint="state"))
+    with contextlib.closing(Checkpoint(Path("state"), settings)) as checkpoint:
+        checkpoint.save({"rows": 1}, 0.0)
+        monkeypatch.setattr(archive, during, move_first)
+        checkpoint.save({"rows": 2}, 0.0)
+        assert read_checkpoint(Path("state"))["rows"] == 2
+        with pytest.raises(StateError, match="another process"):
+            Checkpoint(Path("state"), settings)
+    assert caplog.text.count("state was moved or removed") == 1
 
 
 def start(**options):
